@@ -1,0 +1,209 @@
+// Package conf turns HCL files into a validated, immutable Config.
+package conf
+
+import (
+	"crypto/tls"
+	"log/slog"
+	"time"
+)
+
+// Config is a whole configuration with every default filled in. Nothing
+// changes it after Load. A zero timeout means no limit.
+type Config struct {
+	Front     Front
+	Router    Router
+	Clusters  map[string]*Cluster
+	Databases map[string]*Database
+	Users     map[string]*User
+	Admin     Admin
+	Log       Log
+}
+
+// Database returns the block that serves name, which may be "*", or nil.
+func (c *Config) Database(name string) *Database {
+	if db, ok := c.Databases[name]; ok {
+		return db
+	}
+	return c.Databases["*"]
+}
+
+// Front configures listeners, login and admission.
+type Front struct {
+	Listen       []string // host:port, or the absolute path of a Unix socket
+	Auth         Auth
+	MaxClients   int
+	LoginTimeout time.Duration
+	QueueTimeout time.Duration
+	// StallTimeout ends a client that stops in the middle of a message.
+	StallTimeout time.Duration
+	TLS          *ClientTLS // nil without a tls block
+}
+
+// Auth is how clients prove who they are.
+type Auth string
+
+// The values of front.auth.
+const (
+	AuthSCRAM Auth = "scram-sha-256"
+	AuthMD5   Auth = "md5"
+	AuthCert  Auth = "cert"
+	AuthTrust Auth = "trust"
+)
+
+// ClientTLS is TLS towards clients.
+type ClientTLS struct {
+	Mode   SSLMode     // allow, require, verify-ca or verify-full
+	Config *tls.Config // with the certificate and the client CAs loaded
+}
+
+// SSLMode is one of libpq's sslmode values.
+type SSLMode string
+
+// The values of sslmode.
+const (
+	SSLDisable    SSLMode = "disable"
+	SSLAllow      SSLMode = "allow"
+	SSLPrefer     SSLMode = "prefer"
+	SSLRequire    SSLMode = "require"
+	SSLVerifyCA   SSLMode = "verify-ca"
+	SSLVerifyFull SSLMode = "verify-full"
+)
+
+// Router configures the back stage.
+type Router struct {
+	Workers          int
+	ShapeCacheSize   int // bytes
+	MaxStatementSize int // bytes in one Query or Parse message
+	// MaxClientStatements and MaxServerStatements limit the prepared
+	// statements of one client, and those kept on one server connection.
+	MaxClientStatements int
+	MaxServerStatements int
+}
+
+// Cluster is a primary and its streaming replicas.
+type Cluster struct {
+	Name           string
+	Nodes          []*Node // in the order of the files
+	Monitor        Monitor
+	TLS            ServerTLS
+	ConnectTimeout time.Duration
+	MaxLag         time.Duration // a replica further behind serves no reads
+}
+
+// Node is one PostgreSQL server.
+type Node struct {
+	Name           string
+	Address        string // host:port, or the absolute path of a Unix socket
+	Weight         int    // share of the reads while it is a replica; 0 means none
+	MaxConnections int    // over all pools
+}
+
+// Monitor is the login that watches a cluster's nodes.
+type Monitor struct {
+	User     string
+	Password Secret
+	Database string
+	Interval time.Duration
+	Timeout  time.Duration // of one probe
+}
+
+// ServerTLS is TLS towards servers.
+type ServerTLS struct {
+	Mode SSLMode
+	// Config holds RootCAs and Certificates as configured. It is never nil, and
+	// is cloned before use.
+	Config *tls.Config
+}
+
+// Database says where and how a database is served.
+type Database struct {
+	Name        string // "*" matches any other name
+	Cluster     string
+	ServerName  string // its name on the servers; empty means the name that the client gave
+	PoolMode    PoolMode
+	PoolSize    int // per node and user
+	MaxPinned   int // of PoolSize
+	Consistency Consistency
+	Route       Route
+	// ReplicaTransactions says which transactions may run on a replica.
+	ReplicaTransactions ReplicaTransactions
+	// SessionFunctions are compiled functions that change the session.
+	SessionFunctions  []string
+	CatalogRefresh    time.Duration
+	ServerLifetime    time.Duration
+	ServerIdleTimeout time.Duration
+}
+
+// PoolMode says how long a client keeps a server connection.
+type PoolMode string
+
+// The values of pool_mode.
+const (
+	PoolTransaction PoolMode = "transaction"
+	PoolSession     PoolMode = "session"
+	PoolStatement   PoolMode = "statement"
+)
+
+// Consistency says which writes a read must see.
+type Consistency string
+
+// The values of consistency.
+const (
+	ConsistencyAuto      Consistency = "auto"
+	ConsistencyEventual  Consistency = "eventual"
+	ConsistencySession   Consistency = "session"
+	ConsistencyAppliance Consistency = "appliance"
+	ConsistencyGlobal    Consistency = "global"
+)
+
+// Route says where reads go.
+type Route string
+
+// The values of route.
+const (
+	RouteAuto    Route = "auto"    // to a replica where that is safe
+	RoutePrimary Route = "primary" // to the primary, always
+)
+
+// ReplicaTransactions says which transactions may run on a replica.
+type ReplicaTransactions string
+
+// The values of replica_transactions.
+const (
+	TransactionsNone       ReplicaTransactions = "none"
+	TransactionsReadOnly   ReplicaTransactions = "read_only"
+	TransactionsUntilWrite ReplicaTransactions = "until_write"
+)
+
+// User is a login that clients may use, and that pgtandem uses on the servers.
+type User struct {
+	Name        string
+	Password    Secret      // plain text, or a SCRAM or md5 verifier; may be empty
+	Route       Route       // overrides the database's unless empty
+	Consistency Consistency // overrides the database's unless empty
+}
+
+// Admin configures the HTTP listener and the console.
+type Admin struct {
+	Listen string // empty means no HTTP listener
+	Users  []string
+}
+
+// Log configures logging.
+type Log struct {
+	Level slog.Level
+	JSON  bool
+}
+
+// A Secret is a password. It hides itself from fmt and slog; convert it to a
+// string to use it.
+type Secret string
+
+// String hides the secret.
+func (Secret) String() string { return "[hidden]" }
+
+// GoString hides the secret.
+func (s Secret) GoString() string { return s.String() }
+
+// LogValue hides the secret.
+func (s Secret) LogValue() slog.Value { return slog.StringValue(s.String()) }

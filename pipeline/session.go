@@ -1,0 +1,78 @@
+// Package pipeline holds what the front and back stages share: the channel
+// that joins them, a client's Session, and the connection type that both use.
+package pipeline
+
+import (
+	"context"
+	"net"
+
+	"pgtandem/conf"
+	"pgtandem/pipeline/wire"
+)
+
+// A Session is one client that has logged in. The front fills in every field
+// but Handler before Gate.Open, and nothing changes afterwards.
+type Session struct {
+	ProcessID  uint32 // of the client's cancel key: positive, and unique among live sessions
+	User       string
+	Database   string
+	Settings   []Setting // from the startup packet, "options" taken apart, in the order that PostgreSQL applies them
+	Addr       net.Addr
+	Credential Credential
+	Conn       *Conn
+	Handler    Handler
+}
+
+// A Setting is a run-time parameter and its value.
+type Setting struct{ Name, Value string }
+
+// A Credential is what logs a user in to a server.
+type Credential struct {
+	Password conf.Secret // plain text, or a SCRAM or md5 verifier
+	// ClientKey is recovered from a client's SCRAM proof. With a SCRAM verifier
+	// as Password, it stands in for the plain text.
+	ClientKey conf.Secret
+}
+
+// A Gate is the back stage as a login sees it.
+type Gate interface {
+	// Open admits an authenticated client: it sets s.Handler and returns the
+	// ParameterStatus values to greet it with. It writes nothing to s.Conn. An
+	// error that wraps a *wire.Error is meant for the client. After a
+	// successful Open, Handler.Gone must be called.
+	Open(ctx context.Context, s *Session) ([]Setting, error)
+}
+
+// A Handler is the back stage's side of one client.
+type Handler interface {
+	// Receive takes bytes that the client sent, and does not keep p. It never
+	// blocks on a socket. Only the goroutine that reads the client calls it.
+	Receive(p []byte) Flow
+	// AwaitRoom blocks until Receive can take more, or the client is closed.
+	AwaitRoom()
+	// Route starts a turn. A worker calls it once for each Turn.
+	Route()
+	// Cancel stops what the client is waiting for, and returns when the
+	// request has reached its target or ctx ends.
+	Cancel(ctx context.Context)
+	// Dismiss closes the client with reason as soon as it is between turns.
+	Dismiss(reason *wire.Error)
+	// Gone reports that nothing more can be read from the client, and returns
+	// when its connection may be closed.
+	Gone()
+}
+
+// Flow tells the front what to do after a Receive.
+type Flow struct {
+	Begins  bool // send a Turn down the intake
+	Full    bool // then call AwaitRoom before reading on
+	Settled bool // the client is owed an answer to the last thing it sent; see Conn.Serve
+}
+
+// A Turn is a client's stretch of work from idle to idle: one autocommit
+// request, or a whole transaction.
+type Turn struct{ Session *Session }
+
+// Intake carries turns from the front to the workers, in order of arrival. A
+// client has at most one turn in it.
+type Intake chan Turn

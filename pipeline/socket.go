@@ -1,0 +1,138 @@
+package pipeline
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+)
+
+// A socket is the part of a Conn below TLS.
+type socket struct {
+	net.Conn
+	raw     syscall.RawConn
+	hungUp  atomic.Bool
+	backlog atomic.Int64 // bytes accepted and not yet sent
+	onDrain func()
+
+	mu      sync.Mutex
+	queued  []byte        // what the sender has not picked up yet
+	drained chan struct{} // closed when the sender ends; nil while there is none
+	failure error
+
+	// attempt is bound once and works on unsent, so that a write allocates nothing.
+	attempt func(fd uintptr) bool
+	unsent  []byte
+}
+
+func (s *socket) init(c net.Conn) (err error) {
+	sc, ok := c.(syscall.Conn)
+	if !ok {
+		return fmt.Errorf("%T is not a socket", c)
+	}
+	s.Conn, s.attempt = c, s.writeUnsent
+	s.raw, err = sc.SyscallConn()
+	return err
+}
+
+func wouldBlock(err error) bool { return err != nil && errors.Is(err, syscall.EAGAIN) }
+
+func (s *socket) writeUnsent(fd uintptr) bool {
+	if n, err := writeNow(fd, s.unsent); err == nil {
+		s.unsent = s.unsent[n:]
+	}
+	return true // the sender meets any error again
+}
+
+func (s *socket) Write(p []byte) (int, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.failure != nil {
+		return 0, s.failure
+	}
+	rest := p
+	if s.drained == nil {
+		s.unsent = p
+		_ = s.raw.Write(s.attempt)
+		if rest, s.unsent = s.unsent, nil; len(rest) == 0 {
+			return len(p), nil
+		}
+		s.drained = make(chan struct{})
+		go s.send()
+	}
+	s.queued = append(s.queued, rest...)
+	s.backlog.Add(int64(len(rest)))
+	return len(p), nil
+}
+
+// send writes the backlog. Close waits for it.
+func (s *socket) send() {
+	var chunk []byte
+	s.mu.Lock()
+	for len(s.queued) > 0 && s.failure == nil {
+		chunk, s.queued = s.queued, chunk[:0]
+		s.mu.Unlock()
+		_, err := s.Conn.Write(chunk)
+		s.mu.Lock()
+		s.backlog.Add(-int64(len(chunk)))
+		s.failure = err
+	}
+	s.backlog.Store(0)
+	close(s.drained)
+	s.queued, s.drained = nil, nil
+	onDrain := s.onDrain
+	s.mu.Unlock()
+	if onDrain != nil {
+		onDrain()
+	}
+}
+
+// Backlog returns how many written bytes the kernel has not taken yet.
+func (s *socket) Backlog() int { return int(s.backlog.Load()) }
+
+// OnDrain sets a function to call, with no lock held, whenever a backlog has
+// been sent or has failed.
+func (s *socket) OnDrain(f func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.onDrain = f
+}
+
+// Drain waits until the backlog has been sent or has failed.
+func (s *socket) Drain() {
+	s.mu.Lock()
+	drained := s.drained
+	s.mu.Unlock()
+	if drained != nil {
+		<-drained
+	}
+}
+
+// Hangup makes the reader stop, and limits the time left for the backlog. It
+// never blocks.
+func (s *socket) Hangup() {
+	if s.hungUp.CompareAndSwap(false, true) {
+		// These fail only on a connection that is closed already.
+		_ = s.SetReadDeadline(time.Unix(1, 0))
+		_ = s.SetWriteDeadline(time.Now().Add(lingerTime))
+	}
+}
+
+// PeerClosed reports whether the peer has closed its side, even if the reader
+// has not got that far.
+func (s *socket) PeerClosed() (closed bool) {
+	err := s.raw.Control(func(fd uintptr) { closed = peerClosed(fd) })
+	return closed || err != nil
+}
+
+func (s *socket) Close() error {
+	s.Hangup()
+	if s.Backlog() > 0 {
+		_ = s.SetWriteDeadline(time.Now().Add(lingerTime)) // crypto/tls may have moved it
+	}
+	s.Drain()
+	return s.Conn.Close()
+}
