@@ -1,0 +1,193 @@
+package conf
+
+import (
+	"log/slog"
+	"maps"
+	"slices"
+	"time"
+)
+
+// This file is the schema: each key, with its type and default, is one line.
+// A new key also needs a field in config.go and a row in
+// docs/configuration.md, which a test asks for.
+
+// maxNameLength is where PostgreSQL cuts the name of a role or a database.
+const maxNameLength = 63
+
+func decode(root *block) *Config {
+	c := &Config{
+		Front:     decodeFront(root.child("front")),
+		Router:    decodeRouter(root.child("router")),
+		Clusters:  map[string]*Cluster{},
+		Databases: map[string]*Database{},
+		Users:     map[string]*User{},
+		Log:       decodeLog(root.child("log")),
+	}
+	for _, b := range root.named("cluster") {
+		c.Clusters[b.name()] = decodeCluster(b)
+	}
+	for _, b := range root.named("database") {
+		c.Databases[b.name()] = decodeDatabase(b, c.Clusters)
+	}
+	for _, b := range root.named("user") {
+		c.Users[b.name()] = decodeUser(b, c.Front.Auth)
+	}
+	c.Admin = decodeAdmin(root.child("admin"), c)
+	if len(c.Clusters) == 0 {
+		root.fail("", `no cluster is defined; add cluster "main" { ... } with a node block for each server`)
+	}
+	if len(c.Databases) == 0 {
+		root.fail("", `no database is defined; to serve all of a cluster's, add database "*" { cluster = "NAME" }`)
+	}
+	return c
+}
+
+func decodeFront(b *block) Front {
+	f := Front{
+		Listen:       b.listeners("listen", "127.0.0.1:"+defaultPort),
+		Auth:         choice(b, "auth", AuthSCRAM, AuthSCRAM, AuthMD5, AuthCert, AuthTrust),
+		MaxClients:   b.count("max_clients", 10000, 1),
+		LoginTimeout: b.timeout("login_timeout", time.Minute),
+		QueueTimeout: b.timeout("queue_timeout", 30*time.Second),
+		StallTimeout: b.timeout("stall_timeout", time.Minute),
+		TLS:          decodeClientTLS(b.child("tls")),
+	}
+	if f.Auth == AuthCert && (f.TLS == nil || f.TLS.Config.ClientCAs == nil) {
+		b.fail("auth", `is "cert", which needs a CA to check clients against; add a tls block with cert_file, key_file and ca_file`)
+	}
+	return f
+}
+
+func decodeRouter(b *block) Router {
+	return Router{
+		Workers:             b.count("workers", 100, 1),
+		ShapeCacheSize:      b.size("shape_cache_size", 32*mB),
+		MaxStatementSize:    b.size("max_statement_size", 256*mB),
+		MaxClientStatements: b.count("max_client_statements", 10000, 1),
+		MaxServerStatements: b.count("max_server_statements", 1000, 1),
+	}
+}
+
+func decodeCluster(b *block) *Cluster {
+	c := &Cluster{
+		Name:           b.name(),
+		Monitor:        decodeMonitor(b.child("monitor")),
+		TLS:            decodeServerTLS(b.child("tls")),
+		ConnectTimeout: b.period("connect_timeout", 5*time.Second),
+		MaxLag:         b.period("max_lag", 5*time.Second),
+	}
+	maxConnections := b.count("max_connections", 100, 1)
+	for _, nb := range b.named("node") {
+		n := &Node{
+			Name:           nb.name(),
+			Address:        nb.serverAddress("address"),
+			Weight:         nb.count("weight", 1, 0),
+			MaxConnections: nb.count("max_connections", maxConnections, 1),
+		}
+		if i := slices.IndexFunc(c.Nodes, func(o *Node) bool { return sameAddress(o.Address, n.Address) }); i >= 0 {
+			nb.fail("address", "is also that of node %q; list each server once", c.Nodes[i].Name)
+		}
+		c.Nodes = append(c.Nodes, n)
+	}
+	if len(c.Nodes) == 0 {
+		b.fail("", `has no nodes; add node "a" { address = "HOST:5432" } for each server`)
+	}
+	return c
+}
+
+func decodeMonitor(b *block) Monitor {
+	if !b.written {
+		b.parent.fail("monitor", `is required; add monitor { user = "postgres" }, or name a role that has pg_monitor`)
+		b.failed = map[string]bool{"user": true}
+	}
+	m := Monitor{
+		User:     b.required("user", "postgres"),
+		Password: b.password("password"),
+		Database: b.text("database", "postgres"),
+		Interval: b.period("interval", 250*time.Millisecond),
+		Timeout:  b.period("timeout", 2*time.Second),
+	}
+	if isSCRAMVerifier(m.Password) {
+		b.fail("password", "is a SCRAM verifier, which cannot log in to a server by itself; give the plain password")
+	}
+	return m
+}
+
+func decodeDatabase(b *block, clusters map[string]*Cluster) *Database {
+	checkName(b)
+	d := &Database{
+		Name:                b.name(),
+		Cluster:             b.required("cluster", "main"),
+		ServerName:          b.text("dbname", ""),
+		PoolMode:            choice(b, "pool_mode", PoolTransaction, PoolTransaction, PoolSession, PoolStatement),
+		PoolSize:            b.count("pool_size", 20, 1),
+		Consistency:         consistency(b, ConsistencyAuto),
+		Route:               choice(b, "route", RouteAuto, RouteAuto, RoutePrimary),
+		ReplicaTransactions: choice(b, "replica_transactions", TransactionsReadOnly, TransactionsNone, TransactionsReadOnly, TransactionsUntilWrite),
+		SessionFunctions:    b.list("session_functions"),
+		CatalogRefresh:      b.period("catalog_refresh", time.Second),
+		ServerLifetime:      b.timeout("server_lifetime", time.Hour),
+		ServerIdleTimeout:   b.timeout("server_idle_timeout", 10*time.Minute),
+	}
+	d.MaxPinned = b.count("max_pinned", max(1, d.PoolSize-max(1, d.PoolSize/10)), 1)
+	if d.MaxPinned > d.PoolSize && !b.failed["pool_size"] {
+		b.fail("max_pinned", "is %d, above the pool_size of %d; lower it, or raise pool_size", d.MaxPinned, d.PoolSize)
+	}
+	if len(clusters) > 0 && clusters[d.Cluster] == nil {
+		b.fail("cluster", "%s is not defined; %s", b.quote("cluster", d.Cluster), suggest(d.Cluster, slices.Sorted(maps.Keys(clusters))))
+	}
+	return d
+}
+
+func decodeUser(b *block, auth Auth) *User {
+	checkName(b)
+	u := &User{
+		Name:        b.name(),
+		Password:    b.password("password"),
+		Route:       choice(b, "route", "", RouteAuto, RoutePrimary),
+		Consistency: consistency(b, ""),
+	}
+	switch {
+	case b.parent.find("front", nil).failed["auth"]:
+	case u.Password == "" && (auth == AuthSCRAM || auth == AuthMD5):
+		b.fail("password", `is missing or empty, but auth is %q; set it, for example with password = env("NAME")`, auth)
+	case isMD5Verifier(u.Password) && auth == AuthSCRAM:
+		b.fail("password", `is an md5 verifier, which cannot check a SCRAM login; give the plain password or a SCRAM verifier, or set auth = "md5"`)
+	}
+	return u
+}
+
+func decodeAdmin(b *block, c *Config) Admin {
+	a := Admin{
+		Listen: b.text("listen", ""),
+		Users:  b.list("users"),
+	}
+	if a.Listen != "" {
+		a.Listen = b.tcpListener("listen", a.Listen, "127.0.0.1:9432", c.Front.Listen)
+	}
+	for _, name := range a.Users {
+		if c.Users[name] == nil {
+			b.fail("users", "lists %s, who has no user block; add one, or correct the name", b.quote("users", name))
+		}
+	}
+	return a
+}
+
+func decodeLog(b *block) Log {
+	levels := map[string]slog.Level{"debug": slog.LevelDebug, "info": slog.LevelInfo, "warn": slog.LevelWarn, "error": slog.LevelError}
+	return Log{
+		Level: levels[choice(b, "level", "info", "debug", "info", "warn", "error")],
+		JSON:  choice(b, "format", "text", "text", "json") == "json",
+	}
+}
+
+func consistency(b *block, def Consistency) Consistency {
+	return choice(b, "consistency", def,
+		ConsistencyAuto, ConsistencyEventual, ConsistencySession, ConsistencyAppliance, ConsistencyGlobal)
+}
+
+func checkName(b *block) {
+	if len(b.name()) > maxNameLength {
+		b.fail("", "the name is longer than PostgreSQL's limit of %d bytes; write it as the server stores it", maxNameLength)
+	}
+}
