@@ -1,0 +1,215 @@
+package frontpool
+
+import (
+	"crypto/rand"
+	"crypto/subtle"
+	"encoding/base64"
+	"encoding/binary"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	"github.com/jackc/pgx/v5/pgproto3"
+	"github.com/xdg-go/scram"
+
+	"pgtandem/conf"
+	"pgtandem/pipeline/secret"
+	"pgtandem/pipeline/wire"
+)
+
+// maxAuthSize bounds a client's answer to a challenge; real ones take 200 bytes.
+const maxAuthSize = 4096
+
+// authenticate checks that the client is l.User, and fills in its Credential.
+func (l *login) authenticate() error {
+	if err := l.checkTransport(); err != nil {
+		return err
+	}
+	a := l.policy.accounts[l.User] // nil goes through the same steps, and fails at the end
+	var proved bool
+	var err error
+	switch method := l.policy.Auth; {
+	case method == conf.AuthTrust:
+		proved = true
+	case method == conf.AuthCert:
+		proved, err = true, l.checkCertificate(true)
+	case method == conf.AuthMD5 && (a == nil || !a.isSCRAM):
+		proved, err = l.challengeMD5(a)
+	default:
+		proved, err = l.challengeSCRAM(a)
+	}
+	switch {
+	case err != nil:
+		return err
+	case a == nil:
+		return l.denial("the user is not in the configuration")
+	case proved:
+		l.Credential.Password = a.password
+		return nil
+	case a.password == "":
+		return l.denial("the user has no password in the configuration")
+	case l.policy.Auth == conf.AuthSCRAM && a.verifier == nil:
+		return l.denial("an md5 verifier cannot check a SCRAM login")
+	}
+	return l.denial("wrong password")
+}
+
+// denial is the same for the client whatever the reason, which only the log gets.
+func (l *login) denial(reason string) error {
+	return fmt.Errorf("%w: %s", wire.Errorf("28P01", `password authentication failed for user "%s"`, l.User), reason)
+}
+
+// checkTransport applies the TLS mode.
+func (l *login) checkTransport() error {
+	t := l.policy.TLS
+	switch {
+	case t == nil || t.Mode == conf.SSLAllow || l.isLocal():
+		return nil
+	case l.Conn.TLS() == nil:
+		return wire.Errorf("28000", "connection requires TLS").WithHint("Connect with sslmode=require or stricter.")
+	case t.Mode == conf.SSLRequire:
+		return nil
+	}
+	return l.checkCertificate(t.Mode == conf.SSLVerifyFull)
+}
+
+// checkCertificate demands a client certificate, which the handshake has verified.
+func (l *login) checkCertificate(mustNameUser bool) error {
+	if l.Conn.TLS() != nil {
+		if chains := l.Conn.TLS().ConnectionState().VerifiedChains; len(chains) > 0 {
+			if name := chains[0][0].Subject.CommonName; mustNameUser && name != l.User {
+				return fmt.Errorf("%w: the certificate names %q", wire.Errorf("28000", `certificate authentication failed for user "%s"`, l.User), name)
+			}
+			return nil
+		}
+	}
+	return wire.Errorf("28000", "connection requires a valid client certificate")
+}
+
+// ask sends a challenge and returns the body of the client's answer.
+func (l *login) ask(challenge pgproto3.BackendMessage) ([]byte, error) {
+	l.out = wire.Append(l.out, challenge)
+	if err := l.flush(); err != nil {
+		return nil, err
+	}
+	header, err := l.in.Peek(5)
+	if err != nil {
+		return nil, err
+	}
+	size := binary.BigEndian.Uint32(header[1:])
+	switch {
+	case header[0] == 'X':
+		return nil, io.EOF
+	case header[0] != 'p':
+		return nil, wire.Errorf("08P01", "expected password response, got message type %d", header[0])
+	case size < 4 || size > maxAuthSize:
+		return nil, wire.Errorf("08P01", "invalid length of password response: %d bytes, where the limit is %d", size, maxAuthSize)
+	}
+	message := make([]byte, 1+size)
+	_, err = io.ReadFull(l.in, message)
+	return message[5:], err
+}
+
+func (l *login) challengeMD5(a *account) (proved bool, err error) {
+	var challenge pgproto3.AuthenticationMD5Password
+	rand.Read(challenge.Salt[:])
+	answer, err := l.ask(&challenge)
+	if err != nil {
+		return false, err
+	}
+	var password conf.Secret
+	if a != nil {
+		password = a.password
+	}
+	want := secret.MD5Response(l.User, password, challenge.Salt) + "\x00"
+	return subtle.ConstantTimeCompare(answer, []byte(want)) == 1 && password != "", nil
+}
+
+func (l *login) challengeSCRAM(a *account) (proved bool, err error) {
+	v := l.policy.decoy(l.User)
+	if a != nil && a.verifier != nil {
+		if v, err = a.verifier(); err != nil {
+			return false, l.denial(err.Error())
+		}
+	}
+	conversation, first, err := l.beginSCRAM(v)
+	if err != nil {
+		return false, err
+	}
+	challenge, err := conversation.Step(first)
+	if err != nil {
+		return false, malformedSCRAM(challenge)
+	}
+	answer, err := l.ask(&pgproto3.AuthenticationSASLContinue{Data: []byte(challenge)})
+	if err != nil {
+		return false, err
+	}
+	final := string(answer)
+	outcome, err := conversation.Step(final)
+	switch {
+	case outcome == scram.ErrInvalidProof:
+		return false, nil
+	case err != nil || !conversation.Valid():
+		return false, malformedSCRAM(outcome)
+	}
+	if a.isSCRAM {
+		l.Credential.ClientKey = recoverClientKey(v, first, challenge, final)
+	}
+	l.out = wire.Append(l.out, &pgproto3.AuthenticationSASLFinal{Data: []byte(outcome)})
+	return true, nil
+}
+
+// beginSCRAM offers the mechanisms, and returns the client's first message.
+func (l *login) beginSCRAM(v secret.Verifier) (_ *scram.ServerConversation, first string, _ error) {
+	offer, binding := []string{secret.SCRAM}, scram.ChannelBinding{}
+	if l.Conn.TLS() != nil && l.policy.binding.IsSupported() {
+		offer, binding = []string{secret.SCRAMPlus, secret.SCRAM}, l.policy.binding
+	}
+	answer, err := l.ask(&pgproto3.AuthenticationSASL{AuthMechanisms: offer})
+	if err != nil {
+		return nil, "", err
+	}
+	var m pgproto3.SASLInitialResponse
+	if m.Decode(answer) != nil {
+		return nil, "", malformedSCRAM("")
+	}
+	if !slices.Contains(offer, m.AuthMechanism) {
+		return nil, "", wire.Errorf("08P01", "client selected an invalid SASL authentication mechanism")
+	}
+	if len(m.Data) == 0 { // SASL lets a client wait to be prompted
+		if m.Data, err = l.ask(&pgproto3.AuthenticationSASLContinue{}); err != nil {
+			return nil, "", err
+		}
+	}
+	first = string(m.Data)
+	if strings.HasPrefix(first, "p=") != (m.AuthMechanism == secret.SCRAMPlus) {
+		return nil, "", malformedSCRAM("")
+	}
+	server, err := scram.SHA256.NewServer(func(string) (scram.StoredCredentials, error) {
+		return scram.StoredCredentials{KeyFactors: scram.KeyFactors{Salt: v.Salt, Iters: v.Iterations}, StoredKey: v.StoredKey, ServerKey: v.ServerKey}, nil
+	})
+	if err != nil {
+		return nil, "", err
+	}
+	return server.NewConversationWithChannelBinding(binding), first, nil
+}
+
+// malformedSCRAM goes by the library's error code: its error text can quote the proof.
+func malformedSCRAM(code string) error {
+	switch code {
+	case scram.ErrChannelBindingsDontMatch:
+		return wire.Errorf("28000", "SCRAM channel binding check failed")
+	case scram.ErrServerDoesSupportChannelBinding:
+		return wire.Errorf("28000", "SCRAM channel binding negotiation error")
+	}
+	return wire.Errorf("08P01", "malformed SCRAM message")
+}
+
+// recoverClientKey takes the messages of an exchange that has succeeded.
+func recoverClientKey(v secret.Verifier, first, challenge, final string) conf.Secret {
+	bare := strings.SplitN(first, ",", 3)[2]
+	end := strings.LastIndex(final, ",p=")
+	proof, _ := base64.StdEncoding.DecodeString(final[end+len(",p="):]) // the library has checked it
+	return conf.Secret(v.Mask(proof, bare+","+challenge+","+final[:end]))
+}

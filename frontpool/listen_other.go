@@ -1,0 +1,7 @@
+//go:build !linux
+
+package frontpool
+
+import "net"
+
+func tcpConfig() net.ListenConfig { return net.ListenConfig{KeepAliveConfig: keepAlive} }

@@ -1,0 +1,271 @@
+package frontpool
+
+import (
+	"bufio"
+	"container/list"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"net"
+	"os"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgproto3"
+
+	"pgtandem/pipeline"
+	"pgtandem/pipeline/wire"
+)
+
+var errTimeout = wire.Errorf("57014", "canceling authentication due to timeout").WithHint("The limit is pgtandem's front.login_timeout.")
+
+// buffers are lent to one login at a time.
+type buffers struct {
+	in  *bufio.Reader
+	out []byte // messages that go with the next flush
+}
+
+var loginBuffers = sync.Pool{New: func() any {
+	return &buffers{in: bufio.NewReaderSize(nil, 1024), out: make([]byte, 0, 1024)}
+}}
+
+// A login takes one connection from accept to its greeting. Nothing refers to
+// it afterwards.
+type login struct {
+	*client
+	*buffers
+	policy      *policy
+	deadline    time.Time     // zero without a limit
+	place       *list.Element // in the roster
+	interrupted atomic.Pointer[wire.Error]
+	started     bool // the startup packet has arrived
+	opened      bool // the gate has admitted the client
+}
+
+// welcome starts the login of a new connection.
+func (f *Front) welcome(ctx context.Context, socket net.Conn) {
+	conn, err := pipeline.NewConn(socket)
+	if err != nil {
+		f.log.Error("cannot use a connection", "error", err)
+		_ = socket.Close()
+		return
+	}
+	l := &login{client: &client{Session: pipeline.Session{Addr: socket.RemoteAddr(), Conn: conn}, front: f}, policy: f.policy}
+	if l.Addr == nil { // an unnamed Unix peer, on some systems
+		l.Addr = socket.LocalAddr()
+	}
+	if timeout := l.policy.LoginTimeout; timeout > 0 {
+		l.deadline = time.Now().Add(timeout)
+		_ = conn.SetReadDeadline(l.deadline) // fails only on a closed connection; writes never block
+	}
+	f.roster.arrive(l, l.policy.MaxClients+spareLogins)
+	f.running.Add(1)
+	go l.run(ctx)
+}
+
+// interrupt stops the login from another goroutine.
+func (l *login) interrupt(reason *wire.Error) {
+	l.interrupted.Store(reason)
+	l.Conn.Hangup()
+}
+
+func (l *login) run(ctx context.Context) {
+	f := l.front
+	defer f.running.Done()
+	greeted := false
+	defer func() {
+		if !greeted {
+			l.abort()
+		}
+	}()
+	defer f.confine(l.client)
+
+	l.buffers, _ = loginBuffers.Get().(*buffers)
+	l.in.Reset(l.Conn)
+	defer func() {
+		l.in.Reset(nil)
+		l.out = l.out[:0]
+		loginBuffers.Put(l.buffers)
+	}()
+
+	code, body, err := l.negotiate()
+	if err == nil && code == cancelCode {
+		l.cancel(ctx, body)
+		return
+	}
+	if err == nil {
+		l.started = true
+		err = l.logIn(ctx, code, body)
+	}
+	if err != nil {
+		l.fail(ctx, err)
+		return
+	}
+	f.stats.ok.Inc()
+	if f.log.Enabled(ctx, slog.LevelDebug) {
+		l.report(ctx, slog.LevelDebug, "client logged in")
+	}
+	if closing := f.roster.activate(l.client); closing {
+		f.dismiss(l.client)
+	}
+	f.running.Add(1)
+	go l.serve(l.takeBuffered())
+	greeted = true
+}
+
+func (l *login) abort() {
+	l.front.roster.depart(l)
+	if l.opened {
+		l.leave()
+	} else {
+		l.close()
+	}
+}
+
+// logIn goes from the StartupMessage to the greeting.
+func (l *login) logIn(ctx context.Context, version uint32, params []byte) error {
+	if major := version >> 16; major != 3 {
+		refusal := wire.Errorf("0A000", "unsupported frontend protocol %d.%d: server supports 3.0 to 3.2", major, version&0xffff)
+		if major < 3 {
+			return oldProtocolError{refusal}
+		}
+		return refusal
+	}
+	s, err := parseStartup(version, string(params))
+	if err != nil {
+		return err
+	}
+	l.User, l.Database, l.Settings, l.keySize = s.user, s.database, s.settings, shortKeySize
+	if s.version == pgproto3.ProtocolVersion32 {
+		l.keySize = longKeySize
+	}
+	if s.version != version || len(s.unknownOptions) > 0 {
+		// Despite the field's name, PostgreSQL sends the whole version and libpq expects it.
+		l.out = wire.Append(l.out, &pgproto3.NegotiateProtocolVersion{NewestMinorProtocol: s.version, UnrecognizedOptions: s.unknownOptions})
+	}
+	if clients, _ := l.front.roster.count(); clients >= l.policy.MaxClients {
+		return errTooManyClients // spares the work of authentication; admit decides
+	}
+	if err := l.authenticate(); err != nil {
+		return err
+	}
+	l.out = wire.Append(l.out, &pgproto3.AuthenticationOk{})
+	if err := l.front.roster.admit(l, l.policy.MaxClients); err != nil {
+		return err
+	}
+	status, err := l.open(ctx)
+	if err != nil {
+		return err
+	}
+	return l.greet(status)
+}
+
+func (l *login) open(ctx context.Context) ([]pipeline.Setting, error) {
+	limited := ctx
+	if !l.deadline.IsZero() {
+		var stop context.CancelFunc
+		limited, stop = context.WithDeadline(ctx, l.deadline)
+		defer stop()
+	}
+	status, err := l.front.gate.Open(limited, &l.Session)
+	var refusal *wire.Error
+	switch {
+	case err == nil:
+		l.opened = true
+		return status, nil
+	case errors.As(err, &refusal):
+		return nil, err
+	case ctx.Err() != nil:
+		refusal = errClosing
+	case limited.Err() != nil:
+		refusal = errTimeout
+	default:
+		refusal = wire.Errorf("08006", "pgtandem could not open the session").WithHint("Its log has the cause.")
+	}
+	return nil, fmt.Errorf("%w: %w", refusal, err)
+}
+
+func (l *login) greet(status []pipeline.Setting) error {
+	for _, s := range status {
+		m := pgproto3.ParameterStatus{Name: s.Name, Value: s.Value}
+		l.out, _ = m.Encode(l.out) // not by wire.Append, where each would escape to the heap
+	}
+	l.out = wire.Append(l.out, &pgproto3.BackendKeyData{ProcessID: l.ProcessID, SecretKey: l.key[:l.keySize]})
+	l.out = wire.Append(l.out, &pgproto3.ReadyForQuery{TxStatus: 'I'})
+	// Should this undo the deadline of a Hangup, Conn.Serve still sees its flag.
+	if err := l.Conn.SetReadDeadline(time.Time{}); err != nil {
+		return err
+	}
+	return l.flush()
+}
+
+func (l *login) flush() error {
+	_, err := l.Conn.Write(l.out)
+	l.out = l.out[:0]
+	return err
+}
+
+// takeBuffered returns what has been read from the connection and not used.
+func (l *login) takeBuffered() []byte {
+	unread := make([]byte, l.in.Buffered())
+	_, _ = io.ReadFull(l.in, unread) // served from the buffer
+	return unread
+}
+
+// An oldProtocolError goes to a client that cannot read an ErrorResponse's fields.
+type oldProtocolError struct{ error }
+
+func (e oldProtocolError) Unwrap() error { return e.error }
+
+// fail tells the client and the log why the login ends.
+func (l *login) fail(ctx context.Context, err error) {
+	refusal := l.interrupted.Load()
+	switch {
+	case refusal != nil:
+		err = refusal
+	case errors.As(err, &refusal):
+	case l.started && errors.Is(err, os.ErrDeadlineExceeded):
+		refusal, err = errTimeout, errTimeout
+	default:
+		l.lose(ctx, err)
+		return
+	}
+	level := slog.LevelWarn
+	if refusal == errClosing {
+		level = slog.LevelDebug
+	}
+	l.front.stats.failure(refusal.Code).Inc()
+	l.report(ctx, level, "login refused", slog.String("error", err.Error()))
+	if errors.As(err, new(oldProtocolError)) {
+		l.out = fmt.Appendf(l.out, "EFATAL:  %s\n\x00", refusal.Message)
+	} else {
+		l.out = refusal.AppendFatal(l.out)
+	}
+	_ = l.flush() // the client may be gone
+}
+
+// lose records a connection that ended with nothing to tell it. Health checks
+// do that, and so does libpq before it prompts for a password.
+func (l *login) lose(ctx context.Context, err error) {
+	level := slog.LevelDebug
+	left := errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE)
+	if errors.Is(err, errHandshake) && !left {
+		level = slog.LevelWarn
+		l.front.stats.refused.Inc()
+	} else if l.started {
+		l.front.stats.abandoned.Inc()
+	}
+	l.report(ctx, level, "connection ended before login", slog.String("error", err.Error()))
+}
+
+func (l *login) report(ctx context.Context, level slog.Level, message string, attrs ...slog.Attr) {
+	attrs = append(attrs, slog.String("client", l.Addr.String()))
+	if l.User != "" {
+		attrs = append(attrs, slog.String("user", l.User), slog.String("database", l.Database))
+	}
+	l.front.log.LogAttrs(ctx, level, message, attrs...)
+}
