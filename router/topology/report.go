@@ -1,0 +1,91 @@
+package topology
+
+import (
+	"context"
+	"log/slog"
+	"math"
+	"strings"
+)
+
+// announce logs what differs between two views, and calls OnChange.
+func (c *Cluster) announce(old, view *View) {
+	for i, n := range view.Nodes {
+		was := old.Nodes[i]
+		log := c.log.With("node", c.opts.Config.Nodes[i].Name, "role", n.Role.String())
+		level := slog.LevelInfo
+		if n.Problem != "" {
+			log, level = log.With("problem", n.Problem), slog.LevelWarn
+		}
+		switch {
+		case n.Role != was.Role:
+			log.Log(context.Background(), level, "node changed role", "was", was.Role.String())
+		case n.Problem == problemUnjudged || n.Problem == was.Problem:
+		case n.Problem == problemTie || was.Problem == problemUnprobed:
+			log.Warn("node is not usable")
+		case n.Readable != was.Readable:
+			if view.Primary < 0 {
+				level = slog.LevelDebug // replicas that still stream keep overtaking each other
+			}
+			log.Log(context.Background(), level, "replica changed readability", "readable", n.Readable)
+		}
+	}
+	if view.Primary < 0 && view.Settled && (old.Primary >= 0 || !old.Settled) {
+		c.log.Warn("cluster has no single primary")
+	}
+	if view.Peers != old.Peers {
+		c.log.Info("presence of other appliances changed", "present", view.Peers)
+	}
+	for _, w := range c.watchers {
+		w.setGauges()
+	}
+	if c.opts.OnChange != nil && !view.routesLike(old) {
+		c.opts.OnChange(old, view)
+	}
+}
+
+var labelEscaper = strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`)
+
+// gauges returns the node's metrics by name. An unknown lag is NaN.
+func (w *watcher) gauges() map[string]float64 {
+	c := w.cluster
+	n := c.View().Nodes[w.index]
+	seconds := math.NaN()
+	if lag, known := c.Lag(w.index); known {
+		seconds = lag.Seconds()
+	}
+	labels := `{cluster="` + labelEscaper.Replace(c.opts.Config.Name) + `",node="` + labelEscaper.Replace(w.node.Name) + `"`
+	gauges := map[string]float64{
+		"pgtandem_node_up" + labels + "}":          oneIf(n.Role != Down),
+		"pgtandem_node_readable" + labels + "}":    oneIf(n.Readable),
+		"pgtandem_node_lag_seconds" + labels + "}": seconds,
+	}
+	for _, role := range []Role{Down, Primary, Replica, Refused} {
+		gauges["pgtandem_node_role"+labels+`,role="`+role.String()+`"}`] = oneIf(n.Role == role)
+	}
+	return gauges
+}
+
+// setGauges looks the gauges up each time, because a Cluster that this one
+// replaces may still remove those of the same name.
+func (w *watcher) setGauges() {
+	if set := w.cluster.opts.Metrics; set != nil {
+		for name, value := range w.gauges() {
+			set.GetOrCreateGauge(name, nil).Set(value)
+		}
+	}
+}
+
+func (w *watcher) dropGauges() {
+	if set := w.cluster.opts.Metrics; set != nil {
+		for name := range w.gauges() {
+			set.UnregisterMetric(name)
+		}
+	}
+}
+
+func oneIf(condition bool) float64 {
+	if condition {
+		return 1
+	}
+	return 0
+}

@@ -1,0 +1,202 @@
+package topology
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"pgtandem/conf"
+)
+
+// A watcher is the goroutine that talks to one node, so that a silent node
+// holds up news of no other.
+type watcher struct {
+	cluster *Cluster
+	index   int
+	node    *conf.Node
+	kick    chan struct{}
+	fresh   atomic.Uint64 // the node serves the needs below this
+	monitor *monitor      // nil while not connected; only run uses it
+
+	// Guarded by cluster.mu.
+	sleepsUntil time.Time // zero while awake
+	rechecks    []func(NodeState)
+}
+
+func (w *watcher) run(ctx context.Context) {
+	defer w.disconnect(ctx)
+	c := w.cluster
+	timer := time.NewTimer(0)
+	defer timer.Stop()
+	for ctx.Err() == nil {
+		c.mu.Lock()
+		now := time.Now()
+		t, due := c.state.next(w.index, now)
+		if due.After(now) {
+			w.sleepsUntil = due
+			c.mu.Unlock()
+			timer.Reset(due.Sub(now))
+			select {
+			case <-timer.C:
+			case <-w.kick:
+			case <-ctx.Done():
+			}
+			continue
+		}
+		w.sleepsUntil = time.Time{}
+		c.state.nodes[w.index].pace.begin(t, now)
+		rechecks := 0
+		if t == taskProbe {
+			rechecks = len(w.rechecks)
+		}
+		c.mu.Unlock()
+		w.perform(ctx, t, rechecks)
+	}
+}
+
+// perform does one task, whose outcome answers the oldest rechecks.
+func (w *watcher) perform(ctx context.Context, t task, rechecks int) {
+	c := w.cluster
+	r, err := w.ask(ctx, t)
+	if ctx.Err() != nil {
+		return
+	}
+
+	c.mu.Lock()
+	now := time.Now()
+	if err == nil {
+		c.state.observe(w.index, r)
+	} else {
+		c.state.fail(w.index, classify(err), strings.Join(strings.Fields(err.Error()), " "), now)
+	}
+	c.state.nodes[w.index].pace.busy = false
+	nudge := err == nil && c.state.needsNudge(w.index, now)
+	if nudge {
+		c.state.trail.nudgedAt = now
+	}
+	c.publishLocked(now)
+	w.answerLocked(w.rechecks[:rechecks])
+	w.rechecks = w.rechecks[rechecks:]
+	c.mu.Unlock()
+
+	if t == taskProbe {
+		w.setGauges()
+	}
+	if nudge {
+		ctx, cancel := w.withTimeout(ctx)
+		defer cancel()
+		if err := w.monitor.nudge(ctx); err != nil {
+			c.log.Debug("cannot make the primary flush its WAL", "node", w.node.Name, "error", err)
+		}
+	}
+}
+
+// answerLocked queues calls of dones with the node's present state.
+func (w *watcher) answerLocked(dones []func(NodeState)) {
+	c := w.cluster
+	verdict := c.state.nodes[w.index].verdict
+	for _, done := range dones {
+		c.calls = append(c.calls, func() { done(verdict) })
+		signal(c.mail)
+	}
+}
+
+// ask gets a reading within the monitor's timeout. A broken connection says
+// nothing about the node, so a new one is tried first.
+func (w *watcher) ask(ctx context.Context, t task) (reading, error) {
+	ctx, cancel := w.withTimeout(ctx)
+	defer cancel()
+	var r reading
+	var err error
+	if w.monitor != nil {
+		if r, err = w.monitor.read(ctx, t); err == nil {
+			return r, nil
+		}
+		w.disconnect(ctx)
+	}
+	if err = ctx.Err(); err == nil {
+		if r, err = w.connect(ctx); err == nil {
+			return r, nil
+		}
+		w.disconnect(ctx)
+	}
+	if ctx.Err() != nil {
+		err = fmt.Errorf("no answer within %s", w.cluster.opts.Config.Monitor.Timeout)
+	}
+	return r, err
+}
+
+// connect opens the monitor's connection and returns its first reading.
+func (w *watcher) connect(ctx context.Context) (reading, error) {
+	c := w.cluster
+	conn, err := c.opts.Connect(ctx, w.node, c.applicationName)
+	if err != nil {
+		return reading{}, err
+	}
+	w.monitor = &monitor{conn: conn, clock: &c.clock}
+	privileged, err := w.monitor.setUp(ctx)
+	if err != nil {
+		return reading{}, fmt.Errorf("set up the monitor: %w", err)
+	}
+	if !privileged {
+		c.warnPrivileges.Do(func() {
+			c.log.Warn("the monitor lacks the role pg_monitor; without it replicas are slow to serve reads after a failover",
+				"user", c.opts.Config.Monitor.User)
+		})
+	}
+	r, err := w.monitor.read(ctx, taskProbe)
+	r.first = true
+	return r, err
+}
+
+func (w *watcher) disconnect(ctx context.Context) {
+	if w.monitor == nil {
+		return
+	}
+	// The goodbye keeps the server's log quiet; the socket is closed either way.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 100*time.Millisecond)
+	defer cancel()
+	_ = w.monitor.conn.Close(ctx)
+	_ = w.monitor.conn.Conn().Close()
+	w.monitor = nil
+}
+
+func (w *watcher) withTimeout(ctx context.Context) (context.Context, context.CancelFunc) {
+	if timeout := w.cluster.opts.Config.Monitor.Timeout; timeout > 0 {
+		return context.WithTimeout(ctx, timeout)
+	}
+	return context.WithCancel(ctx)
+}
+
+// serverError is an error that a server sent.
+type serverError interface {
+	error
+	SQLState() string
+}
+
+var _ serverError = (*pgconn.PgError)(nil)
+
+func classify(err error) fault {
+	if server, ok := errors.AsType[serverError](err); ok {
+		switch code := server.SQLState(); {
+		case code == "53300": // too_many_connections
+			return faultCrowded
+		case strings.HasPrefix(code, "57P"): // starting up or shutting down
+			return faultStopped
+		}
+		return faultRejected
+	}
+	switch {
+	case errors.Is(err, syscall.EMFILE), errors.Is(err, syscall.ENFILE):
+		return faultCrowded
+	case errors.Is(err, syscall.ECONNREFUSED), errors.Is(err, syscall.ENOENT):
+		return faultStopped
+	}
+	return faultSilent
+}
