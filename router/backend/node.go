@@ -1,0 +1,117 @@
+// Package backend keeps account of server connections: which pool may open one,
+// and who gets it next. It does no I/O, and calls back only to start opening or
+// closing a connection. Times are readings of one monotonic clock.
+package backend
+
+import (
+	"slices"
+	"sync"
+	"time"
+)
+
+// A Server is an open connection.
+type Server interface {
+	comparable
+	// Retire starts closing the connection, which Pool.Closed reports later. It
+	// is called with the node locked, and must not block.
+	Retire()
+}
+
+// A Waiter is a place in a queue.
+type Waiter interface {
+	// Live reports whether the waiter still wants a server. One that gives up
+	// need not tell the pool.
+	Live() bool
+	// Since returns when it began to wait.
+	Since() time.Duration
+}
+
+// A Node shares one PostgreSQL server's connection limit among its pools. One
+// spare connection may exceed the limit.
+type Node[S Server, W Waiter] struct {
+	mu       sync.Mutex // also guards the pools
+	limit    int
+	open     int // including those being opened or closed
+	yielding int // being closed to make room for another pool
+	starved  bool
+	pools    []*Pool[S, W]
+}
+
+// NewNode returns a node that allows limit connections.
+func NewNode[S Server, W Waiter](limit int) *Node[S, W] { return &Node[S, W]{limit: limit} }
+
+// Sweep does what depends on time: it closes idle connections, opens spare ones
+// and ends pauses after failed attempts.
+func (n *Node[S, W]) Sweep(now time.Duration) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	for _, p := range n.pools {
+		p.sweepLocked(now)
+	}
+	n.balanceLocked()
+}
+
+// balanceLocked opens connections for the pools that want them, the neediest
+// first, and at the limit closes idle ones to make room.
+func (n *Node[S, W]) balanceLocked() {
+	for n.open < n.limit {
+		p := n.neediestLocked()
+		if p == nil {
+			n.starved = false
+			return
+		}
+		p.openLocked(false)
+	}
+	wanted := 0
+	for _, p := range n.pools {
+		wanted += p.wantsLocked()
+	}
+	n.starved = wanted > 0
+	for n.yielding < wanted && n.yieldIdleLocked() {
+	}
+}
+
+func (n *Node[S, W]) neediestLocked() (best *Pool[S, W]) {
+	for _, p := range n.pools {
+		if p.wantsLocked() == 0 {
+			continue
+		}
+		if best == nil || p.shareLocked() < best.shareLocked() ||
+			p.shareLocked() == best.shareLocked() && p.oldestLocked() < best.oldestLocked() {
+			best = p
+		}
+	}
+	return best
+}
+
+// yieldIdleLocked closes the connection that has been idle longest, if any is.
+func (n *Node[S, W]) yieldIdleLocked() bool {
+	var from *Pool[S, W]
+	for _, p := range n.pools {
+		if len(p.idle) > 0 && (from == nil || p.idle[0].since < from.idle[0].since) {
+			from = p
+		}
+	}
+	if from == nil {
+		return false
+	}
+	s := from.idle[0].server
+	from.idle = slices.Delete(from.idle, 0, 1)
+	from.yieldLocked(s)
+	return true
+}
+
+// owesLocked reports whether p should give up a connection that its own clients
+// are waiting for. Pools end up with equal shares; when there are more pools
+// than connections, they take turns by age of request.
+func (n *Node[S, W]) owesLocked(p *Pool[S, W]) bool {
+	if !n.starved || n.yielding > 0 {
+		return false
+	}
+	other := n.neediestLocked()
+	if other == nil || other == p {
+		return false
+	}
+	return other.shareLocked()+1 < p.shareLocked() ||
+		other.shareLocked() == 0 && other.oldestLocked() < p.oldestLocked()
+}

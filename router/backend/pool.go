@@ -1,0 +1,292 @@
+package backend
+
+import (
+	"math"
+	"slices"
+	"sync/atomic"
+	"time"
+)
+
+const (
+	// A spare connection is opened when a brief request has waited sparePatience,
+	// which a pool that is merely busy does not make it do.
+	sparePatience = 50 * time.Millisecond
+	spareIdleTime = 2 * time.Second
+	// failurePause follows a failed attempt to open a connection.
+	failurePause = 250 * time.Millisecond
+)
+
+// Limits are a pool's settings.
+type Limits struct {
+	Size        int
+	IdleTimeout time.Duration // 0 means none
+}
+
+// A Pool is the connections of one database and user on one node, and the
+// requests that wait for them.
+//
+// Brief requests, which only prepare or describe, go first and can use one
+// spare connection: a client may block on one while its other connections fill
+// the pool with transactions that only it can end.
+type Pool[S Server, W Waiter] struct {
+	node  *Node[S, W]
+	start func(spare bool)
+	load  atomic.Int32 // published by unlock
+
+	limits      Limits
+	open        int // like the node's, without the spare
+	opening     int
+	yielded     []S
+	idle        []idler[S] // longest idle first
+	waiting     queue[W]
+	brief       queue[W]
+	pausedUntil time.Duration // 0 when not paused
+
+	hasSpare  bool // also while it is being opened
+	spare     idler[S]
+	spareIdle bool
+}
+
+type idler[S Server] struct {
+	server S
+	since  time.Duration
+}
+
+// NewPool adds a pool to the node. start begins to open a connection, and must
+// not block; Opened or Failed reports the outcome.
+func (n *Node[S, W]) NewPool(limits Limits, start func(spare bool)) *Pool[S, W] {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	p := &Pool[S, W]{node: n, limits: limits, start: start}
+	n.pools = append(n.pools, p)
+	return p
+}
+
+// Remove takes a pool that has no connections off its node.
+func (p *Pool[S, W]) Remove() {
+	p.lock()
+	defer p.unlock()
+	p.node.pools = slices.DeleteFunc(p.node.pools, func(other *Pool[S, W]) bool { return other == p })
+}
+
+func (p *Pool[S, W]) lock() { p.node.mu.Lock() }
+
+func (p *Pool[S, W]) unlock() {
+	p.publishLocked()
+	p.node.mu.Unlock()
+}
+
+func (p *Pool[S, W]) publishLocked() {
+	p.load.Store(int32(p.shareLocked() - p.opening - len(p.idle) + p.waiting.len() + p.brief.len()))
+}
+
+// Load returns the number of requests that are running or waiting.
+func (p *Pool[S, W]) Load() int { return int(p.load.Load()) }
+
+// Stats is a pool's state at one moment.
+type Stats struct {
+	Open    int // including those being opened or closed, and the spare
+	Opening int
+	Idle    int
+	Waiting int
+	Oldest  time.Duration // when the oldest waiter began, if Waiting is above 0
+}
+
+// Stats returns the pool's state.
+func (p *Pool[S, W]) Stats() Stats {
+	p.lock()
+	defer p.unlock()
+	s := Stats{Open: p.open, Opening: p.opening, Idle: len(p.idle), Oldest: p.oldestLocked()}
+	s.Waiting = p.waiting.len() + p.brief.len()
+	if p.hasSpare {
+		s.Open++
+	}
+	return s
+}
+
+// Perfect is the fit of a server that needs no preparation.
+const Perfect = math.MaxInt
+
+// Borrow returns the idle server that fits w best, or else queues w. Of equal
+// fits it takes the one used last, so that few connections stay active.
+func (p *Pool[S, W]) Borrow(w W, brief bool, fit func(S) int) (s S, ok bool) {
+	p.lock()
+	defer p.unlock()
+	best, bestFit := -1, -1
+	for i := len(p.idle) - 1; i >= 0 && bestFit != Perfect; i-- {
+		if f := fit(p.idle[i].server); f > bestFit {
+			best, bestFit = i, f
+		}
+	}
+	switch {
+	case best >= 0:
+		s = p.idle[best].server
+		p.idle = slices.Delete(p.idle, best, best+1)
+		return s, true
+	case brief && p.spareIdle:
+		p.spareIdle = false
+		return p.spare.server, true
+	case brief:
+		p.brief.push(w)
+	default:
+		p.waiting.push(w)
+	}
+	if p.wantsLocked() > 0 {
+		p.node.balanceLocked()
+	}
+	return s, false
+}
+
+// Return gives back a server that is fit for anyone. If it returns a waiter,
+// the server is lent to that one; should it have given up since, Return again.
+func (p *Pool[S, W]) Return(s S, now time.Duration) (w W, ok bool) {
+	p.lock()
+	defer p.unlock()
+	if w, ok = p.brief.pop(); ok {
+		return w, true
+	}
+	if s == p.spare.server {
+		p.spare.since, p.spareIdle = now, true
+		return w, false
+	}
+	if p.node.owesLocked(p) {
+		p.yieldLocked(s)
+		return w, false
+	}
+	if w, ok = p.waiting.pop(); ok {
+		return w, true
+	}
+	p.idle = append(p.idle, idler[S]{s, now})
+	if p.node.starved {
+		p.node.balanceLocked()
+	}
+	return w, false
+}
+
+// Opened reports a new connection, which the caller then passes to Return.
+func (p *Pool[S, W]) Opened(s S, spare bool) {
+	p.lock()
+	defer p.unlock()
+	if spare {
+		p.spare.server = s
+	} else {
+		p.opening--
+	}
+}
+
+// Failed reports that a connection could not be opened. The pool tries again
+// after a pause. Failed returns whether the pool has no connection at all.
+func (p *Pool[S, W]) Failed(spare bool, now time.Duration) (empty bool) {
+	p.lock()
+	defer p.unlock()
+	if spare {
+		p.hasSpare = false
+	} else {
+		p.opening--
+		p.open--
+	}
+	p.node.open--
+	p.pausedUntil = now + failurePause
+	p.node.balanceLocked()
+	return p.open == 0
+}
+
+// Closed reports that a server has ended, whether idle, lent or retired.
+func (p *Pool[S, W]) Closed(s S) {
+	p.lock()
+	defer p.unlock()
+	if s == p.spare.server {
+		p.spare, p.hasSpare, p.spareIdle = idler[S]{}, false, false
+	} else {
+		p.open--
+		p.idle = slices.DeleteFunc(p.idle, func(i idler[S]) bool { return i.server == s })
+	}
+	if i := slices.Index(p.yielded, s); i >= 0 {
+		p.yielded = slices.Delete(p.yielded, i, i+1)
+		p.node.yielding--
+	}
+	p.node.open--
+	p.node.balanceLocked()
+}
+
+// Evict empties the queue and returns who was in it.
+func (p *Pool[S, W]) Evict() []W {
+	p.lock()
+	defer p.unlock()
+	return slices.Concat(p.brief.drain(), p.waiting.drain())
+}
+
+// RetireIdle closes every idle connection.
+func (p *Pool[S, W]) RetireIdle() {
+	p.lock()
+	defer p.unlock()
+	p.retireIdleLocked(math.MaxInt64, math.MaxInt64)
+}
+
+func (p *Pool[S, W]) retireIdleLocked(before, spareBefore time.Duration) {
+	for len(p.idle) > 0 && p.idle[0].since < before {
+		p.idle[0].server.Retire()
+		p.idle = slices.Delete(p.idle, 0, 1)
+	}
+	if p.spareIdle && p.spare.since < spareBefore {
+		p.spareIdle = false
+		p.spare.server.Retire()
+	}
+}
+
+func (p *Pool[S, W]) sweepLocked(now time.Duration) {
+	before := time.Duration(math.MinInt64)
+	if p.limits.IdleTimeout > 0 {
+		before = now - p.limits.IdleTimeout
+	}
+	p.retireIdleLocked(before, now-spareIdleTime)
+	p.waiting.purge()
+	p.brief.purge()
+	if now >= p.pausedUntil {
+		p.pausedUntil = 0
+	}
+	w, ok := p.brief.first()
+	if ok && now-w.Since() >= sparePatience && !p.hasSpare && p.opening == 0 && p.pausedUntil == 0 && p.node.open <= p.node.limit {
+		p.openLocked(true)
+	}
+	p.publishLocked()
+}
+
+// shareLocked is how many connections the pool has and keeps.
+func (p *Pool[S, W]) shareLocked() int { return p.open - len(p.yielded) }
+
+// wantsLocked is how many more connections the pool would open now.
+func (p *Pool[S, W]) wantsLocked() int {
+	if p.pausedUntil != 0 {
+		return 0
+	}
+	return max(0, min(p.limits.Size-p.open, p.waiting.len()+p.brief.len()-p.opening))
+}
+
+func (p *Pool[S, W]) oldestLocked() time.Duration {
+	oldest := time.Duration(math.MaxInt64)
+	if w, ok := p.waiting.first(); ok {
+		oldest = w.Since()
+	}
+	if w, ok := p.brief.first(); ok {
+		oldest = min(oldest, w.Since())
+	}
+	return oldest
+}
+
+func (p *Pool[S, W]) openLocked(spare bool) {
+	if spare {
+		p.hasSpare = true
+	} else {
+		p.open++
+		p.opening++
+	}
+	p.node.open++
+	p.start(spare)
+}
+
+func (p *Pool[S, W]) yieldLocked(s S) {
+	p.yielded = append(p.yielded, s)
+	p.node.yielding++
+	s.Retire()
+}
