@@ -1,0 +1,53 @@
+GOLANGCI_LINT_VERSION := v2.12.2
+TOOLS := $(CURDIR)/.cache/golangci-lint-$(GOLANGCI_LINT_VERSION)
+GOLANGCI_LINT ?= $(TOOLS)/golangci-lint
+PARITY ?= ../shared/parity
+SETUP := sh deploy/setup.sh
+
+.PHONY: help build demo test lint lint-tool bench parity clean
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-7s %s\n", $$1, $$2 }' Makefile
+	@echo
+	@echo "ARGS passes flags to demo, test, bench and parity: make parity ARGS='-run ^copy/ -v'"
+	@echo "PG_BINDIR chooses the directory of PostgreSQL's programs."
+
+build: ## Build ./pgtandem (the first build compiles the SQL parser, which takes minutes)
+	@$(SETUP) go cc
+	go build -o pgtandem ./cmd/pgtandem
+
+demo: ## Run pgtandem on a throwaway primary with two replicas
+	@$(SETUP) go cc postgresql
+	@$(MAKE) --no-print-directory build
+	exec ./pgtandem demo $(value ARGS)
+
+test: ## Run every test with the race detector, against real servers
+	@$(SETUP) go cc postgresql
+	go test -race ./... $(value ARGS)
+
+# With -race the linters share the tests' build of the SQL parser.
+lint: lint-tool ## Run gofmt, go vet and golangci-lint
+	@files=$$("$$(go env GOROOT)/bin/gofmt" -l */) && [ -z "$$files" ] || { echo "gofmt would change: $$files"; exit 1; }
+	go vet -race ./...
+	GOFLAGS="$$(go env GOFLAGS) -race" "$(GOLANGCI_LINT)" run --allow-parallel-runners
+
+lint-tool:
+	@$(SETUP) go cc
+	@command -v "$(GOLANGCI_LINT)" >/dev/null || { \
+		echo "Building golangci-lint $(GOLANGCI_LINT_VERSION) into $(TOOLS)"; \
+		CGO_ENABLED=0 GOBIN="$(TOOLS)" go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION); }
+
+bench: ## Compare pgtandem with PgBouncer, Pgpool-II and a direct connection (ARGS=-h)
+	@$(SETUP) go cc postgresql pgbouncer pgpool2
+	@$(MAKE) --no-print-directory build
+	go build -o .cache/bench ./bench
+	exec .cache/bench $(value ARGS)
+
+parity: ## Run the parity suite in the directory PARITY against pgtandem
+	@$(SETUP) go cc postgresql
+	@$(MAKE) --no-print-directory build
+	go build -o .cache/parity ./bench/parity
+	exec .cache/parity -suite "$(PARITY)" -log .cache/parity.log -- $(value ARGS)
+
+clean: ## Remove the binary and the cached tools
+	rm -rf pgtandem .cache
