@@ -26,7 +26,7 @@ func Load(paths ...string) (*Config, error) {
 	}
 	l := newLoader(paths[0])
 	for _, path := range paths {
-		src, err := os.ReadFile(path) //nolint:gosec // The operator names the file.
+		src, err := os.ReadFile(path)
 		if err != nil {
 			l.files = append(l.files, path)
 			l.unreadable = true

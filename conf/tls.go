@@ -96,7 +96,7 @@ func (f tlsFiles) authorities() *x509.CertPool {
 
 func (f tlsFiles) read(key, path string) ([]byte, bool) {
 	path = beside(f.b.attr(key).SrcRange.Filename, path)
-	data, err := os.ReadFile(path) //nolint:gosec // The operator names the file.
+	data, err := os.ReadFile(path)
 	if err != nil {
 		f.b.fail(key, "%s cannot be read: %v; give a path, absolute or relative to this file", f.b.quote(key, path), withoutPath(err))
 	}

@@ -1,0 +1,276 @@
+package conf
+
+import (
+	"log/slog"
+	"os"
+	"path/filepath"
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"golang.org/x/text/encoding/unicode"
+)
+
+const minimal = `cluster "main" {
+  node "a" { address = "db1:5432" }
+  monitor { user = "postgres" }
+}
+database "app" { cluster = "main" }
+user "app" { password = "hunter2" }
+`
+
+const verifier = "SCRAM-SHA-256$4096:c2FsdHNhbHRzYWx0c2FsdA==$" +
+	"aHVudGVyMmh1bnRlcjJodW50ZXIyaHVudGVyMmh1bnQ=:aHVudGVyMmh1bnRlcjJodW50ZXIyaHVudGVyMmh1bnQ="
+
+func write(t *testing.T, path, text string) string {
+	t.Helper()
+	if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	return path
+}
+
+// overlay loads minimal, then src as the file name.
+func overlay(name, src string) (*Config, error) {
+	l := newLoader("base.hcl")
+	l.add("base.hcl", []byte(minimal))
+	l.add(name, []byte(src))
+	return l.finish()
+}
+
+func mustOverlay(t *testing.T, src string) *Config {
+	t.Helper()
+	cfg, err := overlay("over.hcl", src)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return cfg
+}
+
+func equal[T any](t *testing.T, got, want T) {
+	t.Helper()
+	if !reflect.DeepEqual(got, want) {
+		t.Errorf("got  %+v\nwant %+v", got, want)
+	}
+}
+
+func TestEveryKeyReachesItsField(t *testing.T) {
+	cfg := mustOverlay(t, `
+		front {
+		  listen = ["*:7000", "[::1]:07001"]
+		  auth = "md5"
+		  max_clients = 1
+		  login_timeout = "2s"
+		  queue_timeout = 0
+		  stall_timeout = "3 min"
+		}
+		router {
+		  workers = "4"
+		  shape_cache_size = "5 kb"
+		  max_statement_size = "1GB"
+		  max_client_statements = 6
+		  max_server_statements = 7
+		}
+		cluster "main" {
+		  connect_timeout = "8ms"
+		  max_lag = "1h30m"
+		  max_connections = 9
+		  node "b" {
+		    address = "/run/postgresql/"
+		    weight = 0
+		    max_connections = 10
+		  }
+		  monitor {
+		    password = "watch"
+		    database = "ops"
+		    interval = "11s"
+		    timeout = "12s"
+		  }
+		  tls { mode = "require" }
+		}
+		database "*" {
+		  cluster = "main"
+		  dbname = "real"
+		  pool_mode = "session"
+		  pool_size = 14
+		  max_pinned = 2
+		  consistency = "global"
+		  route = "primary"
+		  replica_transactions = "until_write"
+		  session_functions = ["f", "g"]
+		  catalog_refresh = "15s"
+		  server_lifetime = "16s"
+		  server_idle_timeout = "17s"
+		}
+		user "app" {
+		  route = "auto"
+		  consistency = "eventual"
+		}
+		admin {
+		  listen = "localhost:0"
+		  users = "app"
+		}
+		log {
+		  level = "debug"
+		  format = "json"
+		}`)
+	const s = time.Second
+	equal(t, cfg.Front, Front{Listen: []string{":7000", "[::1]:7001"}, Auth: AuthMD5, MaxClients: 1, LoginTimeout: 2 * s, StallTimeout: 180 * s})
+	equal(t, cfg.Router, Router{Workers: 4, ShapeCacheSize: 5120, MaxStatementSize: 1 << 30, MaxClientStatements: 6, MaxServerStatements: 7})
+	cluster := cfg.Clusters["main"]
+	equal(t, *cluster, Cluster{
+		Name: "main", ConnectTimeout: 8 * time.Millisecond, MaxLag: 90 * time.Minute,
+		Nodes: []*Node{
+			{Name: "a", Address: "db1:5432", Weight: 1, MaxConnections: 9},
+			{Name: "b", Address: "/run/postgresql/.s.PGSQL.5432", MaxConnections: 10},
+		},
+		Monitor: Monitor{User: "postgres", Password: "watch", Database: "ops", Interval: 11 * s, Timeout: 12 * s},
+		TLS:     ServerTLS{Mode: SSLRequire, Config: cluster.TLS.Config},
+	})
+	equal(t, *cfg.Database("other"), Database{
+		Name: "*", Cluster: "main", ServerName: "real", PoolMode: PoolSession, PoolSize: 14, MaxPinned: 2,
+		Consistency: ConsistencyGlobal, Route: RoutePrimary, ReplicaTransactions: TransactionsUntilWrite,
+		SessionFunctions: []string{"f", "g"}, CatalogRefresh: 15 * s, ServerLifetime: 16 * s, ServerIdleTimeout: 17 * s,
+	})
+	equal(t, *cfg.Users["app"], User{Name: "app", Password: "hunter2", Route: RouteAuto, Consistency: ConsistencyEventual})
+	equal(t, cfg.Admin, Admin{Listen: "localhost:0", Users: []string{"app"}})
+	equal(t, cfg.Log, Log{Level: slog.LevelDebug, JSON: true})
+}
+
+func TestMaxPinnedFollowsPoolSize(t *testing.T) {
+	for size, want := range map[string]int{"1": 1, "2": 1, "5": 4, "20": 18, "100": 90} {
+		equal(t, mustOverlay(t, `database "app" { pool_size = `+size+` }`).Databases["app"].MaxPinned, want)
+	}
+}
+
+func TestLaterFilesOverrideKeyByKey(t *testing.T) {
+	t.Setenv("PGTANDEM_TEST_HOST", "db9")
+	dirA, dirB := t.TempDir(), t.TempDir()
+	write(t, filepath.Join(dirA, "secret"), "from a\n")
+	write(t, filepath.Join(dirB, "secret"), "\ufeff from b \r\n")
+	cfg, err := Load(
+		write(t, filepath.Join(dirA, "base.hcl"), `
+			front {
+			  listen = ["127.0.0.1:1", "127.0.0.1:2"]
+			  max_clients = 5
+			  queue_timeout = "1s"
+			}
+			cluster "main" {
+			  node "z" { address = "db1:5432" }
+			  node "b" { address = env("PGTANDEM_TEST_UNSET") }
+			  monitor {
+			    user = "watch"
+			    password = file("secret")
+			  }
+			}
+			database "app" { cluster = "main" }
+			user "app" { password = file("missing") }`),
+		write(t, filepath.Join(dirB, "prod.hcl"), `
+			front {
+			  listen = ["127.0.0.1:3"]
+			  queue_timeout = null
+			}
+			cluster "main" {
+			  node "a" { address = env("PGTANDEM_TEST_UNSET", "db3:5432") }
+			  node "b" { address = "${env("PGTANDEM_TEST_HOST", "unused")}:5432" }
+			  node "z" { weight = 3 }
+			}
+			user "app" { password = file("secret") }`))
+	if err != nil {
+		t.Fatal(err)
+	}
+	equal(t, cfg.Front.Listen, []string{"127.0.0.1:3"})
+	equal(t, cfg.Front.MaxClients, 5)
+	equal(t, cfg.Front.QueueTimeout, 30*time.Second)
+	equal(t, cfg.Clusters["main"].Nodes, []*Node{{"z", "db1:5432", 3, 100}, {"b", "db9:5432", 1, 100}, {"a", "db3:5432", 1, 100}})
+	equal(t, cfg.Clusters["main"].Monitor.Password, "from a")
+	equal(t, cfg.Users["app"].Password, " from b ")
+}
+
+func TestUnixListeners(t *testing.T) {
+	dir := t.TempDir()
+	for list, want := range map[string]string{
+		`"DIR"`:                              "DIR/.s.PGSQL.6432",
+		`"DIR", "127.0.0.1:7000", "[::1]:1"`: "DIR/.s.PGSQL.7000",
+		`"DIR", "127.0.0.1:0"`:               "DIR/.s.PGSQL.6432",
+		`"DIR/later/"`:                       "DIR/later/.s.PGSQL.6432",
+		`"DIR/socket"`:                       "DIR/socket",
+	} {
+		cfg := mustOverlay(t, "front { listen = ["+strings.ReplaceAll(list, "DIR", dir)+"] }")
+		equal(t, cfg.Front.Listen[0], strings.ReplaceAll(want, "DIR", dir))
+	}
+}
+
+func TestVerifiersAreKeptAsWritten(t *testing.T) {
+	const md5 = "md50123456789abcdef0123456789abcdef"
+	for _, c := range []struct{ auth, password string }{
+		{"scram-sha-256", verifier}, {"md5", verifier}, {"md5", md5}, {"scram-sha-256", "md5 is a plain word"}, {"trust", ""},
+	} {
+		cfg := mustOverlay(t, `front { auth = "`+c.auth+"\" }\n"+`user "app" { password = "`+c.password+`" }`)
+		equal(t, string(cfg.Users["app"].Password), c.password)
+	}
+}
+
+func TestFilesAsEditorsSaveThem(t *testing.T) {
+	src := minimal + "# größer\nuser \"zoë\" {\n  password = <<END\na\nb\nEND\n}\n"
+	want, err := Parse("a.hcl", []byte(src))
+	if err != nil {
+		t.Fatal(err)
+	}
+	utf16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(src)
+	if err != nil {
+		t.Fatal(err)
+	}
+	for name, variant := range map[string]string{
+		"CRLF":             strings.ReplaceAll(src, "\n", "\r\n"),
+		"CR":               strings.ReplaceAll(src, "\n", "\r"),
+		"BOM":              "\ufeff" + src,
+		"UTF-16":           utf16,
+		"no final newline": strings.TrimSpace(src),
+	} {
+		t.Run(name, func(t *testing.T) {
+			got, err := Parse("a.hcl", []byte(variant))
+			if err != nil {
+				t.Fatal(err)
+			}
+			equal(t, got, want)
+		})
+	}
+}
+
+func TestUnreadableFilesAreAllNamed(t *testing.T) {
+	dir := t.TempDir()
+	missing := filepath.Join(dir, "missing.hcl")
+	_, err := Load(missing, dir)
+	if err == nil {
+		t.Fatal("no error")
+	}
+	equal(t, slices.Collect(strings.SplitSeq(err.Error(), "\n")), []string{
+		missing + ": cannot read the file: no such file or directory",
+		dir + ": cannot read the file: is a directory",
+	})
+}
+
+func FuzzParse(f *testing.F) {
+	f.Add(minimal)
+	f.Add(minimal + "front {\n listen = [for p in [1, 2] : \"h:${p}\"]\n max_clients = true ? 1 : null\n}")
+	f.Fuzz(func(t *testing.T, src string) {
+		if strings.Contains(src, "file") {
+			return // it would read whatever the fuzzer names
+		}
+		cfg, err := Parse("f.hcl", []byte(src))
+		if err != nil {
+			if !strings.HasPrefix(err.Error(), "f.hcl:") {
+				t.Errorf("the error names no file: %v", err)
+			}
+			return
+		}
+		for _, db := range cfg.Databases {
+			if c := cfg.Clusters[db.Cluster]; c == nil || len(c.Nodes) == 0 {
+				t.Errorf("database %q has no server", db.Name)
+			}
+		}
+	})
+}
