@@ -1,0 +1,95 @@
+package classify
+
+import (
+	"slices"
+	"strings"
+)
+
+// Builtin says what is known of a function by its name alone.
+func Builtin(name string) (Reason, Effect) {
+	switch name {
+	case "nextval", "setval":
+		return Write, AdvancesSequence
+	case "currval", "lastval":
+		return SessionState, ReadsSequence
+	case "pg_advisory_lock", "pg_advisory_lock_shared", "pg_try_advisory_lock", "pg_try_advisory_lock_shared":
+		return SessionState, TakesLock
+	case "pg_advisory_unlock", "pg_advisory_unlock_shared", "pg_advisory_unlock_all":
+		return SessionState, Releases
+	case "pg_advisory_xact_lock", "pg_advisory_xact_lock_shared", "pg_try_advisory_xact_lock",
+		"pg_try_advisory_xact_lock_shared", "pg_listening_channels":
+		return SessionState, 0
+	case "setseed", "dblink_connect", "dblink_connect_u", "pg_backup_start", "pg_replication_origin_session_setup":
+		return SessionState, Opaque
+	case "pg_notify":
+		return Utility, 0
+	case "pg_is_in_recovery", "pg_backend_pid", "pg_postmaster_start_time", "pg_conf_load_time", "pg_lock_status",
+		"pg_blocking_pids", "pg_safe_snapshot_blocking_pids", "pg_show_all_settings", "pg_show_all_file_settings",
+		"pg_prepared_statement", "pg_prepared_xact", "pg_cursor", "pg_export_snapshot", "pg_config",
+		"pg_get_replication_slots", "pg_notification_queue_usage", "pg_tablespace_location", "txid_status", "mxid_age":
+		return NodeLocal, 0
+	}
+	if hasPrefix(name, "pg_stat_", "pg_current_", "txid_current", "pg_last_", "pg_xact_", "pg_wal", "pg_is_wal_",
+		"pg_get_wal_", "pg_control_", "pg_ls_", "pg_replication_", "pg_buffercache") {
+		return NodeLocal, 0
+	}
+	return Read, 0
+}
+
+// SystemRelation says what is known of a relation by its name alone.
+func SystemRelation(name string) Reason {
+	switch name {
+	case "pg_locks", "pg_settings", "pg_file_settings", "pg_prepared_statements", "pg_prepared_xacts", "pg_cursors",
+		"pg_replication_slots", "pg_replication_origin_status", "pg_hba_file_rules", "pg_ident_file_mappings",
+		"pg_backend_memory_contexts", "pg_shmem_allocations", "pg_config", "pg_aios":
+		return NodeLocal
+	}
+	if hasPrefix(name, "pg_stat_", "pg_statio_") {
+		return NodeLocal
+	}
+	return Read
+}
+
+// SettingCall returns the facts of a call of set_config, or else of
+// current_setting. An empty name is one that cannot be told.
+func SettingCall(set bool, name string) Statement {
+	var c collector
+	if set {
+		c.sets(name, false)
+	} else {
+		c.shows(name)
+	}
+	return c.finish()
+}
+
+func isTransactionSetting(name string) bool {
+	return name == "transaction_isolation" || name == "transaction_read_only" || name == "transaction_deferrable"
+}
+
+// isNodeLocalSetting tells the settings that describe a server, not a session.
+func isNodeLocalSetting(name string) bool {
+	switch name {
+	case "all", "transaction_read_only", "in_hot_standby", "port", "listen_addresses", "cluster_name",
+		"data_directory", "config_file", "hba_file", "ident_file", "external_pid_file", "restore_command",
+		"max_connections", "max_prepared_transactions", "max_replication_slots", "max_worker_processes",
+		"max_locks_per_transaction", "superuser_reserved_connections", "fsync", "full_page_writes":
+		return true
+	}
+	return !strings.Contains(name, ".") && hasPrefix(name, "primary_", "recovery_", "archive_", "hot_standby", "wal_",
+		"max_wal_", "min_wal_", "max_standby_", "synchronous_", "shared_", "unix_socket_", "checkpoint_", "autovacuum")
+}
+
+func hasPrefix(name string, prefixes ...string) bool {
+	return slices.ContainsFunc(prefixes, func(p string) bool { return strings.HasPrefix(name, p) })
+}
+
+// parseBool reads a boolean as the server does.
+func parseBool(s string) (value, ok bool) {
+	switch s = strings.ToLower(strings.TrimSpace(s)); {
+	case s == "":
+		return false, false
+	case s == "1", s == "on", strings.HasPrefix("true", s), strings.HasPrefix("yes", s):
+		return true, true
+	}
+	return false, s == "0" || s == "of" || s == "off" || strings.HasPrefix("false", s) || strings.HasPrefix("no", s)
+}

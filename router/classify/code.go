@@ -1,0 +1,89 @@
+package classify
+
+import (
+	"regexp"
+	"strings"
+)
+
+// Code returns what the source of a function may do when it runs: a Reason,
+// Effects and guessed Names. Compiled languages yield nothing.
+func Code(language, source string) Statement { return judgeCode(language, source, Dialect{}) }
+
+func judgeCode(language, source string, d Dialect) Statement {
+	s := newScanner(d, len(source))
+	s.code(language, source)
+	return s.finish()
+}
+
+// code judges source of any language.
+func (s *scanner) code(language, source string) {
+	s.Names.Guessed = true
+	switch strings.ToLower(language) {
+	case "c", "internal":
+	case "sql", "plpgsql":
+		s.nested(source)
+	default:
+		s.foreignCode(source)
+	}
+}
+
+// nested scans SQL or PL/pgSQL that was held in a string.
+func (s *scanner) nested(source string) {
+	if s.budget -= len(source); s.depth == maxCodeDepth || s.budget < 0 {
+		s.because(SessionState, Opaque)
+		return
+	}
+	s.inCode = true
+	s.depth++
+	s.scan(lex([]byte(source), s.dialect))
+	s.depth--
+}
+
+// finish counts a DROP as a change of the catalog, unless it is likely to tidy
+// up the code's own temporary table.
+func (s *scanner) finish() Statement {
+	if s.drops && s.Effects.Flags&CreatesTemp == 0 {
+		s.because(Write, ChangesCatalog)
+	}
+	return s.collector.finish()
+}
+
+// quoteStart matches what stands before a statement in a string of a language whose syntax we do not know.
+const quoteStart = `(?i)["'{;` + "`" + `]\s*`
+
+var (
+	telltales = []struct {
+		pattern *regexp.Regexp
+		reason  Reason
+		flags   Effect
+	}{
+		{regexp.MustCompile(quoteStart + `(set|reset|prepare|deallocate|discard|load)\s|\bset_config\b`), SessionState, Opaque},
+		{regexp.MustCompile(quoteStart + `listen\s`), SessionState, ListensInCode},
+		{regexp.MustCompile(quoteStart + `(drop|close|unlisten)\s`), Write, Releases},
+		{regexp.MustCompile(quoteStart + `(create|alter|drop)\s`), Write, ChangesCatalog},
+		{regexp.MustCompile(`(?i)\b(create|into)\s+(\w+\s+){0,3}temp(orary)?\s|\bpg_temp\b`), Write, CreatesTemp},
+		{regexp.MustCompile(`(?i)\bwith\s+hold\b`), SessionState, HoldsCursor},
+		{regexp.MustCompile(`(?i)\b(insert|merge)\s+into\b`), Write, AdvancesSequence},
+	}
+	foreignCall  = regexp.MustCompile(`(\w+)\s*\(`)
+	foreignRead  = regexp.MustCompile(`(?i)\b(?:from|join)\s+(?:\w+\.)?(\w+)`)
+	foreignWrite = regexp.MustCompile(`(?i)\b(?:into|update|delete\s+from)\s+(?:\w+\.)?(\w+)`)
+)
+
+// foreignCode looks for the tell-tale words of SQL in another language.
+func (s *scanner) foreignCode(source string) {
+	for _, t := range telltales {
+		if t.pattern.MatchString(source) {
+			s.because(t.reason, t.flags)
+		}
+	}
+	for _, m := range foreignCall.FindAllStringSubmatch(source, -1) {
+		s.calls("", strings.ToLower(m[1]))
+	}
+	for _, m := range foreignRead.FindAllStringSubmatch(source, -1) {
+		s.reads("", strings.ToLower(m[1]))
+	}
+	for _, m := range foreignWrite.FindAllStringSubmatch(source, -1) {
+		s.writes(strings.ToLower(m[1]), false)
+	}
+}

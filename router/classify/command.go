@@ -1,0 +1,164 @@
+package classify
+
+import "strings"
+
+// command judges the word that may begin a statement. In PL/pgSQL it may as
+// well be a variable or a column, so what follows must fit too.
+func (s *scanner) command(l lexer) {
+	if l.tok != tWord {
+		return
+	}
+	word, routine := l.name(), l.createsRoutine()
+	if l.next(); l.tok == tAssign || l.tok == '.' || l.isOperator("=") {
+		return
+	}
+	switch word {
+	case "set", "reset":
+		s.set(l)
+	case "show":
+		name, _ := settingName(&l)
+		s.shows(name)
+	case "create":
+		s.create(l, routine)
+	case "alter", "import":
+		s.because(Write, ChangesCatalog)
+	case "drop":
+		s.because(Write, Releases)
+		s.drops = true
+	case "truncate":
+		l.accept("table")
+		for s.target(&l, false); l.tok == ','; s.target(&l, false) {
+			l.next()
+		}
+	case "copy":
+		if ahead := l; s.seek(&ahead, "from") {
+			s.target(&l, true)
+		}
+	case "do":
+		s.because(Utility, 0)
+		body := s.routineBody(l)
+		s.runs(&body)
+	case "grant", "revoke", "comment", "refresh", "notify", "lock", "call", "analyze", "reindex", "cluster":
+		if l.isName() && !l.is("end", "else", "when") {
+			s.because(Utility, 0)
+		}
+	case "load":
+		if l.tok == tString {
+			s.because(SessionState, Opaque)
+		}
+	default:
+		if s.inCode {
+			s.hiddenCommand(word, l)
+		}
+	}
+}
+
+// hiddenCommand judges what the router follows by Kind when a client sends it.
+func (s *scanner) hiddenCommand(word string, l lexer) {
+	named := l.isName() && !l.is("end", "else", "when")
+	switch {
+	case word == "listen" && named:
+		s.because(SessionState, ListensInCode)
+	case word == "unlisten":
+		s.because(SessionState, Releases)
+	case word == "open" && named:
+		s.because(Read, OpensCursor)
+	case word == "close" && named:
+		s.because(Read, Releases)
+	case word == "deallocate" && named, word == "discard" && l.is("all", "plans", "sequences", "temp", "temporary", hole):
+		s.because(SessionState, Opaque)
+	case word == "prepare" && named:
+		if s.seek(&l, "as") {
+			s.because(SessionState, Opaque)
+		}
+	}
+}
+
+func (s *scanner) set(l lexer) {
+	switch {
+	case l.is("constraints"):
+	case l.is("all"): // RESET ALL
+		if s.inCode {
+			s.because(SessionState, Opaque)
+		}
+	case l.acceptAll("session", "characteristics"):
+		for _, mode := range []string{"isolation", "read_only", "deferrable"} {
+			s.sets("default_transaction_"+mode, false)
+		}
+	case l.isName() || s.depth > 1: // built text may be cut anywhere
+		s.sets(settingName(&l))
+	}
+}
+
+// settingName reads what follows SET, RESET or SHOW. The name is empty if it cannot be told.
+func settingName(l *lexer) (name string, local bool) {
+	ahead := *l
+	if ahead.accept("local", "session") && ahead.isName() && !ahead.is("authorization", "to") {
+		local, *l = l.is("local"), ahead
+	}
+	for _, special := range [][]string{
+		{"timezone", "time", "zone"},
+		{"session_authorization", "session", "authorization"},
+		{"xmloption", "xml", "option"},
+		{"client_encoding", "names"},
+		{"search_path", "schema"},
+		{"transaction_isolation", "transaction"},
+	} {
+		if ahead = *l; ahead.acceptAll(special[1:]...) && ahead.tok != '.' {
+			return special[0], local
+		}
+	}
+	var parts []string
+	for l.isName() {
+		parts = append(parts, l.name())
+		if l.next(); l.tok != '.' {
+			break
+		}
+		l.next()
+	}
+	if name = strings.Join(parts, "."); strings.Contains(name, hole) {
+		return "", local
+	}
+	return l.Encoding.lower(name), local
+}
+
+func (s *scanner) create(l lexer, routine bool) {
+	l.acceptAll("or", "replace")
+	l.accept("global", "local")
+	switch {
+	case routine:
+		s.because(Write, ChangesCatalog)
+		body := s.routineBody(l)
+		s.defines(&body)
+	case l.is("temp", "temporary"):
+		if s.because(Write, 0); !s.seek(&l, "on", "commit", "drop") {
+			s.because(Write, CreatesTemp)
+		}
+	case l.is("index", "unique", "statistics", "role", "user"):
+		s.because(Write, 0)
+	case l.is(hole):
+		s.because(Write, ChangesCatalog|CreatesTemp)
+	default:
+		s.because(Write, ChangesCatalog)
+	}
+}
+
+// routineBody judges the source in the rest of a DO or CREATE FUNCTION.
+func (s *scanner) routineBody(l lexer) Statement {
+	language, source := "plpgsql", ""
+	for more, named := true, false; more; more = s.step(&l) {
+		switch {
+		case named && l.tok == tString:
+			language = l.value()
+		case named && l.isName():
+			language = l.name()
+		case l.tok == tString && l.end-l.start > len(source):
+			source = l.value()
+		}
+		named = l.is("language")
+	}
+	inner := &scanner{collector: collector{dialect: s.dialect}, depth: s.depth, budget: s.budget}
+	inner.code(language, source)
+	s.budget = inner.budget
+	return inner.finish()
+}

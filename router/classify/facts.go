@@ -1,0 +1,163 @@
+// Package classify finds what a string of SQL says, as far as that can be told
+// without a database. It is the only user of the SQL grammar.
+package classify
+
+import "sync/atomic"
+
+// A Query is the facts of one query string. All strings of one shape share it,
+// so nothing but Usage may change.
+type Query struct {
+	// Statements has one entry for each CommandComplete that the string yields
+	// when it succeeds; empty statements have none.
+	Statements []Statement
+	Shape      string // without literals and comments, and safe to show
+	Unparsed   bool   // judged lexically, because the parser refused it or was not asked
+	Hint       Hint
+	Usage      Usage
+}
+
+// Usage is what the router has measured of a shape.
+type Usage struct {
+	Quick atomic.Int32 // its recent runs in a row that were short, with a small answer
+}
+
+// A Hint is a routing wish in a comment: /* pgtandem: primary */.
+type Hint uint8
+
+// The hints.
+const (
+	NoHint      Hint = iota
+	HintPrimary      // run on the primary
+	HintReplica      // a read that accepts any replica within the lag limit
+)
+
+// A Statement is the facts of one statement.
+type Statement struct {
+	Kind Kind
+	// Name is the prepared statement, channel, savepoint or setting that Kind
+	// is about, folded and truncated as the server would.
+	Name string
+	// Reason is why the statement cannot run on a replica, judged from its
+	// syntax alone. The catalog may find another in the names that it uses.
+	Reason  Reason
+	Effects Effects // likewise
+	Names   Names
+
+	Isolation Isolation // what a Begin or SetTransaction asks for
+	Access    Access    // likewise
+
+	// SetConfigs are the calls of set_config whose name is a bind parameter,
+	// or whose is_local is. Effects leaves them out.
+	SetConfigs []SetConfig
+	Prepared   *Statement // what a Prepare prepares
+}
+
+// Names are the objects that a statement uses, sorted, without their schemas,
+// and in UTF-8 if the client's encoding can be converted.
+type Names struct {
+	Reads     []string // relations
+	Writes    []string // relations whose triggers and rules may run
+	Inserts   []string // those of Writes whose defaults may run too
+	Functions []string // and procedures
+	Operators []string
+	// Guessed is set when they were found without the grammar, so that some
+	// may be variables, aliases or keywords.
+	Guessed bool
+}
+
+// SetConfig is a call of set_config that depends on bind parameters.
+type SetConfig struct {
+	Name       string // if NameParam is 0
+	NameParam  int    // n of $n
+	Local      bool   // if LocalParam is 0
+	LocalParam int
+}
+
+// Kind sets apart the statements that the router follows one by one.
+type Kind uint8
+
+// The kinds of statement.
+const (
+	Other          Kind = iota
+	Begin               // also START TRANSACTION
+	Commit              // also END and PREPARE TRANSACTION
+	Rollback            // also ABORT
+	Savepoint           // Name
+	Release             // Name
+	RollbackTo          // Name
+	SetTransaction      // also SET transaction_isolation and the like, and SNAPSHOT
+	Set                 // Name; also SET LOCAL, ROLE, SESSION AUTHORIZATION, CHARACTERISTICS and CONSTRAINTS
+	Reset               // Name; also SET ... TO DEFAULT, with or without LOCAL
+	ResetAll
+	Show // Name
+	DiscardAll
+	Prepare       // Name
+	Execute       // Name; also under EXPLAIN and CREATE TABLE AS
+	Deallocate    // Name
+	DeallocateAll //
+	Listen        // Name
+	Unlisten      // Name
+	UnlistenAll
+	Declare
+	Fetch // also MOVE and CLOSE
+	CopyIn
+	DropDatabase // Name; also whatever else needs a database to have no connections
+)
+
+// Isolation is a transaction isolation level.
+type Isolation uint8
+
+// The isolation levels. READ UNCOMMITTED is ReadCommitted.
+const (
+	DefaultIsolation Isolation = iota
+	ReadCommitted
+	RepeatableRead
+	Serializable
+)
+
+// Access is a transaction's access mode.
+type Access uint8
+
+// The access modes.
+const (
+	DefaultAccess Access = iota
+	ReadOnly
+	ReadWrite
+)
+
+// Effects is what a statement may do to its session.
+type Effects struct {
+	Flags Effect
+	// Settings may be changed beyond the transaction, and Locals until it ends.
+	// Names are in lower case, as current_setting takes them.
+	Settings []string
+	Locals   []string
+}
+
+// Effect is a set of things that a statement may do.
+type Effect uint16
+
+// The effects.
+const (
+	CreatesTemp      Effect = 1 << iota // a temporary object that may outlive the transaction
+	HoldsCursor                         // WITH HOLD
+	TakesLock                           // a session-level advisory lock
+	ListensInCode                       // LISTEN inside a function or DO
+	Releases                            // may end one of the above: DROP, CLOSE, an unlock, DISCARD, UNLISTEN
+	Opaque                              // may change the session in a way that cannot be read back
+	AdvancesSequence                    // may set what currval and lastval return
+	ReadsSequence                       // currval or lastval
+	ChangesCatalog                      // DDL on anything but temporary objects
+	SetsUnknownLocal                    // changes a setting that we cannot name, until the transaction ends
+	OpensCursor                         // may leave a cursor open in the transaction
+	Chains                              // COMMIT or ROLLBACK AND CHAIN
+)
+
+// A Dialect is the client's settings that change how its SQL is read.
+type Dialect struct {
+	BackslashEscapes bool     // standard_conforming_strings is off
+	Encoding         Encoding // from EncodingOf
+}
+
+// A Span is where a statement stands in a query string, without its semicolon.
+type Span struct{ Start, End int }
