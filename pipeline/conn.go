@@ -2,17 +2,16 @@ package pipeline
 
 import (
 	"crypto/tls"
+	"errors"
 	"io"
 	"net"
+	"os"
 	"sync"
 	"time"
 )
 
 const (
 	readSize = 64 << 10
-	// idleReadSize is what a waiting TLS connection holds, since crypto/tls
-	// cannot wait for input without a buffer.
-	idleReadSize = 256
 	// lingerTime is how long a closing connection waits for its peer to take
 	// the last bytes, such as an error message.
 	lingerTime = 5 * time.Second
@@ -109,30 +108,37 @@ func (c *Conn) Serve(receive func(p []byte) (settled bool)) error {
 	return err
 }
 
+// serveTLS waits with a buffer of one byte, since crypto/tls cannot wait without any.
 func (c *Conn) serveTLS(receive func(p []byte) bool) error {
-	first := make([]byte, idleReadSize)
+	var first [1]byte
 	for !c.hungUp.Load() {
-		n, err := c.tls.Read(first)
+		n, err := c.tls.Read(first[:])
 		if n > 0 {
-			receive(first[:n])
+			err = c.serveBurst(first[0], receive) // meets a lasting error again
 		}
-		if n == len(first) && err == nil {
-			err = c.serveBurst(receive)
-		}
-		if err != nil {
+		if err != nil && !c.hungUp.Load() {
 			return err
 		}
 	}
 	return net.ErrClosed
 }
 
-// serveBurst reads the rest of a long TLS record with a buffer to match.
-func (c *Conn) serveBurst(receive func(p []byte) bool) error {
+// serveBurst passes on first, together with all that crypto/tls holds already.
+func (c *Conn) serveBurst(first byte, receive func(p []byte) bool) (err error) {
 	buf := readBuffers.Get().(*[readSize]byte)
 	defer readBuffers.Put(buf)
-	n, err := c.tls.Read(buf[:])
-	if n > 0 {
-		receive(buf[:n])
+	buf[0] = first
+	size := 1
+	c.muted = true
+	for err == nil && size < len(buf) {
+		var n int
+		n, err = c.tls.Read(buf[size:])
+		size += n
+	}
+	c.muted = false
+	receive(buf[:size])
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		return nil
 	}
 	return err
 }
@@ -141,6 +147,9 @@ func (c *Conn) serveBurst(receive func(p []byte) bool) error {
 // connection. Closing twice is harmless.
 func (c *Conn) Close() error {
 	if c.tls != nil {
+		// The backlog goes first, because CloseWrite fails all writes in progress.
+		c.Hangup()
+		c.Drain()
 		_ = c.tls.CloseWrite() // a courtesy: the peer may be gone
 	}
 	return c.socket.Close()

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"os"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -17,6 +18,7 @@ type socket struct {
 	hungUp  atomic.Bool
 	backlog atomic.Int64 // bytes accepted and not yet sent
 	onDrain func()
+	muted   bool // Read times out at once, which crypto/tls survives; the reader's own
 
 	mu      sync.Mutex
 	queued  []byte        // what the sender has not picked up yet
@@ -36,6 +38,13 @@ func (s *socket) init(c net.Conn) (err error) {
 	s.Conn, s.attempt = c, s.writeUnsent
 	s.raw, err = sc.SyscallConn()
 	return err
+}
+
+func (s *socket) Read(p []byte) (int, error) {
+	if s.muted {
+		return 0, os.ErrDeadlineExceeded
+	}
+	return s.Conn.Read(p)
 }
 
 func wouldBlock(err error) bool { return err != nil && errors.Is(err, syscall.EAGAIN) }
@@ -130,9 +139,6 @@ func (s *socket) PeerClosed() (closed bool) {
 
 func (s *socket) Close() error {
 	s.Hangup()
-	if s.Backlog() > 0 {
-		_ = s.SetWriteDeadline(time.Now().Add(lingerTime)) // crypto/tls may have moved it
-	}
 	s.Drain()
 	return s.Conn.Close()
 }
