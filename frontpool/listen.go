@@ -35,7 +35,7 @@ func listenUnix(path string) (net.Listener, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := os.Chmod(path, 0o777); err != nil { //nolint:gosec // as with PostgreSQL, the folder and the login decide who gets in
+	if err := os.Chmod(path, 0o777); err != nil { // as with PostgreSQL, the folder and the login decide who gets in
 		return nil, errors.Join(err, l.Close())
 	}
 	return l, nil

@@ -104,7 +104,7 @@ func (l *login) startDirectTLS() error {
 }
 
 func (l *login) handshake(wrap func(net.Conn) *tls.Conn) error {
-	err := l.Conn.StartTLS(wrap).Handshake() //nolint:noctx // the login's deadline is on the socket
+	err := l.Conn.StartTLS(wrap).Handshake() // the login's deadline is on the socket
 	if err != nil {
 		return fmt.Errorf("%w: %w", errHandshake, err)
 	}

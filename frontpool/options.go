@@ -68,8 +68,8 @@ func parseSwitch(arg string, letter byte, value string) (pipeline.Setting, error
 	}
 	name = strings.ReplaceAll(name, "-", "_")
 	// No setting has these names, and in a server's startup packet they would
-	// choose whom it logs in.
-	if name == "user" || name == "database" || name == "options" || name == "replication" {
+	// mean something else, such as whom to log in.
+	if name == "user" || name == "database" || name == "options" || name == "replication" || strings.HasPrefix(name, "_pq_.") {
 		return pipeline.Setting{}, wire.Errorf("42704", `unrecognized configuration parameter "%s"`, name)
 	}
 	return pipeline.Setting{Name: name, Value: value}, nil

@@ -4,7 +4,7 @@ package secret
 
 import (
 	"crypto/hmac"
-	"crypto/md5" //nolint:gosec // the protocol's md5 method
+	"crypto/md5"
 	"crypto/pbkdf2"
 	"crypto/sha256"
 	"crypto/subtle"
@@ -111,6 +111,6 @@ func MD5Response(user string, password conf.Secret, salt [4]byte) string {
 }
 
 func md5Text(s string) string {
-	sum := md5.Sum([]byte(s)) //nolint:gosec // the protocol's md5 method
+	sum := md5.Sum([]byte(s))
 	return "md5" + hex.EncodeToString(sum[:])
 }

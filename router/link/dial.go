@@ -141,7 +141,7 @@ func (e endpoint) startTLS(conn *pipeline.Conn) error {
 		return fmt.Errorf("the server answered %q when asked for TLS", answer[0])
 	}
 	secure := conn.StartTLS(func(c net.Conn) *tls.Conn { return tls.Client(c, e.tls) })
-	if err := secure.Handshake(); err != nil { //nolint:noctx // the caller hangs up when its context ends
+	if err := secure.Handshake(); err != nil { // the caller hangs up when its context ends
 		return fmt.Errorf("%w: %w", errHandshake, err)
 	}
 	return nil
