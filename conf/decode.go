@@ -74,7 +74,7 @@ func decodeCluster(b *block) *Cluster {
 		Monitor:        decodeMonitor(b.child("monitor")),
 		TLS:            decodeServerTLS(b.child("tls")),
 		ConnectTimeout: b.period("connect_timeout", 5*time.Second),
-		MaxLag:         b.period("max_lag", 5*time.Second),
+		MaxLag:         b.timeout("max_lag", 5*time.Second),
 	}
 	maxConnections := b.count("max_connections", 100, 1)
 	for _, nb := range b.named("node") {

@@ -101,6 +101,7 @@ const quotingHint = `write the value in double quotes on one line, with \\ for \
 
 var (
 	aboutStrings  = regexp.MustCompile(`(?i)escape|template|directive|interpolation`)
+	invisible     = regexp.MustCompile(`[^\pL\pM\pN\pP\pS \t]`)
 	namesPassword = regexp.MustCompile(`(?i)pas+w`)
 	quotesAWord   = regexp.MustCompile(`"[^" ]*[\pL\d][^" ]*"`)
 )
@@ -109,6 +110,8 @@ var (
 // the source, which is left out where it may be part of a password.
 func syntaxMessage(d *hcl.Diagnostic, line []byte) string {
 	switch {
+	case d.Summary == "Invalid character" && invisible.Match(line):
+		return "this line holds an invisible character, such as a no-break space or a colour code; type it again"
 	case d.Summary == "Attribute redefined":
 	case aboutStrings.MatchString(d.Summary):
 		return "invalid string: " + quotingHint

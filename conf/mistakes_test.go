@@ -34,6 +34,7 @@ func TestMistakesSayWhatToDo(t *testing.T) {
 		`user { password = "x" }`:                           `needs one name`,
 		"user \"app\" {}\nuser \"app\" {}":                  `over.hcl:2:1: user "app" is already defined on line 1`,
 		"log {\n level = \"info\"\n level = \"warn\"\n}":    `over.hcl:3:2: Attribute redefined`,
+		"front\u00a0{}":                                     `over.hcl:1:6: this line holds an invisible character`,
 		`front {`:                                           `over.hcl:1:7: Unclosed configuration block`,
 		`front { auth = "scram" }`:                          `did you mean "scram-sha-256"?`,
 		`front { auth = md5 }`:                              `double quotes`,
