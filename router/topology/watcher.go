@@ -12,6 +12,8 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"pgtandem/conf"
+	"pgtandem/pipeline/wire"
+	"pgtandem/router/link"
 )
 
 // A watcher is the goroutine that talks to one node, so that a silent node
@@ -174,29 +176,21 @@ func (w *watcher) withTimeout(ctx context.Context) (context.Context, context.Can
 	return context.WithCancel(ctx)
 }
 
-// serverError is an error that a server sent.
-type serverError interface {
-	error
-	SQLState() string
-}
-
-var _ serverError = (*pgconn.PgError)(nil)
-
 func classify(err error) fault {
-	if server, ok := errors.AsType[serverError](err); ok {
-		switch code := server.SQLState(); {
-		case code == "53300": // too_many_connections
-			return faultCrowded
-		case strings.HasPrefix(code, "57P"): // starting up or shutting down
-			return faultStopped
-		}
-		return faultRejected
+	var code string
+	if refusal, ok := errors.AsType[*wire.Error](err); ok {
+		code = refusal.Code
+	} else if failure, ok := errors.AsType[*pgconn.PgError](err); ok {
+		code = failure.Code
 	}
+	const tooManyConnections, startingOrStopping = "53300", "57P"
 	switch {
-	case errors.Is(err, syscall.EMFILE), errors.Is(err, syscall.ENFILE):
+	case code == tooManyConnections, errors.Is(err, syscall.EMFILE), errors.Is(err, syscall.ENFILE):
 		return faultCrowded
-	case errors.Is(err, syscall.ECONNREFUSED), errors.Is(err, syscall.ENOENT):
+	case strings.HasPrefix(code, startingOrStopping), errors.Is(err, syscall.ECONNREFUSED), errors.Is(err, syscall.ENOENT):
 		return faultStopped
+	case code != "", errors.Is(err, link.ErrCredential):
+		return faultRejected
 	}
 	return faultSilent
 }
