@@ -61,8 +61,8 @@ func parseOptions(args []string, stderr io.Writer) (*options, error) {
 	choiceFlag(flags, "contenders", &o.contenders, func(c contender) string { return c.name })
 	flags.IntVar(&o.rounds, "rounds", 3, "runs of each workload through each contender")
 	flags.DurationVar(&o.duration, "duration", 10*time.Second, "measured time of a run")
-	flags.DurationVar(&o.warmup, "warmup", 2*time.Second, "load before the measured time, once all clients are connected; 1s or more")
-	flags.DurationVar(&o.deadline, "deadline", 45*time.Second, "time for clients to connect, and to finish, before a run counts as hung")
+	flags.DurationVar(&o.warmup, "warmup", time.Second, "load before the measured time, once every client has been served")
+	flags.DurationVar(&o.deadline, "deadline", time.Minute, "time for all clients to be served once, and to finish, before a run counts as hung")
 	flags.IntVar(&o.scale, "scale", 10, "pgbench's scale factor")
 	flags.IntVar(&o.poolSize, "pool", 20, "server connections per node")
 	flags.IntVar(&o.threads, "threads", max(2, runtime.NumCPU()/2), "pgbench's threads")
@@ -84,8 +84,8 @@ func parseOptions(args []string, stderr io.Writer) (*options, error) {
 		err = fmt.Errorf("unexpected argument %q; see -h", flags.Arg(0))
 	case min(o.rounds, o.scale, o.poolSize, o.threads) < 1:
 		err = errors.New("-rounds, -scale, -pool and -threads must be 1 or more")
-	case min(o.duration, o.warmup, o.deadline) < time.Second:
-		err = errors.New("-duration, -warmup and -deadline must be 1s or more")
+	case min(o.duration, o.deadline) < time.Second || o.warmup < 0:
+		err = errors.New("-duration and -deadline must be 1s or more, and -warmup 0s or more")
 	default:
 		return o, nil
 	}
