@@ -103,9 +103,9 @@ func (s *state) observe(i int, r reading) {
 	}
 	n.last, n.probed, n.up, n.problem = r, true, true, ""
 
-	before := s.primary
+	wasPrimary := i == s.primary // elect itself follows a new one
 	s.elect(r.ended)
-	if i == s.primary && i == before {
+	if wasPrimary && i == s.primary {
 		s.follow(r.first)
 	}
 	s.judge(r.ended)
