@@ -112,7 +112,7 @@ func TestUsageCoversAGroup(t *testing.T) {
 	if err != nil || len(group) != 2 {
 		t.Fatalf("got processes %v, %v; want two", group, err)
 	}
-	if cpu, err := group.cpu(); err != nil || cpu.used == 0 {
+	if cpu, err := group.cpu(); err != nil || cpu.used < 10*time.Millisecond {
 		t.Errorf("got CPU time %v, %v", cpu.used, err)
 	}
 	if memory, err := (processes{os.Getpid()}).memory(); err != nil || memory < 1<<20 {

@@ -173,10 +173,11 @@ func tracksPreparedStatements(release string) bool {
 }
 
 // Pgpool-II is spared its look-ups for temporary and unlogged tables, which the
-// workloads do not use. All nodes weigh the same: a session that reads from a
-// replica also sends it BEGIN and COMMIT, so a weight of 0 for the primary
-// would slow its writes. Later releases call socket_dir unix_socket_directories,
-// and each ignores the name that it does not know.
+// workloads do not use, and the lock of its shared relation cache, for which new
+// processes queue. All nodes weigh the same: a session that reads from a replica
+// also sends it BEGIN and COMMIT, so a weight of 0 for the primary would slow
+// writes. Later releases call socket_dir unix_socket_directories, and each
+// ignores the name that it does not know.
 const pgpoolConfig = `backend_clustering_mode = 'streaming_replication'
 listen_addresses = '127.0.0.1'
 port = %[1]d
@@ -195,6 +196,7 @@ serialize_accept = on
 child_life_time = 0
 connection_cache = on
 load_balance_mode = on
+enable_shared_relcache = off
 check_temp_table = none
 check_unlogged_table = off
 sr_check_user = 'postgres'

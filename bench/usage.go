@@ -1,7 +1,6 @@
 package main
 
 import (
-	"bytes"
 	"fmt"
 	"os"
 	"slices"
@@ -9,10 +8,9 @@ import (
 	"strings"
 	"syscall"
 	"time"
-)
 
-// clockTick is the unit of CPU time in /proc, on every Linux that Go supports.
-const clockTick = 10 * time.Millisecond
+	"golang.org/x/sys/unix"
+)
 
 // processes holds the ids of processes whose use of the machine is measured.
 type processes []int
@@ -41,25 +39,19 @@ type cpuReading struct {
 	at   time.Time
 }
 
+// cpu reads the processes' CPU clocks. The 10 ms ticks of /proc would round
+// away the work of a proxy that spreads it over a thousand processes.
 func (ps processes) cpu() (cpuReading, error) {
-	start := time.Now()
 	var used time.Duration
 	for _, pid := range ps {
-		stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
-		if err != nil {
-			return cpuReading{}, fmt.Errorf("a process of the proxy ended: %w", err)
+		var t unix.Timespec
+		clock := int32(^pid<<3 | 2) // as clock_getcpuclockid(3) makes it
+		if err := unix.ClockGettime(clock, &t); err != nil {
+			return cpuReading{}, fmt.Errorf("process %d of the proxy is gone: %w", pid, err)
 		}
-		// The name, in parentheses, may hold spaces. After it, utime is twelfth.
-		for _, field := range strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:]))[11:13] {
-			ticks, err := strconv.Atoi(field)
-			if err != nil {
-				return cpuReading{}, err
-			}
-			used += time.Duration(ticks) * clockTick
-		}
+		used += time.Duration(t.Nano())
 	}
-	// Reading a thousand processes on a busy machine takes a while.
-	return cpuReading{used, start.Add(time.Since(start) / 2)}, nil
+	return cpuReading{used, time.Now()}, nil
 }
 
 // memory returns the proportional set size, which counts a shared page once.
