@@ -15,6 +15,8 @@ type Server interface {
 	// Retire starts closing the connection, which Pool.Closed reports later. It
 	// is called with the node locked, and must not block.
 	Retire()
+	// Live is false once the connection is closing.
+	Live() bool
 }
 
 // A Waiter is a place in a queue.

@@ -142,6 +142,9 @@ func (p *Pool[S, W]) Borrow(w W, brief bool, fit func(S) int) (s S, ok bool) {
 func (p *Pool[S, W]) Return(s S, now time.Duration) (w W, ok bool) {
 	p.lock()
 	defer p.unlock()
+	if !s.Live() {
+		return w, false
+	}
 	if w, ok = p.brief.pop(); ok {
 		return w, true
 	}

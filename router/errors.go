@@ -1,0 +1,81 @@
+package router
+
+import (
+	"fmt"
+
+	"pgtandem/pipeline/wire"
+	"pgtandem/router/classify"
+)
+
+// The errors that clients get from us rather than from a server.
+var (
+	errCancelled      = wire.Errorf("57014", "canceling statement due to user request")
+	errShutdown       = wire.Errorf("57P01", "terminating connection due to administrator command")
+	errInternal       = wire.Errorf("XX000", "internal error in pgtandem").WithHint("Its log has the details.")
+	errMalformed      = wire.Errorf("08P01", "invalid message format")
+	errStalled        = wire.Errorf("08P01", "terminating connection because a message was left unfinished").WithHint("The limit is front.stall_timeout.")
+	errServerProtocol = wire.Errorf("08P01", "the server's answer could not be understood")
+	errReservedName   = wire.Errorf("42939", "prepared statement names that begin with %q are reserved", ownPrefix)
+	errFeedBroke      = wire.Errorf("08006", "terminating connection because notifications may have been missed").WithHint("Connect and LISTEN again.")
+	errListenerBehind = wire.Errorf("54000", "terminating connection because it is more than %d MB of notifications behind", maxNotificationBacklog>>20)
+
+	errStatementPooling = wire.Errorf("0A000", "transaction blocks are not allowed with statement pooling")
+
+	// Drivers look at the routine before they prepare the statement again.
+	errResultType = &wire.Error{Code: "0A000", Message: "cached plan must not change result type", Routine: "RevalidateCachedQuery"}
+
+	errReplicaBehind = wire.Errorf("40001", "the replica that runs this transaction has not caught up with recent writes").
+				WithHint("Run the transaction again.")
+	errRolledBack = wire.Errorf("40001", "the connection to the server was lost, and the transaction was rolled back").
+			WithHint("Run the transaction again.")
+	errOutcomeUnknown = wire.Errorf("08007", "the connection to the server was lost, and the transaction may or may not have been committed")
+)
+
+func errStateLost(outcome *wire.Error) *wire.Error {
+	e := wire.Errorf("08006", "terminating connection because its session state was lost with a server connection")
+	if outcome == errOutcomeUnknown {
+		e.Code, e.Detail = outcome.Code, "The transaction may or may not have been committed."
+	}
+	return e
+}
+
+func errCannotMove(reason classify.Reason) *wire.Error {
+	e := wire.Errorf("0A000", "this statement needs the primary (%s), but its transaction cannot leave a replica", reason)
+	e.Detail = "A transaction stays where it is once it has a snapshot, a cursor or an error."
+	return e.WithHint("Begin it with /* pgtandem: primary */ BEGIN, or SET " + routeSetting + " = primary before.")
+}
+
+func (c *client) errTooLarge(m message) *wire.Error {
+	return wire.Errorf("54000", "statement of %d bytes is larger than the limit of %d", m.size, c.router.config.Router.MaxStatementSize).
+		WithHint("The limit is router.max_statement_size. Bind parameters and COPY data do not count.")
+}
+
+func (c *client) errTooManyStatements() *wire.Error {
+	return wire.Errorf("54000", "a connection can have at most %d prepared statements", c.router.config.Router.MaxClientStatements).
+		WithHint("The limit is router.max_client_statements.")
+}
+
+func (c *client) errPinLimit() *wire.Error {
+	c.router.stats.pinsRefused.Inc()
+	e := wire.Errorf("53300", "too many clients keep a server connection to themselves: the limit is %d", c.group.config.MaxPinned)
+	e.Detail = "Temporary objects, held cursors and session advisory locks each keep one."
+	return e.WithHint("The limit is max_pinned, of pool_size, in the database's configuration.")
+}
+
+// errQueueTimeout says what the request was waiting for.
+func (c *client) errQueueTimeout() *wire.Error {
+	waited := fmt.Sprintf("timed out after %v waiting for a server connection", c.router.config.Front.QueueTimeout)
+	if c.wait == forPrimary {
+		e := wire.Errorf("57P03", "%s: the primary is down", waited)
+		e.Detail = c.group.cluster.problems()
+		return e
+	}
+	if p := c.req.queued; c.wait == forPool {
+		if f, stats := p.failure.Load(), p.Stats(); f != nil && stats.Open == stats.Opening {
+			e := wire.Errorf("57P03", "%s: server %q is down or takes no connections", waited, p.node.Name)
+			e.Detail = f.err.Error()
+			return e
+		}
+	}
+	return wire.Errorf("53300", "%s: the pool is busy", waited).WithHint("The limits are pool_size and the node's max_connections.")
+}

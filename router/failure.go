@@ -1,0 +1,142 @@
+package router
+
+import (
+	"strings"
+
+	"pgtandem/pipeline/wire"
+	"pgtandem/router/classify"
+	"pgtandem/router/topology"
+)
+
+// serverLost handles the end of a connection that the client owned.
+func (c *client) serverLost(s *server, cause error) {
+	defer c.contain()
+	if s != c.server {
+		c.releaseHeld()
+		return
+	}
+	t := c.group.cluster.topology
+	var farewell *wire.Error
+	if s.fatal != nil {
+		farewell, _ = wire.ParseError(s.fatal[wire.HeaderSize:])
+		cause = farewell
+	}
+	c.router.log.Debug("lost a server connection", "node", s.pool.node.Name, "client", c.session.Addr, "error", cause)
+	c.router.stats.serversLost.Inc()
+	// PostgreSQL says 57P01 both when it shuts down, which we hide, and for
+	// pg_terminate_backend, which the client should see.
+	shutdown := farewell == nil || strings.HasPrefix(farewell.Code, "57P0") && farewell.Code <= "57P03"
+	conflict := farewell != nil && s.role != primary && refusedByReplica(farewell)
+	loss := loss{s: s, midway: s.framer.Midway(), synced: c.req.sent && !c.ledger.Skipping()}
+	if c.stage == forwarding && c.turn.wrote && c.req.mayCommit {
+		c.countWrite() // it may have committed
+	}
+	c.forgetServer()
+	c.stopWaiting()
+	switch {
+	case c.closed:
+	case !shutdown && !conflict && c.stage != preparing:
+		c.endedByServer(loss)
+	case c.carryOn(s):
+		t.Recheck(s.pool.node.index, nil)
+	case farewell != nil && farewell.Code == "57P01":
+		wait := c.await(forProbe)
+		t.Recheck(s.pool.node.index, func(state topology.NodeState) {
+			if wait.lock() {
+				if c.stopWaiting(); state.Role == s.role {
+					c.endedByServer(loss)
+				} else {
+					c.failTurn(loss)
+				}
+				c.unlock()
+			}
+		})
+	default:
+		t.Recheck(s.pool.node.index, nil)
+		c.failTurn(loss)
+	}
+}
+
+// A loss is how things stood when a server went away.
+type loss struct {
+	s      *server
+	midway bool // the client has got part of a message
+	synced bool // the server had the whole request
+}
+
+// carryOn hides the loss of s from the client, if nothing was lost with it.
+func (c *client) carryOn(s *server) bool {
+	switch {
+	case c.stage == preparing && c.req.cancelled:
+		c.reject(errCancelled)
+	case c.stage == preparing || c.stage == moving:
+		c.stage, c.req.failure = between, nil
+		if s.role == primary {
+			c.setPins(0) // a session that has yet to start
+		}
+	case c.stage == between:
+		return c.pins == 0 && s.role != primary && c.txn.movable(c.status, false)
+	case c.req.repeatable && !c.req.cancelled:
+		c.router.stats.retries.Inc()
+		refused := c.req.refused
+		c.rewind()
+		c.req.attempts.failed++
+		if c.req.attempts.avoid = s.pool.node; refused {
+			c.req.attempts.primary = classify.Retried
+		}
+	default:
+		return false
+	}
+	return true
+}
+
+// endedByServer passes on the server's decision to end the session.
+func (c *client) endedByServer(l loss) {
+	if !l.midway {
+		c.out.add(l.s.fatal)
+	}
+	c.close(nil)
+}
+
+// failTurn tells the client what became of its turn. It stays connected unless
+// it has lost state, or we cannot tell what state it has.
+func (c *client) failTurn(l loss) {
+	unknown := c.stage == finishing || c.stage == forwarding && c.req.mayCommit && c.turn.wrote
+	e := errRolledBack
+	if unknown {
+		e = errOutcomeUnknown
+	}
+	changed := len(c.turn.touched) > 0 || c.listensOnServer() || c.turn.discarded
+	switch {
+	case l.midway:
+		c.close(nil)
+		return
+	case c.pins != 0 || changed && (c.stage == finishing || c.req.mayCommit):
+		c.close(errStateLost(e))
+		return
+	}
+	c.listenerRollsBack()
+	c.settleListens()
+	c.undoChanges(c.req.settled)
+	c.turn = turn{}
+	if c.stage == between {
+		if c.status == wire.InTransaction {
+			c.txn = transaction{loss: e}
+			c.req.reset()
+		}
+		return
+	}
+	c.txn = transaction{}
+	if c.req.mayCommit {
+		c.status = wire.Idle
+	} else {
+		c.status = wire.Failed
+	}
+	c.req.repeatable = false
+	if !c.req.failed {
+		c.tell(e)
+	}
+	if c.stage = discarding; l.synced {
+		c.ready(c.status)
+	}
+}

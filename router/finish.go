@@ -1,0 +1,170 @@
+package router
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/jackc/pgx/v5/pgproto3"
+
+	"pgtandem/conf"
+	"pgtandem/pipeline/wire"
+	"pgtandem/router/classify"
+)
+
+// A closing is how far the work at the end of a request has come.
+type closing struct {
+	asked   bool
+	names   []string // the settings that were asked for
+	probes  pins     // and the pins, behind them
+	learned bool
+	synced  bool
+}
+
+// finish does what must be done before the client hears ReadyForQuery. At the
+// end of a turn it asks the server what became of the session, which is simpler
+// and surer than to imitate its rules for rollbacks and savepoints.
+func (c *client) finish() bool {
+	status := c.ledger.Status()
+	switch {
+	case c.req.refused:
+		c.router.stats.retries.Inc()
+		c.rewind()
+		c.move(classify.Retried)
+	case status != wire.Idle && c.group.config.PoolMode == conf.PoolStatement:
+		c.tell(errStatementPooling)
+		c.turn.undone = true
+		c.listenerRollsBack()
+		c.ask("ROLLBACK")
+	case len(c.turn.restore) > 0 && status != wire.Failed:
+		c.injectQuery(strings.Join(c.takeRestores(), ";"), visible)
+		c.paused = true
+	case status != wire.Idle:
+		c.turn.restore = nil
+		c.ready(status)
+	case !c.req.closing.asked:
+		c.readBack()
+	case !c.req.closing.learned:
+		c.learn()
+	case c.syncFeed():
+	default:
+		c.endTurn()
+	}
+	return true
+}
+
+// readBack asks for whatever the turn may have changed.
+func (c *client) readBack() {
+	end := &c.req.closing
+	end.asked = true
+	c.settleListens()
+	if len(c.turn.touched) == 0 && c.turn.flags&^sequenceEffects == 0 && !c.turn.discarded && c.turn.described == nil && !c.listensOnServer() {
+		end.learned = true
+		return
+	}
+	c.req.repeatable = false
+	for _, st := range c.turn.described {
+		if c.server.prepared.aliases[st.name] == st {
+			inject(c, &pgproto3.Describe{ObjectType: 'S', Name: st.name}, note{origin: ignored, describes: st})
+			inject(c, &pgproto3.Sync{}, note{origin: ignored})
+			c.paused = true
+		}
+	}
+	sql := c.unlistenSQL()
+	for _, s := range c.turn.touched {
+		// A custom setting stays defined after a reset, so that too is a value.
+		if s.how != byReset || c.turn.undone || strings.Contains(s.name, ".") {
+			end.names = append(end.names, s.name)
+			sql = append(sql, readSettingSQL(s.name))
+		}
+	}
+	end.probes = pinsFor(c.turn.flags)
+	if c.turn.flags&classify.Releases != 0 || c.turn.discarded {
+		end.probes |= c.pins
+	}
+	end.probes &^= pinOpaque | pinSession
+	for _, kind := range pinKinds {
+		if end.probes&kind.pin != 0 {
+			sql = append(sql, kind.probe)
+		}
+	}
+	if len(sql) > 0 {
+		c.ask(strings.Join(sql, ";"))
+	}
+}
+
+// learn takes in the answer to readBack.
+func (c *client) learn() {
+	end := &c.req.closing
+	end.learned = true
+	now := c.pins&^end.probes | pinsFor(c.turn.flags)&pinOpaque
+	if c.turn.discarded && c.turn.flags&classify.Opaque == 0 {
+		now &^= pinOpaque
+	}
+	rows := c.req.rows
+	if c.req.failure != nil || len(rows) != len(end.names)+end.probes.count() {
+		// The state is safe where it is, and that server is never lent again.
+		c.router.log.Debug("cannot read a session back", "client", c.session.Addr, "error", c.req.failure)
+		c.setPins(c.pins | pinOpaque)
+		return
+	}
+	if len(c.turn.touched) > 0 {
+		c.learnSettings(end.names, rows)
+	}
+	rows = rows[len(end.names):]
+	for _, kind := range pinKinds {
+		if end.probes&kind.pin != 0 {
+			if string(rows[0]) == "t" {
+				now |= kind.pin
+			}
+			rows = rows[1:]
+		}
+	}
+	c.setPins(now)
+}
+
+func (c *client) learnSettings(names []string, values [][]byte) {
+	list := slices.Clone(c.settings.list)
+	for _, s := range c.turn.touched {
+		value, defined := c.startup.lookup(s.name)
+		if i := slices.Index(names, s.name); i >= 0 {
+			value, defined = decodeSetting(values[i]), values[i] != nil
+		}
+		if list = withSetting(list, s.name, value, defined); defined {
+			c.checkOwnSetting(s.name, value)
+		}
+	}
+	c.settings = newSettings(list)
+	c.server.settings = c.settings
+}
+
+// endTurn tells the client that it is idle, and gives up the server unless the
+// client has state there.
+func (c *client) endTurn() {
+	flags := c.turn.flags
+	c.markSequences()
+	switch {
+	case c.pins == 0:
+		c.ready(wire.Idle)
+		if flags&classify.AdvancesSequence == 0 || !c.hold() {
+			c.freeServer()
+		}
+	case c.server.role != primary:
+		c.close(errCannotMove(classify.SessionState))
+	case c.overPinLimit():
+		c.close(c.errPinLimit())
+	default:
+		c.ready(wire.Idle)
+	}
+}
+
+// rewind takes back a repeatable request, as if it had just arrived.
+func (c *client) rewind() {
+	c.undoChanges(0)
+	c.in.rewind()
+	c.out.release()
+	c.txn = c.req.saved
+	c.turn.portals = nil
+	old := c.req
+	c.req = request{arrived: old.arrived, size: old.size, whole: old.whole, routed: true, attempts: old.attempts}
+	c.stage = between
+}

@@ -1,0 +1,407 @@
+package router
+
+import (
+	"encoding/binary"
+	"slices"
+
+	"github.com/jackc/pgx/v5/pgproto3"
+
+	"pgtandem/pipeline/wire"
+	"pgtandem/router/catalog"
+	"pgtandem/router/classify"
+)
+
+// forward sends the server the request's next message, or what must precede it.
+func (c *client) forward() bool {
+	m, ok := c.peek()
+	if !ok {
+		if c.gone {
+			c.close(nil)
+		}
+		return c.closed
+	}
+	switch {
+	case m.kind == wire.Terminate:
+		c.close(nil)
+	case m.kind == wire.CopyData || m.kind == wire.CopyDone || m.kind == wire.CopyFail,
+		c.ledger.Skipping() && m.kind != wire.Sync:
+		c.consume(m, false)
+	case c.ledger.Skipping():
+		c.relay(m, note{})
+	case c.req.failure != nil:
+		c.fail(m, c.req.failure)
+	case c.tooLarge(m):
+		c.fail(m, c.errTooLarge(m))
+	case len(c.turn.restore) > 0:
+		for _, sql := range c.takeRestores() {
+			c.injectStatement(sql, vital)
+		}
+	default:
+		c.forwardMessage(m)
+	}
+	return true
+}
+
+func (c *client) forwardMessage(m message) {
+	switch m.kind {
+	case wire.Query:
+		c.forwardQuery(m)
+	case wire.Parse:
+		c.forwardParse(m)
+	case wire.Bind:
+		c.forwardBind(m)
+	case wire.Describe:
+		c.forwardDescribe(m)
+	case wire.Execute:
+		c.forwardExecute(m)
+	case wire.Close:
+		c.forwardClose(m)
+	case wire.FunctionCall:
+		c.forwardCall(m)
+	default:
+		c.relay(m, note{})
+	}
+}
+
+// relay forwards m as it is.
+func (c *client) relay(m message, n note) {
+	c.send(m.data, n)
+	c.forwarded(m)
+}
+
+func (c *client) forwarded(m message) {
+	c.consume(m, true)
+	if m.endsRequest() {
+		c.req.sent, c.paused = true, true
+	}
+}
+
+// copyIn forwards the data of a COPY FROM STDIN.
+func (c *client) copyIn() bool {
+	m, ok := c.peek()
+	if !ok {
+		if c.gone {
+			c.close(nil)
+		}
+		return c.closed
+	}
+	switch m.kind {
+	case wire.CopyData:
+		c.relay(m, note{})
+	case wire.CopyDone, wire.CopyFail:
+		c.relay(m, note{})
+		c.pause()
+	case wire.Sync, wire.Flush: // the server would ignore these, unless the copy has just failed
+		c.consume(m, false)
+	case wire.Terminate:
+		c.close(nil)
+	default:
+		c.close(wire.Errorf("08P01", "unexpected message type 0x%02X during COPY from stdin", m.kind))
+	}
+	return true
+}
+
+func (c *client) forwardQuery(m message) {
+	sql, rest, ok := wire.CutString(m.body())
+	if !ok || len(rest) > 0 {
+		c.fail(m, errMalformed)
+		return
+	}
+	q := c.query(0, sql)
+	var few [2]catalog.Verdict
+	verdicts, ok := c.admit(m, q, nil, few[:0])
+	if !ok {
+		return
+	}
+	if c.needsAliases(q) {
+		// An error among extended messages would make the server skip the query.
+		if c.ledger.Unsynced() {
+			c.syncAliases(q, vital)
+			c.pause()
+		} else {
+			c.syncAliases(q, private)
+			inject(c, &pgproto3.Sync{}, note{origin: private})
+			c.paused = true
+		}
+		return
+	}
+	var spans []classify.Span
+	text := func(i int) string {
+		if spans == nil {
+			spans = classify.Split(sql, c.dialect)
+		}
+		return string(sql[spans[i].Start:spans[i].End])
+	}
+	c.req.script = script{}
+	for i, v := range verdicts {
+		st := &q.Statements[i]
+		if c.runs(st, v) {
+			c.txn.record(text(i), nil, noValues)
+		}
+		if st.Kind == classify.Prepare {
+			c.req.script.prepares = append(c.req.script.prepares, c.newSQLStatement(text(i), st))
+		}
+	}
+	c.change("", nil)
+	c.server.prepared.unnamed, c.txn.portal = nil, false
+	n := note{query: q, changes: true}
+	if spliced := c.spliceRestores(sql, q); spliced != "" {
+		inject(c, &pgproto3.Query{String: spliced}, n)
+		c.forwarded(m)
+		return
+	}
+	c.relay(m, n)
+}
+
+// admit judges the statements that m runs. If they cannot be sent yet, or at
+// all, it has dealt with that and returns false.
+func (c *client) admit(m message, q *classify.Query, values []byte, verdicts []catalog.Verdict) ([]catalog.Verdict, bool) {
+	var unknown []*classify.Statement
+	for i := range q.Statements {
+		v := c.scope().judge(q, i, &unknown)
+		v.Effects = withSetConfigs(v.Effects, &q.Statements[i], values)
+		verdicts = append(verdicts, v)
+	}
+	if c.lookUp(unknown) {
+		return nil, false
+	}
+	for i := range verdicts {
+		if err := c.refuse(&q.Statements[i], &verdicts[i]); err != nil {
+			c.fail(m, err)
+			return nil, false
+		}
+	}
+	return verdicts, !c.subscribe(q)
+}
+
+// refuse says why a statement must not run on the client's server, if so.
+func (c *client) refuse(st *classify.Statement, v *catalog.Verdict) *wire.Error {
+	if namesStatement(st.Kind) && isOwnName(st.Name) {
+		return errReservedName
+	}
+	if st.Kind == classify.Prepare && len(c.statements) >= c.router.config.Router.MaxClientStatements {
+		return c.errTooManyStatements()
+	}
+	if c.server.role == primary {
+		return c.refusePin(v.Effects.Flags)
+	}
+	switch {
+	case c.status == wire.Failed && !c.req.plan.ends:
+		return nil // the server refuses it all the same
+	case pinsFor(v.Effects.Flags) != 0:
+	case v.Reason == classify.Read, st.Kind == classify.Prepare,
+		v.Reason == classify.UnknownName, v.Reason == classify.Unparsed, // most likely a mistake that the server names
+		v.Reason == classify.Write && c.txn.readOnly && st.Kind != classify.Commit:
+		return nil
+	}
+	return errCannotMove(v.Reason)
+}
+
+// runs records that a statement is being sent, and reports whether it belongs
+// in the transaction's journal.
+func (c *client) runs(st *classify.Statement, v catalog.Verdict) (journalled bool) {
+	c.turn.expect(st, v)
+	switch st.Kind {
+	case classify.Commit:
+		c.req.mayCommit = true
+	case classify.DropDatabase:
+		c.router.vacate(databaseKey{c.group.cluster, st.Name})
+	default:
+	}
+	if v.Effects.Flags&classify.ReadsSequence != 0 {
+		c.group.usesCurrval.Store(true)
+	}
+	if c.server.role == primary {
+		c.txn.anchored = true
+		return false
+	}
+	return c.txn.follow(st, v.Effects, c.settings.defaults(c.profile))
+}
+
+func (c *client) forwardParse(m message) {
+	name, rest, _ := wire.CutString(m.body())
+	sql, rest, _ := wire.CutString(rest)
+	types, ok := parameterTypes(rest)
+	if !ok {
+		c.fail(m, errMalformed)
+		return
+	}
+	q := c.query(0, sql)
+	if c.needsAliases(q) {
+		c.syncAliases(q, inline)
+		c.pause()
+		return
+	}
+	switch name := statementName(name); {
+	case name == "":
+		st := c.newStatement(sql, types, q)
+		c.change("", st)
+		c.server.prepared.unnamed = st
+		c.relay(m, note{changes: true})
+	case isOwnName(name):
+		c.fail(m, errReservedName)
+	case c.statements[name] != nil:
+		c.alias(name, placeholder, inline) // so that the server finds the duplicate, or an earlier fault
+		c.relay(m, note{})
+	case len(c.statements) >= c.router.config.Router.MaxClientStatements:
+		c.fail(m, c.errTooManyStatements())
+	default:
+		st := c.newStatement(sql, types, q)
+		st.intern()
+		c.change(name, st)
+		c.parseShared(st, note{changes: true})
+		c.consume(m, true)
+	}
+}
+
+// A portal is a bound statement that we follow.
+type portal struct {
+	name      string
+	statement *statement
+}
+
+func (c *client) forwardBind(m message) {
+	portalName, rest, _ := wire.CutString(m.body())
+	name, values, ok := wire.CutString(rest)
+	if !ok {
+		c.fail(m, errMalformed)
+		return
+	}
+	st := c.statement(name)
+	if st == nil {
+		c.forwardUnknown(m, name)
+		return
+	}
+	var few [1]catalog.Verdict
+	verdicts, ok := c.admit(m, st.query, values, few[:0])
+	if !ok {
+		return
+	}
+	onServer, ok := c.provide(name, st)
+	if !ok {
+		return
+	}
+	for i, v := range verdicts {
+		if !c.runs(&st.query.Statements[i], v) {
+			continue
+		}
+		c.txn.anchored = c.txn.anchored || m.partial() || st.bySQL
+		c.txn.record(st.text, st.types, values)
+	}
+	c.turn.portals = slices.DeleteFunc(c.turn.portals, func(p portal) bool { return p.name == string(portalName) })
+	if st.facts != nil && st.facts.Kind != classify.Other {
+		c.turn.portals = append(c.turn.portals, portal{string(portalName), st})
+	}
+	if len(portalName) == 0 {
+		c.txn.portal = true
+	} else {
+		c.txn.anchored = true
+	}
+	s := c.server
+	s.out = wire.AppendHeader(s.out, wire.Bind, m.size-len(name)+len(onServer))
+	s.out = append(append(s.out, portalName...), 0)
+	s.out = append(append(append(s.out, onServer...), 0), values...)
+	c.ledger.Sent(wire.Bind, note{})
+	c.forwarded(m)
+}
+
+// forwardUnknown forwards a message about a statement that the client does not
+// have, once it is sure that the server has none of that name either.
+func (c *client) forwardUnknown(m message, name []byte) {
+	if isOwnName(string(name)) {
+		c.fail(m, errReservedName)
+		return
+	}
+	inject(c, &pgproto3.Close{ObjectType: 'S', Name: string(name)}, note{origin: inline})
+	if len(name) == 0 {
+		c.server.prepared.unnamed = nil
+	}
+	c.relay(m, note{})
+}
+
+// statementOf returns the name in a Describe or Close of a statement.
+func statementOf(m message) (name []byte, ok bool) {
+	target, rest, ok := wire.CutString(m.body())
+	if !ok || len(rest) > 0 || len(target) == 0 || target[0] != 'S' {
+		return nil, false
+	}
+	return target[1:], true
+}
+
+func (c *client) forwardDescribe(m message) {
+	name, ok := statementOf(m)
+	if !ok {
+		c.relay(m, note{})
+		return
+	}
+	st := c.statement(name)
+	if st == nil {
+		c.forwardUnknown(m, name)
+		return
+	}
+	if onServer, ok := c.provide(name, st); ok {
+		inject(c, &pgproto3.Describe{ObjectType: 'S', Name: onServer}, note{describes: st})
+		c.consume(m, true)
+	}
+}
+
+func (c *client) forwardExecute(m message) {
+	name, rest, _ := wire.CutString(m.body())
+	if len(name) == 0 && string(rest) == "\x00\x00\x00\x00" {
+		c.txn.portal = false // it runs to its end
+	}
+	i := slices.IndexFunc(c.turn.portals, func(p portal) bool { return p.name == string(name) })
+	if i < 0 {
+		c.relay(m, note{})
+		return
+	}
+	st := c.turn.portals[i].statement
+	c.turn.portals = slices.Delete(c.turn.portals, i, i+1)
+	c.relay(m, note{query: st.query})
+	switch kind := st.facts.Kind; {
+	case kind == classify.Prepare:
+		c.req.script = script{prepares: []*statement{c.newSQLStatement(st.text, st.facts)}}
+		c.pause()
+	case kind == classify.CopyIn, changesNames(kind), len(c.startupResetBy(st.facts)) > 0:
+		c.pause() // what follows depends on how it ends
+	}
+}
+
+func (c *client) forwardClose(m message) {
+	name, ok := statementOf(m)
+	switch {
+	case !ok:
+		c.relay(m, note{})
+	case isOwnName(string(name)):
+		c.fail(m, errReservedName)
+	default:
+		key := statementName(name)
+		c.change(key, nil)
+		c.server.prepared.forget(key)
+		c.relay(m, note{changes: true})
+	}
+}
+
+// forwardCall forwards a FunctionCall, which names its function by OID. Drivers
+// use it for large objects; any other function could do anything.
+func (c *client) forwardCall(m message) {
+	st := classify.Statement{}
+	v := catalog.Verdict{Reason: classify.Utility}
+
+	body := m.body()
+	if len(body) < 4 || !slices.Contains(largeObjectFunctions, binary.BigEndian.Uint32(body)) {
+		v.Effects.Flags = classify.Opaque
+	} else if c.server.role != primary {
+		v.Reason = classify.Read // the transaction is read-only, or it would have moved
+	}
+	if err := c.refuse(&st, &v); err != nil {
+		c.fail(m, err)
+		return
+	}
+	c.runs(&st, v)
+	c.txn.anchored = true
+	c.relay(m, note{})
+}
+
+// largeObjectFunctions are the OIDs of lo_create, lo_open and their kin.
+var largeObjectFunctions = []uint32{715, 952, 953, 954, 955, 956, 957, 958, 964, 1004, 3170, 3171, 3172, 3457, 3458, 3459, 3460}

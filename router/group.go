@@ -1,0 +1,174 @@
+package router
+
+import (
+	"cmp"
+	"context"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"pgtandem/conf"
+	"pgtandem/pipeline"
+	"pgtandem/router/catalog"
+	"pgtandem/router/link"
+)
+
+// unusedGroupTime is how long a group outlives its last client and connection.
+const unusedGroupTime = time.Minute
+
+type groupKey struct{ database, user string }
+
+// A group is the clients of one database and user, and their pool on each node.
+type group struct {
+	groupKey
+	config      *conf.Database
+	route       conf.Route
+	consistency conf.Consistency
+	cluster     *cluster
+	db          *database
+	pools       []*pool // by node
+
+	identity    atomic.Pointer[identity] // of the latest login
+	profiles    profiles
+	pinned      atomic.Int32
+	holding     atomic.Int32 // servers kept for currval and lastval
+	usesCurrval atomic.Bool
+
+	clients  int // guarded by Router.mu
+	lastUsed time.Duration
+}
+
+type databaseKey struct {
+	cluster *cluster
+	name    string // on the servers
+}
+
+// A database is what all the users of one database share.
+type database struct {
+	databaseKey
+	catalog *catalog.Catalog
+	stop    context.CancelFunc
+	client  atomic.Pointer[identity] // someone who is known to get in
+
+	groups int // guarded by Router.mu
+
+	mu    sync.Mutex
+	feeds map[string]*feed // by client encoding
+}
+
+// join returns the group of a client, who must leave it in the end.
+func (r *Router) join(s *pipeline.Session, config *conf.Database) *group {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	key := groupKey{s.Database, s.User}
+	g := r.groups[key]
+	if g == nil {
+		g = r.newGroupLocked(key, config)
+		r.groups[key] = g
+	}
+	g.clients++
+	g.identity.Store(&identity{s.User, s.Credential})
+	return g
+}
+
+func (r *Router) leave(g *group, c *client) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	delete(r.clients, c)
+	g.clients--
+	g.lastUsed = clock()
+}
+
+func (r *Router) newGroupLocked(key groupKey, config *conf.Database) *group {
+	g := &group{groupKey: key, config: config, route: config.Route, consistency: config.Consistency, cluster: r.clusters[config.Cluster]}
+	if user := r.config.Users[key.user]; user != nil {
+		g.route, g.consistency = cmp.Or(user.Route, g.route), cmp.Or(user.Consistency, g.consistency)
+	}
+	dbKey := databaseKey{g.cluster, cmp.Or(config.ServerName, key.database)}
+	if g.db = r.databases[dbKey]; g.db == nil {
+		g.db = r.newDatabase(dbKey, config)
+		r.databases[dbKey] = g.db
+	}
+	g.db.groups++
+	for _, n := range g.cluster.nodes {
+		g.pools = append(g.pools, r.newPool(g, n))
+	}
+	return g
+}
+
+func (r *Router) newDatabase(key databaseKey, config *conf.Database) *database {
+	db := &database{databaseKey: key, feeds: map[string]*feed{}}
+	db.catalog = catalog.New(catalog.Options{
+		Refresh: config.CatalogRefresh, SessionFunctions: config.SessionFunctions,
+		Logger: r.log.With("cluster", key.cluster.config.Name, "database", key.name),
+		Connect: func(ctx context.Context) (*pgconn.PgConn, error) {
+			l, err := db.dial(ctx, key.cluster.anyNode(), pipeline.Setting{Name: "application_name", Value: "pgtandem catalog"})
+			if err != nil {
+				return nil, err
+			}
+			return l.PgConn()
+		},
+	})
+	var ctx context.Context
+	ctx, db.stop = context.WithCancel(r.ctx)
+	r.tasks.start(func() { db.catalog.Run(ctx) })
+	return db
+}
+
+// dial opens a connection for our own use: as the monitor or, if that has no
+// access to this database, as one of its users. n may be nil.
+func (db *database) dial(ctx context.Context, n *node, startup ...pipeline.Setting) (*link.Link, error) {
+	if n == nil {
+		return nil, errNoNode
+	}
+	l, err := db.cluster.dial(ctx, n.Node, db.cluster.monitor(), db.name, startup...)
+	if client := db.client.Load(); client != nil && refusal(err) != nil {
+		return db.cluster.dial(ctx, n.Node, *client, db.name, startup...)
+	}
+	return l, err
+}
+
+func (r *Router) dropUnusedGroups(now time.Duration) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for key, g := range r.groups {
+		if g.clients > 0 || now-g.lastUsed < unusedGroupTime || g.hasServers() {
+			continue
+		}
+		delete(r.groups, key)
+		for _, p := range g.pools {
+			p.Remove()
+		}
+		if g.db.groups--; g.db.groups == 0 {
+			delete(r.databases, g.db.databaseKey)
+			g.db.stop()
+		}
+	}
+}
+
+func (g *group) hasServers() bool {
+	for _, p := range g.pools {
+		if p.Stats().Open > 0 {
+			return true
+		}
+	}
+	return false
+}
+
+// vacate closes our idle connections to a database that someone is about to
+// drop, rename or copy. PostgreSQL waits some seconds for them to go.
+func (r *Router) vacate(key databaseKey) {
+	for _, g := range r.allGroups() {
+		if g.db.databaseKey != key {
+			continue
+		}
+		g.profiles.expire()
+		g.db.catalog.Disconnect(func() {})
+		g.db.catalog.Invalidate()
+		for _, p := range g.pools {
+			p.RetireIdle()
+		}
+	}
+}

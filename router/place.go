@@ -1,0 +1,274 @@
+package router
+
+import (
+	"math/rand/v2"
+	"time"
+
+	"pgtandem/conf"
+	"pgtandem/pipeline/wire"
+	"pgtandem/router/classify"
+	"pgtandem/router/topology"
+)
+
+const primary = topology.Primary
+
+// place finds a planned request its server, or something to wait for.
+func (c *client) place() bool {
+	if c.server != nil {
+		return c.stayOrMove()
+	}
+	t := c.group.cluster.topology
+	view := t.View()
+	reason := c.req.plan.reason
+	if reason == classify.Read {
+		reason = c.req.attempts.primary
+	}
+	if c.deferBegin(view, reason) {
+		return true
+	}
+	if reason == classify.Read {
+		var p *pool
+		if p, reason = c.pickReplica(view); p != nil {
+			return c.borrow(p, classify.Read)
+		}
+		if reason == classify.Stale && c.awaitReplay(-1) {
+			return false
+		}
+	}
+	if view.Primary < 0 {
+		if !c.group.cluster.park(c.ticket(), view) {
+			return true
+		}
+		c.await(forPrimary)
+		return false
+	}
+	return c.borrow(c.group.pools[view.Primary], reason)
+}
+
+// pickReplica chooses by weight among the replicas with a connection to spare,
+// and by load for its weight when all are busy. Without one, it says why.
+func (c *client) pickReplica(view *topology.View) (*pool, classify.Reason) {
+	var free, busy *pool
+	var freeWeight, busyLoad int
+	reason := classify.NoReplica
+	for i, p := range c.group.pools {
+		weight := p.node.Weight
+		if !view.Nodes[i].Readable || weight == 0 || p.node == c.req.attempts.avoid || p.avoided() {
+			continue
+		}
+		if !c.group.cluster.topology.Fresh(i, c.req.plan.need) {
+			reason = classify.Stale
+			continue
+		}
+		if load := p.Load(); load < c.group.config.PoolSize {
+			if freeWeight += weight; rand.IntN(freeWeight) < weight {
+				free = p
+			}
+		} else if busy == nil || load*busy.node.Weight < busyLoad*weight {
+			busy, busyLoad = p, load
+		}
+	}
+	if free != nil {
+		return free, classify.Read
+	}
+	return busy, reason
+}
+
+// awaitReplay waits a moment for a replica (-1 for any) to catch up, unless the
+// request has done so already or that is pointless.
+func (c *client) awaitReplay(node int) bool {
+	if c.req.patience != 0 {
+		return false
+	}
+	patience := c.group.cluster.topology.Await(c.req.plan.need, node, c, c.epoch.Load())
+	if patience == 0 {
+		return false
+	}
+	c.req.patience = clock() + patience
+	c.await(forReplay)
+	return true
+}
+
+func (c *client) borrow(p *pool, reason classify.Reason) bool {
+	c.req.reason, c.req.queued = reason, p
+	if s := c.takeHeld(p); s != nil {
+		c.use(s)
+		return true
+	}
+	brief := c.req.plan.brief && c.status == wire.Idle && c.group.config.PoolMode != conf.PoolSession
+	s, ok := p.Borrow(c.ticket(), brief, func(s *server) int { return s.fit(c) })
+	if !ok {
+		c.await(forPool)
+		return false
+	}
+	c.attach(s)
+	return true
+}
+
+// attach takes a server from the pool. If things have changed on its way here,
+// the request is placed again.
+func (c *client) attach(s *server) {
+	switch {
+	case !s.current() || s.expires != 0 && c.req.arrived >= s.expires && s.lastClient != 0,
+		s.role != primary && !c.group.cluster.topology.Fresh(s.pool.node.index, c.req.plan.need):
+		c.freed = append(c.freed, s)
+	case s.owner.CompareAndSwap(nil, c):
+		c.use(s)
+	}
+}
+
+// use starts the request on a server that has just become the client's.
+func (c *client) use(s *server) {
+	c.server = s
+	c.ledger.Reset()
+	c.stage = preparing
+	s.pool.node.turns.Inc()
+	c.router.stats.routed(s.role, c.req.reason)
+	c.router.stats.waited(clock() - c.req.arrived)
+	if c.group.config.PoolMode == conf.PoolSession {
+		c.setPins(pinSession)
+	}
+	if s.settings.key != c.settings.key {
+		c.router.stats.replays.Inc()
+		c.ask(replaySQL(s.settings, c.settings))
+	} else if c.status == wire.Failed {
+		c.resumeFailed()
+	}
+}
+
+// prepare goes on once the server has the client's settings. The request is
+// never sent before: it could run with another client's rights.
+func (c *client) prepare() bool {
+	s := c.server
+	switch failure := c.req.failure; {
+	case c.req.cancelled:
+		c.dropServer()
+		c.reject(errCancelled)
+		return true
+	case failure != nil:
+		c.replayFailed(failure)
+		return true
+	case s.settings.key != c.settings.key:
+		if s.settings = c.settings; c.status == wire.Failed {
+			c.resumeFailed()
+			return true
+		}
+	}
+	if s.lastClient != c.id {
+		s.lastClient = c.id
+		c.closeAliases()
+	}
+	c.claimSequences()
+	if c.status == wire.InTransaction {
+		c.replayJournal()
+	}
+	c.start(c.req.plan.pure && c.req.whole && c.pins == 0)
+	return true
+}
+
+// replayFailed tries another server, since the cause may lie with this one or
+// with a replica's lag. If the primary refuses twice, the session cannot go on.
+func (c *client) replayFailed(e *wire.Error) {
+	onPrimary := c.server.role == primary
+	c.dropServer()
+	c.stage, c.req.failure = between, nil
+	if !onPrimary {
+		c.req.attempts.primary = classify.Retried
+	} else if c.req.attempts.failed++; c.req.attempts.failed > 1 {
+		c.close(&wire.Error{Code: e.Code, Message: "the session's settings cannot be restored: " + e.Message})
+	}
+}
+
+// startOnOwnServer starts a request of a client that has the primary already.
+func (c *client) startOnOwnServer() {
+	if c.status == wire.Idle {
+		c.router.stats.routed(primary, classify.Pinned)
+	}
+	c.start(false)
+}
+
+func (c *client) start(repeatable bool) {
+	c.stage = forwarding
+	c.req.serial = c.server.prepared.nextSerial()
+	c.req.saved = c.txn
+	c.req.repeatable = repeatable && c.req.attempts.failed == 0 && c.txn.movable(c.status, c.req.plan.rebinds)
+	c.req.mayCommit = c.status == wire.Idle
+	c.evictStatements()
+	c.dropEarlyNotifications()
+}
+
+// stayOrMove places a request of a transaction that is open on a replica.
+func (c *client) stayOrMove() bool {
+	p, index := &c.req.plan, c.server.pool.node.index
+	movable := c.txn.movable(c.status, p.rebinds)
+	t := c.group.cluster.topology
+	stale := p.need != 0 && (!c.txn.snapshot && c.status != wire.Failed || p.straddles) && !t.Fresh(index, p.need)
+	switch {
+	case p.reason != classify.Read && movable:
+		c.move(p.reason)
+	case !stale:
+		c.start(p.pure && c.req.whole) // admit refuses what a replica must not run
+	case c.awaitReplay(index):
+		return false
+	case movable:
+		c.move(classify.Read)
+	case clock()-c.req.arrived < c.group.cluster.config.MaxLag:
+		const retry = 20 * time.Millisecond
+		t.Await(p.need, index, c, c.epoch.Load())
+		c.req.patience = clock() + retry
+		c.await(forReplay)
+		return false
+	default:
+		c.start(false)
+		c.req.failure = errReplicaBehind
+	}
+	return true
+}
+
+// move gives up the transaction's replica. Its journal begins it again on the
+// next server, which must be the primary unless reason is Read.
+func (c *client) move(reason classify.Reason) {
+	c.req.attempts.primary = reason
+	c.stage = moving
+	if c.ledger.Status() != wire.Idle {
+		c.router.stats.moves.Inc()
+		c.ask("ROLLBACK")
+	}
+}
+
+func (c *client) moved() bool {
+	c.freeServer()
+	c.stage, c.req.failure = between, nil
+	c.txn.portal = false
+	return true
+}
+
+// freeServer returns the server to its pool, or closes it if in doubt.
+func (c *client) freeServer() {
+	s := c.server
+	if !c.ledger.Reusable() || s.cancels > 0 || s.doubted || s.fatal != nil {
+		c.dropServer()
+		return
+	}
+	s.flush()
+	c.server = nil
+	c.giveBack(s)
+}
+
+func (c *client) giveBack(s *server) {
+	s.owner.Store(nil)
+	c.freed = append(c.freed, s)
+}
+
+// dropServer closes the client's server, if it has one.
+func (c *client) dropServer() {
+	if c.server != nil {
+		c.server.drop()
+		c.forgetServer()
+	}
+}
+
+func (c *client) forgetServer() {
+	c.server, c.paused = nil, false
+	c.ledger.Reset()
+}

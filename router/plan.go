@@ -1,0 +1,327 @@
+package router
+
+import (
+	"bytes"
+	"encoding/binary"
+	"slices"
+
+	"pgtandem/conf"
+	"pgtandem/pipeline/wire"
+	"pgtandem/router/catalog"
+	"pgtandem/router/classify"
+	"pgtandem/router/topology"
+)
+
+// A plan is what a request asks of the server that runs it.
+type plan struct {
+	reason     classify.Reason // why it needs the primary, unless Read
+	need       topology.Mark   // the writes that it must see
+	pure       bool            // running it twice does no harm
+	brief      bool            // it only prepares or describes
+	readsData  bool
+	anyReplica bool // by a hint
+	ends       bool // it has a COMMIT or ROLLBACK
+	straddles  bool // and something behind that
+	rebinds    bool // it replaces the unnamed portal before any use
+	currval    bool
+	sequences  bool // it may touch currval, or leaves a transaction open
+}
+
+// A planner walks through the statements of a request.
+type planner struct {
+	plan
+	scope
+	mode      mode
+	defaults  defaults
+	policy    conf.ReplicaTransactions
+	unknown   []*classify.Statement
+	usedOld   bool
+	anchoring bool // it leaves something that would tie the transaction to its server
+}
+
+// A scope resolves names in a client's statements.
+type scope struct {
+	catalog    *catalog.Catalog
+	statements map[string]*statement
+}
+
+func (c *client) scope() scope { return scope{c.group.db.catalog, c.statements} }
+
+// executed returns the statement that the i-th of q executes, if that is an
+// EXECUTE of something known.
+func (s scope) executed(q *classify.Query, i int) *classify.Statement {
+	st := &q.Statements[i]
+	if st.Kind != classify.Execute {
+		return nil
+	}
+	for j := i - 1; j >= 0; j-- {
+		if earlier := &q.Statements[j]; earlier.Kind == classify.Prepare && earlier.Name == st.Name {
+			return earlier.Prepared
+		}
+	}
+	if prepared := s.statements[st.Name]; prepared != nil {
+		return prepared.facts
+	}
+	return nil
+}
+
+// judge returns the verdict on the i-th statement of q, and adds to unknown
+// what the catalog has to look up first.
+func (s scope) judge(q *classify.Query, i int, unknown *[]*classify.Statement) catalog.Verdict {
+	v := s.judgeFacts(&q.Statements[i], unknown)
+	inner := s.executed(q, i)
+	if inner == nil {
+		return v
+	}
+	both := s.judgeFacts(inner, unknown)
+	effects := classify.Effects{}
+	effects.Add(both.Effects)
+	effects.Add(v.Effects)
+	if inner.Kind != classify.Other || len(inner.SetConfigs) > 0 { // we follow these only when they are run directly
+		effects.Flags |= classify.Opaque
+		both.Reason = classify.SessionState
+	}
+	if v.Reason != classify.Read {
+		both.Reason = v.Reason
+	}
+	return catalog.Verdict{Reason: both.Reason, Effects: effects}
+}
+
+func (s scope) judgeFacts(st *classify.Statement, unknown *[]*classify.Statement) catalog.Verdict {
+	v, known := s.catalog.Judge(st)
+	if !known && !slices.Contains(*unknown, st) {
+		*unknown = append(*unknown, st)
+	}
+	return v
+}
+
+// lookUp has the catalog learn statements, once for each message, and reports
+// whether the client now waits for that.
+func (c *client) lookUp(unknown []*classify.Statement) bool {
+	if len(unknown) == 0 || c.req.lookedUp {
+		return false
+	}
+	c.req.lookedUp = true
+	c.group.db.catalog.Learn(unknown, c.await(forCatalog).resume)
+	return true
+}
+
+// query returns the facts of the n-th Query or Parse from here, which holds sql.
+func (c *client) query(n int, sql []byte) *classify.Query {
+	if n == len(c.req.queries) {
+		c.req.queries = append(c.req.queries, c.router.classifier.Classify(sql, c.dialect))
+	}
+	return c.req.queries[n]
+}
+
+// makePlan reads the request, and reports false if it must wait for the catalog.
+func (c *client) makePlan() bool {
+	p := planner{
+		plan: plan{brief: true}, scope: c.scope(), mode: c.txn.mode,
+		defaults: c.settings.defaults(c.profile), policy: c.group.config.ReplicaTransactions,
+	}
+	type parsed struct {
+		name  []byte
+		query *classify.Query
+	}
+	var few [4]parsed
+	ahead := few[:0]
+	find := func(name []byte) *classify.Query {
+		for _, p := range slices.Backward(ahead) {
+			if bytes.Equal(p.name, name) {
+				return p.query
+			}
+		}
+		if st := c.statement(name); st != nil {
+			return st.query
+		}
+		return nil
+	}
+	for rest := c.in.unread()[:c.req.size]; len(rest) > 0; {
+		var m message
+		m, rest = cut(rest)
+		first, tail, ok := wire.CutString(m.body())
+		second, values, _ := wire.CutString(tail)
+		switch {
+		case m.kind == wire.FunctionCall || c.tooLarge(m):
+			p.brief, p.sequences = false, true
+			p.needs(classify.Utility)
+			rest = nil
+		case !ok:
+		case m.kind == wire.Query:
+			p.rebinds = !p.usedOld
+			p.run(c.query(len(ahead), first), nil)
+		case m.kind == wire.Parse:
+			ahead = append(ahead, parsed{first, c.query(len(ahead), second)})
+			p.parse(ahead[len(ahead)-1].query)
+		case m.kind == wire.Bind:
+			p.rebinds = p.rebinds || len(first) == 0 && !p.usedOld
+			p.anchoring = p.anchoring || len(first) > 0
+			p.run(find(second), values)
+		case m.kind == wire.Describe && bytes.HasPrefix(first, []byte{'S'}):
+			p.parse(find(first[1:]))
+		case m.kind == wire.Describe || m.kind == wire.Execute:
+			p.usedOld = p.usedOld || !p.rebinds
+		}
+	}
+	if !c.req.whole {
+		p.brief, p.sequences = false, true
+		p.needs(classify.Incomplete)
+	}
+	if c.lookUp(p.unknown) {
+		return false
+	}
+	p.conclude(c.settings.routeOf(c.group), c.status)
+	p.need = c.requiredWrites(&p.plan)
+	c.req.plan = p.plan
+	return true
+}
+
+func (p *planner) needs(reason classify.Reason) {
+	if p.reason == classify.Read {
+		p.reason = reason
+	}
+}
+
+// parse accounts for statements that are analysed and not run.
+func (p *planner) parse(q *classify.Query) {
+	if q == nil {
+		return
+	}
+	p.hint(q)
+	for i := range q.Statements {
+		p.needs(p.judge(q, i, &p.unknown).Reason)
+		p.readsData = p.readsData || readsData(q.Statements[i].Kind)
+	}
+}
+
+func (p *planner) hint(q *classify.Query) {
+	switch q.Hint {
+	case classify.HintPrimary:
+		p.needs(classify.Hinted)
+	case classify.HintReplica:
+		p.anyReplica = true
+	default:
+	}
+}
+
+// run accounts for statements that are run, with a Bind's values if they have any.
+func (p *planner) run(q *classify.Query, values []byte) {
+	p.brief = false
+	if q == nil {
+		return
+	}
+	p.hint(q)
+	for i := range q.Statements {
+		st := &q.Statements[i]
+		v := p.judge(q, i, &p.unknown)
+		effects := withSetConfigs(v.Effects, st, values)
+		p.needs(v.Reason)
+		if len(effects.Settings) > 0 || effects.Flags&(classify.Opaque|classify.Chains) != 0 || changesNames(st.Kind) ||
+			st.Kind == classify.ResetAll || slices.Contains(effects.Locals, routeSetting) {
+			p.needs(classify.SessionState)
+		}
+		p.straddles = p.straddles || p.ends
+		p.ends = p.ends || st.Kind == classify.Commit || st.Kind == classify.Rollback
+		p.readsData = p.readsData || readsData(st.Kind)
+		p.anchoring = p.anchoring || st.Kind == classify.Savepoint || effects.Flags&classify.OpensCursor != 0
+		p.currval = p.currval || effects.Flags&classify.ReadsSequence != 0
+		p.sequences = p.sequences || effects.Flags&(classify.ReadsSequence|classify.AdvancesSequence|classify.Opaque) != 0
+		if p.mode.follow(st, p.defaults); p.mode.open && !p.mode.suitsReplica(p.policy) {
+			p.needs(classify.Transaction)
+		}
+	}
+}
+
+// conclude adds what does not depend on any one statement.
+func (p *planner) conclude(route conf.Route, status byte) {
+	if p.straddles || p.mode.open && !p.mode.readOnly && p.anchoring {
+		p.needs(classify.Transaction)
+	}
+	p.pure = p.reason == classify.Read || p.reason == classify.Hinted && p.brief
+	p.sequences = p.sequences || p.mode.open || status != wire.Idle
+	if p.defaults.isolation == classify.Serializable {
+		p.needs(classify.Transaction) // a replica would refuse even what we send to prepare it
+	}
+	if route == conf.RoutePrimary {
+		p.needs(classify.Configured)
+	}
+}
+
+func readsData(k classify.Kind) bool {
+	return k == classify.Other || k == classify.Execute || k == classify.Declare
+}
+
+// requiredWrites returns what a replica must have replayed to run the request.
+func (c *client) requiredWrites(p *plan) topology.Mark {
+	t := c.group.cluster.topology
+	if !p.readsData || p.anyReplica || p.reason != classify.Read && c.server == nil {
+		return 0
+	}
+	level := c.settings.consistencyOf(c.group)
+	switch {
+	case level == conf.ConsistencyEventual:
+		return 0
+	case level == conf.ConsistencySession:
+		return c.lastWrite
+	case level == conf.ConsistencyGlobal, level == conf.ConsistencyAuto && t.View().Peers:
+		return t.Now()
+	}
+	return t.LastWrite()
+}
+
+// withSetConfigs adds the effects of the calls of set_config that depend on
+// values, which is a Bind message from its parameter formats on.
+func withSetConfigs(known classify.Effects, st *classify.Statement, values []byte) classify.Effects {
+	if len(st.SetConfigs) == 0 {
+		return known
+	}
+	var effects classify.Effects
+	effects.Add(known)
+	for _, call := range st.SetConfigs {
+		name, local, named := call.Name, call.Local, true
+		if call.LocalParam != 0 {
+			value, _ := parameter(values, call.LocalParam)
+			local = slices.Contains([]string{"\x01", "t", "true", "TRUE", "on", "1"}, string(value))
+		}
+		if call.NameParam != 0 {
+			var value []byte
+			value, named = parameter(values, call.NameParam)
+			name = settingName(string(value))
+		}
+		switch {
+		case !named && local:
+			effects.Flags |= classify.SetsUnknownLocal
+		case !named || name == "seed":
+			effects.Flags |= classify.Opaque
+		case local:
+			effects.Locals = append(effects.Locals, name)
+		default:
+			effects.Settings = append(effects.Settings, name)
+		}
+	}
+	return effects
+}
+
+// parameter returns the value of $n. It reads only what it needs, since a long
+// Bind is not there in whole.
+func parameter(p []byte, n int) (value []byte, ok bool) {
+	if len(p) < 2 {
+		return nil, false
+	}
+	formats := 2 + 2*int(binary.BigEndian.Uint16(p))
+	if len(p) < formats+2 || int(binary.BigEndian.Uint16(p[formats:])) < n {
+		return nil, false
+	}
+	for p = p[formats+2:]; n > 0; n-- {
+		if len(p) < 4 {
+			return nil, false
+		}
+		size := max(0, int(int32(binary.BigEndian.Uint32(p))))
+		if len(p) < 4+size {
+			return nil, false
+		}
+		value, p = p[4:4+size], p[4+size:]
+	}
+	return value, true
+}

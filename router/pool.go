@@ -1,0 +1,125 @@
+package router
+
+import (
+	"errors"
+	"sync/atomic"
+	"time"
+
+	"pgtandem/pipeline/wire"
+	"pgtandem/router/backend"
+	"pgtandem/router/link"
+	"pgtandem/router/topology"
+)
+
+// avoidTime is how long reads stay away from a replica that we could not log in to.
+const avoidTime = time.Second
+
+// A pool is a group's connections to one node.
+type pool struct {
+	*backend.Pool[*server, ticket]
+	router  *Router
+	group   *group
+	node    *node
+	failure atomic.Pointer[dialFailure] // nil after a success
+}
+
+type dialFailure struct {
+	err error
+	at  time.Duration
+}
+
+func (r *Router) newPool(g *group, n *node) *pool {
+	p := &pool{router: r, group: g, node: n}
+	limits := backend.Limits{Size: g.config.PoolSize, IdleTimeout: g.config.ServerIdleTimeout}
+	p.Pool = n.slots.NewPool(limits, func(spare bool) { r.tasks.start(func() { p.serve(spare) }) })
+	return p
+}
+
+// avoided reports whether the last attempt to connect failed a moment ago.
+func (p *pool) avoided() bool {
+	f := p.failure.Load()
+	return f != nil && clock()-f.at < avoidTime
+}
+
+// serve is the life of one server connection.
+func (p *pool) serve(spare bool) {
+	s, err := p.connect()
+	if err != nil {
+		p.connectFailed(spare, err)
+		return
+	}
+	p.failure.Store(nil)
+	p.Opened(s, spare)
+	s.run()
+	p.Closed(s)
+}
+
+func (p *pool) connect() (*server, error) {
+	cl := p.group.cluster
+	as := role(cl.topology.View(), p.node.index)
+	if as == topology.Down {
+		return nil, errNoNode
+	}
+	l, err := cl.dial(p.router.ctx, p.node.Node, *p.group.identity.Load(), p.group.db.name, p.group.profiles.likePrimary(as)...)
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := cl.withConnectTimeout(p.router.ctx)
+	defer cancel()
+	if err := cl.topology.Vet(ctx, p.node.index, as, l.Query); err != nil {
+		l.Close()
+		return nil, err
+	}
+	return newServer(p, l, as), nil
+}
+
+// connectFailed tells the waiters, unless the pool has other connections for
+// them. They keep waiting through what may pass, and fail on what will not.
+func (p *pool) connectFailed(spare bool, err error) {
+	cl, r := p.group.cluster, p.router
+	if p.failure.Swap(&dialFailure{err, clock()}) == nil && r.ctx.Err() == nil {
+		r.log.Warn("cannot connect to a server", "cluster", cl.config.Name, "node", p.node.Name,
+			"database", p.group.db.name, "user", p.group.user, "error", err)
+	}
+	r.stats.connectFailures.Inc()
+	refused := refusal(err)
+	if refused == nil {
+		cl.topology.Recheck(p.node.index, nil)
+	}
+	if !p.Failed(spare, clock()) {
+		return
+	}
+	if cl.topology.View().Primary != p.node.index {
+		refused = nil // the primary may still take them
+	} else if refused == nil {
+		return
+	}
+	for _, t := range p.Evict() {
+		if t.lock() {
+			if t.client.stopWaiting(); refused != nil {
+				t.client.reject(refused)
+			}
+			t.client.unlock()
+		}
+	}
+	if refused != nil {
+		p.group.profiles.expire()
+	}
+}
+
+// refusal returns the error for the client if err says that a server will not
+// let this login in, however long we wait.
+func refusal(err error) *wire.Error {
+	if errors.Is(err, link.ErrCredential) {
+		return wire.Errorf("28000", "pgtandem cannot log in to the server: %v", err)
+	}
+	e, ok := errors.AsType[*wire.Error](err)
+	if !ok || len(e.Code) < 2 {
+		return nil
+	}
+	switch e.Code[:2] {
+	case "08", "53", "57", "58": // connection, resources, shutting down or starting, system
+		return nil
+	}
+	return e
+}

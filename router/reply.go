@@ -1,0 +1,279 @@
+package router
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"slices"
+	"strings"
+
+	"github.com/jackc/pgx/v5/pgproto3"
+
+	"pgtandem/pipeline/wire"
+	"pgtandem/router/classify"
+)
+
+// A script follows the statements of a Query or an Execute as they complete.
+type script struct {
+	done     int          // statements of the client's that have completed
+	hidden   int          // statements that we spliced in and that come next
+	splices  map[int]int  // how many we spliced in behind each of the client's
+	prepares []*statement // what its PREPAREs will define
+}
+
+var errUnasked = errors.New("the server spoke while it was idle")
+
+// fromServer takes what s sent, and reports whether it has nothing more to say.
+func (c *client) fromServer(s *server, p []byte) (settled bool) {
+	defer c.contain()
+	var err error
+	if s != c.server {
+		err = errUnasked
+	}
+	for len(p) > 0 && err == nil && s == c.server && s.fatal == nil {
+		var kind byte
+		var piece []byte
+		d := c.ledger.Oldest()
+		bulk := d != nil && d.Note.origin == fromClient && c.req.script.hidden == 0
+		if kind, piece, p, err = s.framer.Next(p, bulk); piece != nil {
+			err = c.reply(kind, piece)
+		}
+	}
+	if err != nil {
+		if s == c.server {
+			c.router.log.Warn("closing a server connection that broke the protocol", "node", s.pool.node.Name, "error", err)
+		}
+		s.fatal = errServerProtocol.AppendFatal(nil)
+	}
+	if s.fatal != nil {
+		s.link.Conn.Hangup()
+	}
+	return c.ledger.Owed() == 0
+}
+
+// passOn queues a message of the server's for the client.
+func (c *client) passOn(msg []byte) {
+	if !c.req.refused {
+		c.out.add(msg)
+	}
+}
+
+// reply handles one piece of the server's output.
+func (c *client) reply(kind byte, msg []byte) error {
+	if kind == wire.Bulk {
+		c.passOn(msg)
+		return nil
+	}
+	body := msg[wire.HeaderSize:]
+	var failure *wire.Error
+	switch kind {
+	case wire.NoticeResponse:
+		c.notice(msg)
+		return nil
+	case wire.ParameterStatus:
+		c.parameterStatus(msg)
+		return nil
+	case wire.NotificationResponse:
+		c.nativeNotification(msg)
+		return nil
+	case wire.ErrorResponse:
+		var fatal bool
+		if failure, fatal = wire.ParseError(body); fatal {
+			c.server.fatal = bytes.Clone(msg)
+			return nil
+		}
+	}
+	d, paid, err := c.ledger.Received(kind, body)
+	if err != nil {
+		return err
+	}
+	n := &d.Note
+	if n.describes != nil && failure == nil {
+		c.described(n, kind, body)
+	}
+	switch {
+	case failure != nil:
+		c.failed(&d, failure, msg)
+	case n.origin != fromClient:
+		if kind == wire.DataRow && n.origin == private {
+			c.req.rows = append(c.req.rows, firstColumn(body))
+		}
+	case kind == wire.ReadyForQuery:
+		c.answered(n)
+	case c.req.script.hidden > 0:
+		if kind == wire.CommandComplete {
+			c.req.script.hidden--
+		}
+	default:
+		if kind == wire.CommandComplete {
+			c.completed(&d, body)
+		}
+		if paid && n.changes {
+			c.settleChange()
+		}
+		c.passOn(msg)
+	}
+	return nil
+}
+
+// firstColumn returns a copy of the first value of a DataRow, or nil for NULL.
+func firstColumn(row []byte) []byte {
+	const start = 6
+	if len(row) < start || int32(binary.BigEndian.Uint32(row[2:])) < 0 {
+		return nil
+	}
+	return append([]byte{}, row[start:]...)
+}
+
+// ours reports whether the server is working on a message of our own.
+func (c *client) ours() bool {
+	d := c.ledger.Oldest()
+	return d != nil && d.Note.origin != fromClient || c.req.script.hidden > 0
+}
+
+func (c *client) notice(msg []byte) {
+	// A server that is going down warns of that first, which is not for a client
+	// that we may yet carry through.
+	if e, _ := wire.ParseError(msg[wire.HeaderSize:]); c.ours() || strings.HasPrefix(e.Code, "57P") {
+		return
+	}
+	c.req.repeatable = c.req.repeatable && c.req.refused // a notice is not held back
+	c.passOn(msg)
+}
+
+func (c *client) parameterStatus(msg []byte) {
+	var p pgproto3.ParameterStatus
+	if p.Decode(msg[wire.HeaderSize:]) != nil || p.Name == "in_hot_standby" {
+		return
+	}
+	if d := c.ledger.Oldest(); d == nil || d.Note.origin != fromClient && d.Note.origin != visible {
+		return
+	}
+	c.noteParameter(p.Name, p.Value)
+	// Code that we could not see into may have changed it.
+	if name := settingName(p.Name); slices.Contains(reportedSettings, name) && c.stage == forwarding && !c.turn.knows(name) {
+		c.turn.touch(name, byCode)
+	}
+	c.req.repeatable = false
+	c.out.add(msg)
+}
+
+// noteParameter keeps track of how the client's SQL is to be read.
+func (c *client) noteParameter(name, value string) {
+	switch name {
+	case "standard_conforming_strings":
+		c.dialect.BackslashEscapes = value == "off"
+	case "client_encoding":
+		c.dialect.Encoding, c.encoding = classify.EncodingOf(value), value
+	}
+}
+
+// failed handles an error that leaves the connection open.
+func (c *client) failed(d *wire.Debt[note], e *wire.Error, msg []byte) {
+	n := &d.Note
+	c.server.prepared.doubt()
+	switch n.origin {
+	case ignored:
+		return
+	case private, visible:
+		c.req.failure = e
+		return
+	case vital:
+		c.dropServer()
+		c.close(&wire.Error{Code: e.Code, Message: "the session cannot be restored on a server connection: " + e.Message})
+		return
+	case fromClient, inline:
+	}
+	if d.Kind == wire.Query {
+		c.settleChange() // the unnamed statement is gone even so
+		n.changes = false
+	}
+	unnamedParse := d.Kind == wire.Parse && n.changes && c.req.changes[c.req.settled].name == ""
+	c.undoChanges(c.req.settled)
+	if unnamedParse {
+		c.change("", nil)
+		c.settleChange()
+	}
+	c.req.script, c.req.failure, c.req.failed = script{}, nil, true
+	c.turn.undone = true
+	switch {
+	case n.substitute != nil:
+		c.tell(n.substitute)
+	case c.req.repeatable && c.server.role != primary && !c.req.cancelled && refusedByReplica(e):
+		c.req.refused = true
+		if e.Code == "25006" {
+			c.turn.wrote = true // the catalog took it for a read
+		}
+	default:
+		c.req.repeatable = false
+		c.passOn(msg)
+	}
+}
+
+// refusedByReplica reports whether the primary might not raise e.
+func refusedByReplica(e *wire.Error) bool {
+	switch e.Code {
+	case "25006", "0A000", "55000": // not during recovery
+		return true
+	case "40001", "40P01": // a conflict with recovery
+		return true
+	}
+	return false
+}
+
+// completed handles a CommandComplete for the client.
+func (c *client) completed(d *wire.Debt[note], tag []byte) {
+	committed := string(tag) == "COMMIT\x00"
+	if committed || c.req.mayCommit {
+		c.countWrite()
+	}
+	q, index := d.Note.query, 0
+	if d.Kind == wire.Query {
+		index = c.req.script.done
+		c.req.script.done++
+		c.req.script.hidden = c.req.script.splices[index]
+	}
+	if q == nil || index >= len(q.Statements) {
+		return
+	}
+	switch st := &q.Statements[index]; st.Kind {
+	case classify.Other:
+	case classify.Set, classify.Reset, classify.ResetAll:
+		c.settingChanged(st)
+	case classify.DiscardAll:
+		c.settingChanged(st)
+		c.deallocated(st)
+		c.listenerFollows(st, committed)
+		c.turn.discarded, c.server.sequences = true, 0
+	case classify.Prepare, classify.Deallocate, classify.DeallocateAll:
+		c.deallocated(st)
+	default:
+		c.turn.undone = c.turn.undone || st.Kind == classify.RollbackTo || string(tag) == "ROLLBACK\x00" || string(tag) == "PREPARE TRANSACTION\x00"
+		c.listenerFollows(st, committed)
+	}
+}
+
+// answered handles the ReadyForQuery that ends the client's request.
+func (c *client) answered(n *note) {
+	if n.changes && c.req.settled < len(c.req.changes) {
+		c.settleChange()
+	}
+	if c.ledger.Status() == wire.Idle {
+		c.countWrite()
+	}
+	if !c.closed {
+		c.stage = finishing
+	}
+}
+
+// countWrite must be called before the client can learn of a commit, so that no
+// read that it causes is sent to a replica without that commit.
+func (c *client) countWrite() {
+	if !c.turn.wrote || c.server.role != primary {
+		return
+	}
+	c.lastWrite = c.group.cluster.topology.Wrote(c.turn.async || c.pins&pinOpaque != 0 || c.settings.defaults(c.profile).async)
+	if c.turn.flags&classify.ChangesCatalog != 0 {
+		c.group.db.catalog.Invalidate()
+	}
+}

@@ -1,0 +1,175 @@
+// Package router is the back stage: it routes each turn, lends it a server
+// connection, relays it, and makes session state follow its client.
+//
+// A client is a state machine behind one mutex, driven by whichever goroutine
+// has news for it: its reader, a worker, a server's reader or a timer. Nothing
+// blocks under that mutex, since writes to a pipeline.Conn never do. A client's
+// mutex is taken before any other, and never together with another client's.
+package router
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/VictoriaMetrics/metrics"
+
+	"pgtandem/conf"
+	"pgtandem/pipeline"
+	"pgtandem/router/classify"
+)
+
+const sweepInterval = 100 * time.Millisecond
+
+// Options are what a Router is made from.
+type Options struct {
+	Config  *conf.Config
+	Intake  pipeline.Intake
+	Logger  *slog.Logger
+	Metrics *metrics.Set
+}
+
+// A Router is the back stage. It implements pipeline.Gate.
+type Router struct {
+	config     *conf.Config
+	intake     pipeline.Intake
+	log        *slog.Logger
+	classifier *classify.Classifier
+	clusters   map[string]*cluster
+	stats      *stats
+
+	ctx   context.Context // ends when Run does
+	stop  context.CancelFunc
+	tasks tasks
+
+	mu        sync.Mutex
+	groups    map[groupKey]*group
+	databases map[databaseKey]*database
+	clients   map[*client]struct{}
+}
+
+// New returns a router that does nothing until Run.
+func New(o Options) *Router {
+	r := &Router{
+		config: o.Config, intake: o.Intake, log: o.Logger,
+		classifier: classify.New(o.Config.Router.ShapeCacheSize, o.Config.Router.Workers),
+		clusters:   map[string]*cluster{},
+		groups:     map[groupKey]*group{},
+		databases:  map[databaseKey]*database{},
+		clients:    map[*client]struct{}{},
+	}
+	r.ctx, r.stop = context.WithCancel(context.Background())
+	for name, config := range o.Config.Clusters {
+		r.clusters[name] = r.newCluster(config, o.Metrics)
+	}
+	r.stats = r.newStats(o.Metrics)
+	return r
+}
+
+// Run serves until ctx ends, and returns when everything has stopped.
+func (r *Router) Run(ctx context.Context) {
+	for _, cl := range r.clusters {
+		r.tasks.start(func() { cl.topology.Run(r.ctx) })
+	}
+	var workers sync.WaitGroup
+	for range r.config.Router.Workers {
+		workers.Go(r.work)
+	}
+	ticker := time.NewTicker(sweepInterval)
+	defer ticker.Stop()
+	for ctx.Err() == nil {
+		select {
+		case <-ticker.C:
+			r.sweep()
+		case <-ctx.Done():
+		}
+	}
+	for _, c := range r.allClients() {
+		c.terminate(errShutdown)
+	}
+	r.stop()
+	for range r.config.Router.Workers {
+		r.intake <- pipeline.Turn{}
+	}
+	workers.Wait()
+	r.tasks.wait()
+}
+
+// work routes turns until it gets an empty one. A plain receive is cheaper than
+// a select, which would also lock a channel that all workers share.
+func (r *Router) work() {
+	for turn := range r.intake {
+		if turn.Session == nil {
+			return
+		}
+		turn.Session.Handler.Route()
+	}
+}
+
+// Ready says why the router cannot serve, or returns nil. A cluster without a
+// primary counts as ready while it has a replica: every appliance would lose
+// the primary together, and each can still read and hold writes.
+func (r *Router) Ready() error {
+	var errs []error
+	for _, name := range slices.Sorted(maps.Keys(r.clusters)) {
+		if cl := r.clusters[name]; cl.anyNode() == nil {
+			errs = append(errs, fmt.Errorf("cluster %q has no usable node: %s", name, cl.problems()))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+func (r *Router) sweep() {
+	now := clock()
+	for _, cl := range r.clusters {
+		for _, n := range cl.nodes {
+			n.slots.Sweep(now)
+		}
+	}
+	r.dropUnusedGroups(now)
+}
+
+func (r *Router) allClients() []*client {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return slices.Collect(maps.Keys(r.clients))
+}
+
+func (r *Router) allGroups() []*group {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return slices.Collect(maps.Values(r.groups))
+}
+
+// tasks owns the router's goroutines.
+type tasks struct {
+	mu      sync.Mutex
+	stopped bool
+	running sync.WaitGroup
+}
+
+// start runs f, unless wait has been called.
+func (t *tasks) start(f func()) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if !t.stopped {
+		t.running.Go(f)
+	}
+}
+
+func (t *tasks) wait() {
+	t.mu.Lock()
+	t.stopped = true
+	t.mu.Unlock()
+	t.running.Wait()
+}
+
+var started = time.Now().Add(-time.Second)
+
+// clock returns a monotonic time that is never 0.
+func clock() time.Duration { return time.Since(started) }

@@ -1,0 +1,197 @@
+package router
+
+import (
+	"github.com/jackc/pgx/v5/pgproto3"
+
+	"pgtandem/conf"
+	"pgtandem/pipeline/wire"
+	"pgtandem/router/classify"
+	"pgtandem/router/topology"
+)
+
+// maxJournal is the size beyond which a transaction stays where it is.
+const maxJournal = 64 << 10
+
+// A transaction is what we know of a transaction block that has not reached the
+// primary. One that has done nothing but read at READ COMMITTED can begin again
+// on another server, by running its journal there.
+type transaction struct {
+	mode
+	journal  []byte      // Parse, Bind and Execute of its BEGIN, SET LOCAL and the like
+	snapshot bool        // it reads from one snapshot, which it has taken
+	anchored bool        // it has something that the journal does not bring back
+	portal   bool        // its unnamed portal has rows left
+	loss     *wire.Error // for the next request: its server died between two
+}
+
+// A mode is a transaction block's characteristics.
+type mode struct {
+	open      bool
+	readOnly  bool
+	isolation classify.Isolation
+}
+
+// follow updates m for a statement that is run.
+func (m *mode) follow(st *classify.Statement, d defaults) {
+	switch st.Kind {
+	case classify.Begin, classify.SetTransaction:
+		if !m.open {
+			*m = mode{open: st.Kind == classify.Begin, readOnly: d.readOnly, isolation: d.isolation}
+		}
+		if st.Access != classify.DefaultAccess {
+			m.readOnly = st.Access == classify.ReadOnly
+		}
+		if st.Isolation != classify.DefaultIsolation {
+			m.isolation = st.Isolation
+		}
+	case classify.Commit, classify.Rollback:
+		m.open = m.open && st.Effects.Flags&classify.Chains != 0
+	default:
+	}
+}
+
+func (m *mode) suitsReplica(policy conf.ReplicaTransactions) bool {
+	if m.readOnly {
+		return policy != conf.TransactionsNone && m.isolation != classify.Serializable
+	}
+	return policy == conf.TransactionsUntilWrite && m.isolation == classify.ReadCommitted
+}
+
+// movable reports whether the next request could run on another server.
+func (t *transaction) movable(status byte, rebinds bool) bool {
+	return status == wire.Idle || status == wire.InTransaction && !t.snapshot && !t.anchored && (rebinds || !t.portal)
+}
+
+// follow updates t for a statement that is run, and reports whether that
+// belongs in the journal.
+func (t *transaction) follow(st *classify.Statement, effects classify.Effects, d defaults) (journalled bool) {
+	t.mode.follow(st, d)
+	switch st.Kind {
+	case classify.Commit, classify.Rollback:
+		*t = transaction{mode: t.mode, anchored: t.open}
+		return false
+	case classify.Begin, classify.SetTransaction, classify.Savepoint, classify.Release, classify.RollbackTo, classify.Set, classify.Reset:
+		journalled = true
+	case classify.Show:
+	default:
+		t.snapshot = t.snapshot || t.open && t.isolation != classify.ReadCommitted
+		journalled = len(effects.Locals) > 0 || effects.Flags&classify.SetsUnknownLocal != 0
+	}
+	if effects.Flags&classify.OpensCursor != 0 || len(effects.Settings) > 0 || journalled && st.Kind == classify.Execute {
+		t.anchored = true
+	}
+	return journalled
+}
+
+// noValues is the tail of a Bind without parameters.
+var noValues = make([]byte, 6)
+
+// record adds a statement to the journal. values is the tail of its Bind.
+func (t *transaction) record(sql string, types []uint32, values []byte) {
+	if len(t.journal)+len(sql)+len(values) > maxJournal {
+		t.anchored = true
+		return
+	}
+	j := wire.Append(t.journal, &pgproto3.Parse{Query: sql, ParameterOIDs: types})
+	j = append(append(wire.AppendHeader(j, wire.Bind, wire.HeaderSize+2+len(values)), 0, 0), values...)
+	t.journal = wire.Append(j, &pgproto3.Execute{})
+}
+
+// replayJournal begins the client's transaction on its new server. No Sync
+// follows, so the server skips the request if any of this fails.
+func (c *client) replayJournal() {
+	for rest := c.txn.journal; len(rest) > 0; {
+		var m message
+		m, rest = cut(rest)
+		c.send(m.data, note{origin: vital})
+	}
+	c.server.prepared.unnamed = nil
+}
+
+// resumeFailed gives the server a failed transaction, for a client that was told
+// that it is in one. The server then refuses and accepts just what it should.
+func (c *client) resumeFailed() {
+	c.ask("BEGIN")
+	inject(c, &pgproto3.Describe{ObjectType: 'S', Name: missingStatement}, note{origin: ignored})
+	inject(c, &pgproto3.Sync{}, note{origin: ignored})
+}
+
+// deferBegin answers a request that is just a BEGIN without a server, which then
+// gets it together with the first statement. That lets the statement choose the
+// replica. On the primary it saves a round trip, but makes now() later, so it is
+// done only when the BEGIN would have had to wait anyway.
+func (c *client) deferBegin(view *topology.View, reason classify.Reason) bool {
+	config := c.group.config
+	if c.status != wire.Idle || !c.req.plan.sequences || c.req.plan.readsData || config.PoolMode != conf.PoolTransaction {
+		return false
+	}
+	if reason != classify.Read && view.Primary >= 0 && c.group.pools[view.Primary].Load() < config.PoolSize {
+		return false
+	}
+	var st *statement
+	var sql []byte
+	var answer []pgproto3.BackendMessage
+	var shape []byte
+	for rest := c.in.unread()[:c.req.size]; len(rest) > 0 && len(shape) < len("PBDES"); {
+		var m message
+		m, rest = cut(rest)
+		first, tail, ok := wire.CutString(m.body())
+		second, values, _ := wire.CutString(tail)
+		switch shape = append(shape, m.kind); {
+		case m.kind == wire.Sync:
+		case !ok:
+			return false
+		case m.kind == wire.Query && len(tail) == 0:
+			sql = first
+		case m.kind == wire.Parse && len(first) == 0 && string(values) == "\x00\x00":
+			st, answer = c.newStatement(second, nil, c.req.queries[0]), append(answer, &pgproto3.ParseComplete{})
+		case m.kind == wire.Bind && len(first) == 0 && isEmptyBind(values) && (st == nil || len(second) == 0):
+			if answer = append(answer, &pgproto3.BindComplete{}); st == nil {
+				st = c.statement(second)
+			}
+		case m.kind == wire.Describe && string(first) == "P":
+			answer = append(answer, &pgproto3.NoData{})
+		case m.kind != wire.Execute || len(first) > 0 || len(tail) != 4:
+			return false
+		}
+	}
+	var q *classify.Query
+	switch string(shape) {
+	case "Q":
+		q = c.req.queries[0]
+	case "PBES", "PBDES", "BES", "BDES":
+		if st == nil || len(st.types) > 0 {
+			return false
+		}
+		q, sql = st.query, []byte(st.text)
+	default:
+		return false
+	}
+	if q.Unparsed || len(q.Statements) != 1 || q.Statements[0].Kind != classify.Begin {
+		return false
+	}
+	tag := "BEGIN"
+	if q.Shape != "" && q.Shape[0]|0x20 == 's' {
+		tag = "START TRANSACTION"
+	}
+	if shape[0] != wire.Bind {
+		c.unnamed = st
+	}
+	c.txn.mode.follow(&q.Statements[0], c.settings.defaults(c.profile))
+	c.txn.anchored = false
+	c.txn.record(string(sql), nil, noValues)
+	c.out.grab()
+	for _, m := range append(answer, &pgproto3.CommandComplete{CommandTag: []byte(tag)}) {
+		c.out.b = wire.Append(c.out.b, m)
+	}
+	c.in.skip(c.req.size)
+	c.ready(wire.InTransaction)
+	return true
+}
+
+// isEmptyBind reports whether the tail of a Bind has no parameters, and at most
+// one format for them and for results.
+func isEmptyBind(values []byte) bool {
+	var b pgproto3.Bind
+	return b.Decode(append([]byte{0, 0}, values...)) == nil && len(b.Parameters) == 0 && len(b.ParameterFormatCodes) <= 1 && len(b.ResultFormatCodes) <= 1
+}

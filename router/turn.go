@@ -1,0 +1,100 @@
+package router
+
+import (
+	"slices"
+
+	"pgtandem/pipeline"
+	"pgtandem/router/catalog"
+	"pgtandem/router/classify"
+)
+
+// A turn is what may have happened to the session since it was last idle.
+type turn struct {
+	flags     classify.Effect
+	touched   []touched
+	locals    []string  // settings changed until the transaction ends
+	restore   []restore // startup values that the server has to be given again
+	portals   []portal
+	described []*statement // made by PREPARE, and still without a description
+	parseKey  uint64       // not 0 once a setting that affects parsing may have changed
+	pinNumber int          // how many clients of its group were pinned when it pinned this one
+
+	wrote     bool
+	async     bool // its commit may not wait for the WAL to be flushed
+	undone    bool // part of it may have been rolled back
+	discarded bool
+}
+
+// touched is a setting that has to be read back, unless it is sure to be reset.
+type touched struct {
+	name string
+	how  touch
+}
+
+type touch uint8
+
+const (
+	bySet touch = iota
+	byReset
+	byCode // at a moment that we do not know, so no RESET settles it
+)
+
+type restore struct {
+	pipeline.Setting
+	local bool
+}
+
+// expect records what a statement may do.
+func (t *turn) expect(st *classify.Statement, v catalog.Verdict) {
+	e := &v.Effects
+	t.flags |= e.Flags
+	switch v.Reason {
+	case classify.Read, classify.NodeLocal:
+	case classify.SessionState:
+		t.wrote = t.wrote || readsData(st.Kind)
+	default:
+		t.wrote = true
+	}
+	if e.Flags&(classify.Opaque|classify.SetsUnknownLocal) != 0 {
+		t.async, t.parseKey = true, uniqueNumber.Add(1)
+	}
+	if st.Kind == classify.ResetAll || st.Kind == classify.DiscardAll {
+		t.parseKey = uniqueNumber.Add(1)
+	}
+	for _, name := range e.Locals {
+		if t.changes(name); !slices.Contains(t.locals, name) {
+			t.locals = append(t.locals, name)
+		}
+	}
+	for _, name := range e.Settings {
+		// SET and RESET count when they succeed: a name that they refuse might
+		// not be readable either.
+		if t.changes(name); st.Kind != classify.Set && st.Kind != classify.Reset {
+			t.touch(name, byCode)
+		}
+	}
+}
+
+func (t *turn) changes(name string) {
+	if name == "synchronous_commit" {
+		t.async = true
+	} else if slices.Contains(literalSettings, name) {
+		t.parseKey = uniqueNumber.Add(1)
+	}
+}
+
+// touch keeps the settings in the order of their last change.
+func (t *turn) touch(name string, how touch) {
+	if i := slices.IndexFunc(t.touched, func(s touched) bool { return s.name == name }); i >= 0 {
+		if t.touched[i].how == byCode {
+			how = byCode
+		}
+		t.touched = slices.Delete(t.touched, i, i+1)
+	}
+	t.touched = append(t.touched, touched{name, how})
+}
+
+// knows reports whether a change of the setting is accounted for.
+func (t *turn) knows(name string) bool {
+	return slices.Contains(t.locals, name) || slices.ContainsFunc(t.touched, func(s touched) bool { return s.name == name })
+}
