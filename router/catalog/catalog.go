@@ -6,6 +6,7 @@ package catalog
 import (
 	"context"
 	"log/slog"
+	"math"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -181,7 +182,7 @@ type standard struct {
 }
 
 func (c *Catalog) standard() standard {
-	at, now := standard{generation: c.generation.Load(), oldest: -1}, c.now()
+	at, now := standard{generation: c.generation.Load(), oldest: math.MinInt64}, c.now()
 	if int64(now) >= c.excused.Load() {
 		at.oldest = now - time.Duration(c.period.Load())*5/2
 	}

@@ -20,6 +20,7 @@ var lookupSQL string
 
 // setupSQL overrides what the role or the database may have set.
 const setupSQL = `set search_path = pg_catalog, pg_temp;
+set transaction_isolation = 'read committed';
 set default_transaction_isolation = 'read committed';
 set standard_conforming_strings = on;
 set statement_timeout = '3s';

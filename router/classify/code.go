@@ -29,7 +29,7 @@ func (s *scanner) code(language, source string) {
 
 // nested scans SQL or PL/pgSQL that was held in a string.
 func (s *scanner) nested(source string) {
-	if s.budget -= len(source); s.depth == maxCodeDepth || s.budget < 0 {
+	if s.budget -= len(source); s.depth >= maxCodeDepth || s.budget < 0 {
 		s.because(SessionState, Opaque)
 		return
 	}

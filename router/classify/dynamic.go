@@ -76,10 +76,12 @@ func (s *scanner) dynamic(l lexer, known variables, whole bool) {
 // variable judges all that is assigned to a variable.
 func (s *scanner) variable(name string, known variables) {
 	values, ok := known[name]
-	if !ok {
+	if !ok || s.depth >= maxCodeDepth {
 		s.because(SessionState, Opaque)
 		return
 	}
+	s.depth++
+	defer func() { s.depth-- }()
 	known[name] = nil
 	begun := false // by text of its own, and not by what is appended to it
 	var appended []lexer

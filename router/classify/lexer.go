@@ -9,17 +9,17 @@ import (
 type token uint8
 
 const (
-	tEnd      token = iota
-	tWord           // a keyword or an unquoted name
-	tQuoted         // a quoted name
-	tString         // in any kind of quotes
-	tNumber         //
-	tParam          // $n
-	tOperator       // a run of operator characters, which the server may split
-	tCast           // ::
-	tAssign         // :=
-	tRange          // ..
-	tBad            // a stray byte, or all that follows an opening that is never closed
+	tEnd    token = iota
+	tWord         // a keyword or an unquoted name
+	tQuoted       // a quoted name
+	tString       // in any kind of quotes
+	tNumber
+	tParam    // $n
+	tOperator // a run of operator characters, which the server may split
+	tCast     // ::
+	tAssign   // :=
+	tRange    // ..
+	tBad      // a stray byte, or all that follows an opening that is never closed
 )
 
 // A lexer divides SQL where the server does, without allocating. A copy of it

@@ -12,11 +12,11 @@ type scanner struct {
 	collector
 	inCode bool // a function or DO, whose statements the router does not see
 	drops  bool
-	depth  int // of code within strings within code
+	depth  int // of code within strings, and of variables made from variables
 	budget int // bytes left for looking ahead, which keeps the time linear
 }
 
-const maxCodeDepth = 6
+const maxCodeDepth = 12
 
 func newScanner(d Dialect, size int) *scanner {
 	s := &scanner{collector: collector{dialect: d}, budget: 32*size + 1024}

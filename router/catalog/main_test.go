@@ -1,0 +1,134 @@
+package catalog
+
+import (
+	"context"
+	"fmt"
+	"log"
+	"os"
+	"testing"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"pgtandem/deploy/sandbox"
+	"pgtandem/router/classify"
+)
+
+var (
+	cluster    *sandbox.Cluster
+	classifier = classify.New(1<<20, 1)
+)
+
+func TestMain(m *testing.M) {
+	var err error
+	cluster, err = sandbox.Start(context.Background(), sandbox.Options{Replicas: 1})
+	if err != nil {
+		log.Fatal(err)
+	}
+	// The monitor has no rights on the users' objects, and settings that would get in the way.
+	err = cluster.Nodes[0].Exec(context.Background(), sandbox.Database, `grant pg_monitor to other;
+		alter role other set default_transaction_isolation = serializable; alter role other set search_path = public, pg_catalog;
+		create table public.pg_rewrite ()`)
+	code := 1
+	if err == nil {
+		code = m.Run()
+	}
+	if closeErr := cluster.Close(); err != nil || closeErr != nil {
+		log.Fatal(err, closeErr)
+	}
+	os.Exit(code)
+}
+
+func must(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func exec(t testing.TB, sql string) {
+	t.Helper()
+	must(t, cluster.Nodes[0].Exec(t.Context(), sandbox.Database, sql))
+}
+
+// schema runs sql in a schema that lasts as long as the test.
+func schema(t testing.TB, sql string) {
+	t.Helper()
+	exec(t, "create schema s; set search_path = s; "+sql)
+	t.Cleanup(func() {
+		must(t, cluster.Nodes[0].Exec(context.Background(), sandbox.Database, "drop schema s cascade"))
+	})
+}
+
+func connector(node int, database string) func(context.Context) (*pgconn.PgConn, error) {
+	return func(ctx context.Context) (*pgconn.PgConn, error) {
+		return pgconn.Connect(ctx, cluster.Nodes[node].DSN(sandbox.OtherUser, database))
+	}
+}
+
+// start runs a catalog that by default never refreshes. Stop is optional.
+func start(t testing.TB, o Options) (c *Catalog, stop func()) {
+	if o.Connect == nil {
+		o.Connect = connector(0, sandbox.Database)
+	}
+	if o.Refresh == 0 {
+		o.Refresh = time.Hour
+	}
+	c = New(o)
+	ctx, cancel := context.WithCancel(context.Background())
+	ended := make(chan struct{})
+	go func() {
+		defer close(ended)
+		c.Run(ctx)
+	}()
+	stop = func() { cancel(); <-ended }
+	t.Cleanup(stop)
+	return c, stop
+}
+
+func statement(sql string) *classify.Statement {
+	return &classifier.Classify([]byte(sql), classify.Dialect{}).Statements[0]
+}
+
+func learn(c *Catalog, statements ...*classify.Statement) {
+	done := make(chan struct{})
+	c.Learn(statements, func() { close(done) })
+	<-done
+}
+
+func describe(v Verdict, known bool) string {
+	text := v.Reason.String()
+	for bit, name := range []string{"temp", "hold", "lock", "listens", "releases", "opaque", "advances", "currval", "ddl"} {
+		if v.Effects.Flags&(1<<bit) != 0 {
+			text += " " + name
+		}
+	}
+	if len(v.Effects.Settings) > 0 {
+		text += fmt.Sprint(" ", v.Effects.Settings)
+	}
+	if !known {
+		text += "?"
+	}
+	return text
+}
+
+// expect judges as the router does. A question mark in want means that the verdict is not known.
+func expect(t *testing.T, c *Catalog, sql, want string) {
+	t.Helper()
+	s := statement(sql)
+	if _, known := c.Judge(s); !known {
+		learn(c, s)
+	}
+	if got := describe(c.Judge(s)); got != want {
+		t.Errorf("%s: got %q, want %q", sql, got, want)
+	}
+}
+
+func eventually(t *testing.T, what string, condition func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(30 * time.Second); !condition(); time.Sleep(5 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("still waiting for %s", what)
+		}
+	}
+}
