@@ -85,11 +85,11 @@ func hasPrefix(name string, prefixes ...string) bool {
 
 // parseBool reads a boolean as the server does.
 func parseBool(s string) (value, ok bool) {
-	switch s = strings.ToLower(strings.TrimSpace(s)); {
-	case s == "":
-		return false, false
-	case s == "1", s == "on", strings.HasPrefix("true", s), strings.HasPrefix("yes", s):
+	switch strings.ToLower(strings.TrimSpace(s)) {
+	case "1", "on", "t", "tr", "tru", "true", "y", "ye", "yes":
 		return true, true
+	case "0", "of", "off", "f", "fa", "fal", "fals", "false", "n", "no":
+		return false, true
 	}
-	return false, s == "0" || s == "of" || s == "off" || strings.HasPrefix("false", s) || strings.HasPrefix("no", s)
+	return false, false
 }

@@ -14,6 +14,7 @@ func seed(f *testing.F) {
 		f.Add([]byte(e.sql), uint8(0))
 	}
 	f.Add([]byte(`insert into t values (1, f(2), f(2)), (null, f(3), f(3)) returning a in ((1, 2), (3, 4)), array[[1], [2]]`), uint8(0))
+	f.Add([]byte(`do language n'f()'`), uint8(0))
 	f.Add([]byte("select E'\x95\\', \x95\\ from t"), uint8(3))
 }
 

@@ -214,7 +214,7 @@ func (l *lexer) noteHint(comment []byte) {
 func (l *lexer) scanPrefixed(letter, after byte) bool {
 	i := l.start
 	switch {
-	case after == '\'' && (letter == 'e' || letter == 'n' || letter == 'b' || letter == 'x'):
+	case after == '\'' && (letter == 'e' || letter == 'b' || letter == 'x'):
 		l.scanString(i+1, l.escapes())
 	case after == '&' && letter == 'u' && l.at(i+2) == '\'':
 		l.scanString(i+2, false)
@@ -228,8 +228,8 @@ func (l *lexer) scanPrefixed(letter, after byte) bool {
 
 // escapes reports whether backslashes are special in the string at l.start.
 func (l *lexer) escapes() bool {
-	c := l.src[l.start] | 0x20
-	return c == 'e' || l.BackslashEscapes && (c == '\'' || c == 'n')
+	c := l.src[l.start]
+	return c|0x20 == 'e' || l.BackslashEscapes && c == '\''
 }
 
 func (l *lexer) scanString(quote int, escapes bool) {

@@ -9,7 +9,8 @@ import (
 
 // The parser recurses on the C stack, where an overflow ends the process, and
 // takes microseconds for each token. A statement beyond these limits, after
-// its lists have been collapsed, is judged lexically.
+// its lists have been collapsed, is judged lexically. The deepest one within
+// them needs under 1 MB of stack, where glibc gives a thread 2 MB or more.
 const (
 	maxTokens = 32 << 10
 	maxDepth  = 2000 // as parsable counts it
