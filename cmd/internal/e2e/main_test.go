@@ -1,0 +1,104 @@
+// Package e2e tests the whole appliance as its users see it, in front of real
+// PostgreSQL servers.
+package e2e
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"os"
+	"runtime/pprof"
+	"strings"
+	"testing"
+	"time"
+
+	"pgtandem/deploy/sandbox"
+)
+
+// patience bounds every wait. Only a failing test uses it up.
+const patience = 30 * time.Second
+
+// shared is a primary (a) and two replicas (b, c). A test that stops or pauses
+// a node starts a cluster of its own with ownCluster.
+var shared *sandbox.Cluster
+
+func TestMain(m *testing.M) {
+	var err error
+	shared, err = sandbox.Start(context.Background(), sandbox.Options{Replicas: 2, TLS: true})
+	if err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
+	code := m.Run()
+	// Goroutines started by timers carry no test's label.
+	if err := poll(func() error { return goroutines("\tpgtandem/router", "\tpgtandem/frontpool", "\tpgtandem/pipeline") }); err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		code = 1
+	}
+	if err := shared.Close(); err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		code = 1
+	}
+	os.Exit(code)
+}
+
+// ownCluster starts a cluster that ends with the test.
+func ownCluster(t *testing.T, options sandbox.Options) *sandbox.Cluster {
+	t.Helper()
+	cluster, err := sandbox.Start(t.Context(), options)
+	must(t, err)
+	t.Cleanup(func() { must(t, cluster.Close()) })
+	return cluster
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// eventually waits until check returns nil, or fails with its last error.
+func eventually(t *testing.T, check func() error) {
+	t.Helper()
+	must(t, poll(check))
+}
+
+func poll(check func() error) error {
+	deadline := time.Now().Add(patience)
+	for pause := time.Millisecond; ; pause = min(2*pause, 50*time.Millisecond) {
+		if err := check(); err == nil || time.Now().After(deadline) {
+			return err
+		}
+		time.Sleep(pause)
+	}
+}
+
+// equal returns an error unless got is want.
+func equal[T comparable](what string, got, want T) error {
+	if got != want {
+		return fmt.Errorf("%s: got %v, want %v", what, got, want)
+	}
+	return nil
+}
+
+// goroutines returns as an error the goroutines whose labels or stacks hold one of marks.
+func goroutines(marks ...string) error {
+	var dump bytes.Buffer
+	if err := pprof.Lookup("goroutine").WriteTo(&dump, 1); err != nil {
+		return err
+	}
+	var found []string
+	for stack := range strings.SplitSeq(dump.String(), "\n\n") {
+		for _, mark := range marks {
+			if strings.Contains(stack, mark) {
+				found = append(found, stack)
+				break
+			}
+		}
+	}
+	if len(found) > 0 {
+		return fmt.Errorf("goroutines left behind:\n%s", strings.Join(found, "\n\n"))
+	}
+	return nil
+}
