@@ -43,12 +43,14 @@ type Gate interface {
 	Open(ctx context.Context, s *Session) ([]Setting, error)
 }
 
-// A Handler is the back stage's side of one client.
+// A Handler is the back stage's side of one client. Its methods are harmless
+// after Gone.
 type Handler interface {
 	// Receive takes bytes that the client sent, and does not keep p. It never
 	// blocks on a socket. Only the goroutine that reads the client calls it.
 	Receive(p []byte) Flow
-	// AwaitRoom blocks until Receive can take more, or the client is closed.
+	// AwaitRoom blocks until Receive can take more, or the connection has been
+	// hung up.
 	AwaitRoom()
 	// Route starts a turn. A worker calls it once for each Turn.
 	Route()
@@ -57,8 +59,8 @@ type Handler interface {
 	Cancel(ctx context.Context)
 	// Dismiss closes the client with reason as soon as it is between turns.
 	Dismiss(reason *wire.Error)
-	// Gone reports that nothing more can be read from the client, and returns
-	// when its connection may be closed.
+	// Gone reports that nothing more can be read from the client. The handler
+	// writes nothing afterwards.
 	Gone()
 }
 

@@ -89,6 +89,9 @@ func (s *socket) send() {
 		s.backlog.Add(-int64(len(chunk)))
 		s.failure = err
 	}
+	if s.failure != nil {
+		s.Hangup() // the reader may have skipped the read that would have told it
+	}
 	s.backlog.Store(0)
 	close(s.drained)
 	s.queued, s.drained = nil, nil
@@ -129,6 +132,9 @@ func (s *socket) Hangup() {
 		_ = s.SetWriteDeadline(time.Now().Add(lingerTime))
 	}
 }
+
+// HungUp reports whether Hangup has been called.
+func (s *socket) HungUp() bool { return s.hungUp.Load() }
 
 // PeerClosed reports whether the peer has closed its side, even if the reader
 // has not got that far.

@@ -269,6 +269,9 @@ func (c *client) step() bool {
 	case c.paused && c.ledger.Owed() > 0:
 		return false
 	}
+	if c.paused && c.server != nil {
+		c.server.prepared.unconfirmed = nil
+	}
 	c.paused = false
 	switch c.stage {
 	case preparing:

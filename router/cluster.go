@@ -175,7 +175,7 @@ func (cl *cluster) follow(before, after *topology.View) {
 		}
 	}
 	if before.Primary >= 0 && before.Primary != after.Primary {
-		cl.router.breakFeeds(cl)
+		cl.router.leavePrimary(cl)
 	}
 	cl.mu.Lock()
 	displaced, cl.parked = append(displaced, cl.parked...), nil

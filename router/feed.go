@@ -199,12 +199,13 @@ func (f *feed) receive(msg []byte) error {
 	return nil
 }
 
-// breakFeeds ends the feeds from a primary that has lost its role.
-func (r *Router) breakFeeds(cl *cluster) {
+// leavePrimary ends our own connections to a primary that has lost its role.
+func (r *Router) leavePrimary(cl *cluster) {
 	for _, g := range r.allGroups() {
 		if g.cluster != cl {
 			continue
 		}
+		g.db.catalog.Disconnect(func() {})
 		g.db.mu.Lock()
 		for _, f := range g.db.feeds {
 			f.stop()

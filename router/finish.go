@@ -55,7 +55,7 @@ func (c *client) finish() bool {
 // readBack asks for whatever the turn may have changed.
 func (c *client) readBack() {
 	end := &c.req.closing
-	end.asked = true
+	end.asked, c.req.rows, c.req.failure = true, nil, nil
 	c.settleListens()
 	if len(c.turn.touched) == 0 && c.turn.flags&^sequenceEffects == 0 && !c.turn.discarded && c.turn.described == nil && !c.listensOnServer() {
 		end.learned = true
@@ -78,6 +78,9 @@ func (c *client) readBack() {
 		}
 	}
 	end.probes = pinsFor(c.turn.flags)
+	if c.turn.flags&classify.ChangesCatalog != 0 {
+		end.probes |= pinTemp // search_path can make any CREATE temporary
+	}
 	if c.turn.flags&classify.Releases != 0 || c.turn.discarded {
 		end.probes |= c.pins
 	}
@@ -165,6 +168,6 @@ func (c *client) rewind() {
 	c.txn = c.req.saved
 	c.turn.portals = nil
 	old := c.req
-	c.req = request{arrived: old.arrived, size: old.size, whole: old.whole, routed: true, attempts: old.attempts}
+	c.req = request{arrived: clock(), size: old.size, whole: old.whole, routed: true, attempts: old.attempts}
 	c.stage = between
 }

@@ -115,7 +115,7 @@ func (c *client) forwardQuery(m message) {
 	}
 	if c.needsAliases(q) {
 		// An error among extended messages would make the server skip the query.
-		if c.ledger.Unsynced() {
+		if c.req.extended {
 			c.syncAliases(q, vital)
 			c.pause()
 		} else {
@@ -201,9 +201,12 @@ func (c *client) refuse(st *classify.Statement, v *catalog.Verdict) *wire.Error 
 // in the transaction's journal.
 func (c *client) runs(st *classify.Statement, v catalog.Verdict) (journalled bool) {
 	c.turn.expect(st, v)
+	c.req.mayCommit = c.req.mayCommit || c.req.rolledBack
 	switch st.Kind {
 	case classify.Commit:
 		c.req.mayCommit = true
+	case classify.Rollback:
+		c.req.rolledBack = true
 	case classify.DropDatabase:
 		c.router.vacate(databaseKey{c.group.cluster, st.Name})
 	default:
@@ -247,7 +250,7 @@ func (c *client) forwardParse(m message) {
 		c.fail(m, c.errTooManyStatements())
 	default:
 		st := c.newStatement(sql, types, q)
-		st.intern()
+		st.intern(name)
 		c.change(name, st)
 		c.parseShared(st, note{changes: true})
 		c.consume(m, true)
@@ -301,7 +304,7 @@ func (c *client) forwardBind(m message) {
 	s.out = wire.AppendHeader(s.out, wire.Bind, m.size-len(name)+len(onServer))
 	s.out = append(append(s.out, portalName...), 0)
 	s.out = append(append(append(s.out, onServer...), 0), values...)
-	c.ledger.Sent(wire.Bind, note{})
+	c.ledger.Sent(wire.Bind, note{binds: st})
 	c.forwarded(m)
 }
 

@@ -19,6 +19,7 @@ type note struct {
 	origin     origin
 	changes    bool            // it confirms the oldest unsettled change of names
 	query      *classify.Query // whose statements its CommandCompletes stand for
+	binds      *statement
 	describes  *statement
 	shared     *sharedStatement // what the server calls the described statement
 	substitute *wire.Error      // for the error that it is meant to cause

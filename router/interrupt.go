@@ -25,7 +25,7 @@ func (c *client) Cancel(ctx context.Context) {
 // interrupt stops the client's request. If that takes a cancel request, it
 // returns the server to call cancelOn with.
 func (c *client) interrupt(why *wire.Error) *server {
-	if c.closed || c.req.arrived == 0 {
+	if c.closed || c.req.arrived == 0 || c.wait == forProbe {
 		return nil
 	}
 	switch c.stage {
@@ -34,7 +34,7 @@ func (c *client) interrupt(why *wire.Error) *server {
 		return nil
 	case preparing, forwarding:
 		c.req.cancelled = true
-		if c.wait != notWaiting && c.wait != forProbe {
+		if c.wait != notWaiting {
 			c.stopWaiting()
 			c.req.failure = why
 		}
@@ -104,7 +104,9 @@ func (c *client) setAlarm() {
 }
 
 // queued reports whether the request is waiting to get a server.
-func (c *client) queued() bool { return c.stage == between && c.wait != notWaiting }
+func (c *client) queued() bool {
+	return c.stage == between && c.wait != notWaiting && c.wait != forProbe
+}
 
 // watch enforces the client's deadlines.
 func (c *client) watch() {
@@ -123,7 +125,8 @@ func (c *client) watch() {
 		c.stopWaiting()
 	case c.stalled() && limits.StallTimeout > 0 && now-c.heard >= limits.StallTimeout:
 		c.close(errStalled)
-	case c.req.arrived != 0 && now-c.heard >= watchInterval && !c.gone && c.session.Conn.PeerClosed():
+	case !c.gone && c.session.Conn.HungUp(), // its reader may be in AwaitRoom
+		c.req.arrived != 0 && now-c.heard >= watchInterval && !c.gone && !c.full() && c.session.Conn.PeerClosed():
 		c.vanished()
 	}
 }

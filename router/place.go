@@ -110,7 +110,7 @@ func (c *client) borrow(p *pool, reason classify.Reason) bool {
 func (c *client) attach(s *server) {
 	switch {
 	case !s.current() || s.expires != 0 && c.req.arrived >= s.expires && s.lastClient != 0,
-		s.role != primary && !c.group.cluster.topology.Fresh(s.pool.node.index, c.req.plan.need):
+		s.role != primary && (c.req.reason != classify.Read || !c.group.cluster.topology.Fresh(s.pool.node.index, c.req.plan.need)):
 		c.freed = append(c.freed, s)
 	case s.owner.CompareAndSwap(nil, c):
 		c.use(s)

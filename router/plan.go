@@ -24,7 +24,7 @@ type plan struct {
 	straddles  bool // and something behind that
 	rebinds    bool // it replaces the unnamed portal before any use
 	currval    bool
-	sequences  bool // it may touch currval, or leaves a transaction open
+	sequences  bool // it may touch currval, or keep the server for requests that do
 }
 
 // A planner walks through the statements of a request.
@@ -120,6 +120,7 @@ func (c *client) makePlan() bool {
 		plan: plan{brief: true}, scope: c.scope(), mode: c.txn.mode,
 		defaults: c.settings.defaults(c.profile), policy: c.group.config.ReplicaTransactions,
 	}
+	p.checkMode()
 	type parsed struct {
 		name  []byte
 		query *classify.Query
@@ -226,10 +227,15 @@ func (p *planner) run(q *classify.Query, values []byte) {
 		p.readsData = p.readsData || readsData(st.Kind)
 		p.anchoring = p.anchoring || st.Kind == classify.Savepoint || effects.Flags&classify.OpensCursor != 0
 		p.currval = p.currval || effects.Flags&classify.ReadsSequence != 0
-		p.sequences = p.sequences || effects.Flags&(classify.ReadsSequence|classify.AdvancesSequence|classify.Opaque) != 0
-		if p.mode.follow(st, p.defaults); p.mode.open && !p.mode.suitsReplica(p.policy) {
-			p.needs(classify.Transaction)
-		}
+		p.sequences = p.sequences || effects.Flags&sequenceEffects != 0 || pinsFor(effects.Flags) != 0
+		p.mode.follow(st, p.defaults)
+		p.checkMode()
+	}
+}
+
+func (p *planner) checkMode() {
+	if p.mode.open && !p.mode.suitsReplica(p.policy) {
+		p.needs(classify.Transaction)
 	}
 }
 

@@ -23,8 +23,10 @@ import (
 type preparedSet struct {
 	shared  map[sharedKey]*sharedStatement
 	aliases map[string]*statement // nil where in doubt
-	unnamed *statement            // nil if it is in doubt, or there is none
-	serial  uint64                // counts requests, errors and names
+	// unconfirmed is the aliases changed since the server last owed nothing.
+	unconfirmed []string
+	unnamed     *statement // nil if it is in doubt, or there is none
+	serial      uint64     // counts requests, errors and names
 }
 
 type sharedKey struct {
@@ -54,9 +56,10 @@ func (s *preparedSet) nextSerial() uint64 {
 // doubt forgets what an error may have made the server skip.
 func (s *preparedSet) doubt() {
 	s.unnamed = nil
-	for name := range s.aliases {
-		s.aliases[name] = nil
+	for _, name := range s.unconfirmed {
+		s.setAlias(name, nil)
 	}
+	s.unconfirmed = nil
 }
 
 // forget is for a name that the client is closing.
@@ -185,6 +188,7 @@ func (c *client) withLiteralSettings(st *statement, o origin, parse func()) {
 // alias gives name the meaning st on the server, or none if st is nil.
 func (c *client) alias(name string, st *statement, o origin) {
 	inject(c, &pgproto3.Close{ObjectType: 'S', Name: name}, note{origin: o})
+	c.server.prepared.unconfirmed = append(c.server.prepared.unconfirmed, name)
 	if st == nil {
 		delete(c.server.prepared.aliases, name)
 		return
@@ -215,7 +219,7 @@ func (c *client) eachWrongAlias(q *classify.Query, fix func(name string, st *sta
 		case want == nil && exists:
 			fix(sql.Name, nil)
 		case want == nil || have == want:
-		case sql.Kind == classify.Execute && c.status != wire.Failed:
+		case sql.Kind == classify.Execute:
 			fix(sql.Name, want)
 		case have == nil:
 			fix(sql.Name, placeholder)

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/binary"
 	"errors"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -143,7 +144,7 @@ func (c *client) notice(msg []byte) {
 
 func (c *client) parameterStatus(msg []byte) {
 	var p pgproto3.ParameterStatus
-	if p.Decode(msg[wire.HeaderSize:]) != nil || p.Name == "in_hot_standby" {
+	if p.Decode(msg[wire.HeaderSize:]) != nil || p.Name == "in_hot_standby" || c.req.refused {
 		return
 	}
 	if d := c.ledger.Oldest(); d == nil || d.Note.origin != fromClient && d.Note.origin != visible {
@@ -195,19 +196,33 @@ func (c *client) failed(d *wire.Debt[note], e *wire.Error, msg []byte) {
 		c.settleChange()
 	}
 	c.req.script, c.req.failure, c.req.failed = script{}, nil, true
-	c.turn.undone = true
+	c.turn.undone, c.txn.anchored = true, true // the journal may hold what failed
 	switch {
 	case n.substitute != nil:
 		c.tell(n.substitute)
 	case c.req.repeatable && c.server.role != primary && !c.req.cancelled && refusedByReplica(e):
 		c.req.refused = true
+		c.out.release()
 		if e.Code == "25006" {
 			c.turn.wrote = true // the catalog took it for a read
 		}
 	default:
 		c.req.repeatable = false
-		c.passOn(msg)
+		c.passOn(withClientName(msg, n.binds))
 	}
+}
+
+var sharedName = regexp.MustCompile(`\b` + ownPrefix + `\d+\b`)
+
+// withClientName puts the client's name for st, which may be nil, into an error
+// that has ours.
+func withClientName(msg []byte, st *statement) []byte {
+	var e pgproto3.ErrorResponse
+	if st == nil || !sharedName.Match(msg) || e.Decode(msg[wire.HeaderSize:]) != nil || e.Code != "08P01" {
+		return msg
+	}
+	e.Message = sharedName.ReplaceAllLiteralString(e.Message, st.name)
+	return wire.Append(nil, &e)
 }
 
 // refusedByReplica reports whether the primary might not raise e.

@@ -14,11 +14,12 @@ const window = 256 << 10
 
 // A request is the state of the messages up to a Sync, Query or FunctionCall.
 type request struct {
-	arrived time.Duration // 0 while there is none
-	size    int           // bytes that were there when it was routed
-	whole   bool          // and they include its end
-	routed  bool          // a worker has had it
-	sent    bool          // its end has gone to the server
+	arrived  time.Duration // 0 while there is none
+	size     int           // bytes that were there when it was routed
+	whole    bool          // and they include its end
+	routed   bool          // a worker has had it
+	extended bool          // messages have been forwarded ahead of its end
+	sent     bool          // its end has gone to the server
 
 	plan       plan
 	planned    bool
@@ -42,7 +43,8 @@ type request struct {
 	cancelled  bool
 	failed     bool        // the client has been sent an error
 	failure    *wire.Error // of something that we did for it
-	mayCommit  bool
+	mayCommit  bool        // it has a COMMIT, or a statement outside a transaction block
+	rolledBack bool
 
 	script     script
 	parameters string   // of the Describe being answered
@@ -126,7 +128,7 @@ func (c *client) tooLarge(m message) bool {
 func (c *client) consume(m message, relayed bool) {
 	c.in.skip(len(m.data))
 	c.passing, c.relayed = m.size-len(m.data), relayed
-	c.req.lookedUp, c.req.subscribed = false, false
+	c.req.lookedUp, c.req.subscribed, c.req.extended = false, false, c.stage == forwarding
 	if q := c.req.queries; m.hasSQL() && len(q) == 1 {
 		c.req.queries = q[:0]
 	} else if m.hasSQL() && len(q) > 1 {

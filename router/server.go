@@ -114,9 +114,9 @@ func (s *server) receive(p []byte) (settled bool) {
 		return false
 	}
 	settled = c.fromServer(s, p)
-	conn := c.session.Conn
+	conn, streaming := c.session.Conn, c.server == s && c.stage == forwarding && c.ledger.Owed() > 0
 	c.unlock()
-	if conn.Backlog() > maxBacklog && s.owner.Load() == c {
+	if streaming && conn.Backlog() > maxBacklog {
 		conn.Drain()
 	}
 	return settled

@@ -69,8 +69,10 @@ func (c *client) newSQLStatement(sql string, prepare *classify.Statement) *state
 	return st
 }
 
-// intern lets all clients that prepare the same text share it.
-func (st *statement) intern() {
+// intern names the statement, and lets all clients that prepare the same text
+// share it.
+func (st *statement) intern(name string) {
+	st.name = name
 	var types []byte
 	for _, oid := range st.types {
 		types = binary.BigEndian.AppendUint32(types, oid)

@@ -111,6 +111,7 @@ func (c *client) replayJournal() {
 // resumeFailed gives the server a failed transaction, for a client that was told
 // that it is in one. The server then refuses and accepts just what it should.
 func (c *client) resumeFailed() {
+	c.claimSequences() // while it still can be done
 	c.ask("BEGIN")
 	inject(c, &pgproto3.Describe{ObjectType: 'S', Name: missingStatement}, note{origin: ignored})
 	inject(c, &pgproto3.Sync{}, note{origin: ignored})
