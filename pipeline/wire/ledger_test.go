@@ -97,6 +97,8 @@ func (k *talk) audit() {
 	want := "IZZ"
 	if k.ledger.Skipping() {
 		want = "Z"
+	} else if k.ledger.Unsynced() && got == "EZZ" {
+		return // the empty query committed, and a deferred constraint failed
 	}
 	if got != want {
 		k.t.Fatalf("after %s the server went on with %s, want %s", k.sent, got, want)
@@ -180,7 +182,7 @@ func TestLedgerAgreesWithARealServer(t *testing.T) {
 			t.Fatal(err)
 		}
 		defer raw.Conn.Close()
-		if err := raw.Conn.SetDeadline(time.Now().Add(20 * time.Second)); err != nil {
+		if err := raw.Conn.SetDeadline(time.Now().Add(10 * time.Second)); err != nil {
 			t.Fatal(err)
 		}
 		k := &talk{t: t, conn: raw.Conn}

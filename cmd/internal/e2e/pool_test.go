@@ -55,7 +55,9 @@ func TestServersGoAndComeBack(t *testing.T) {
 	c := p.connect()
 	readsOn := func(n *sandbox.Node) {
 		t.Helper()
-		eventually(t, func() error { return equal("node", fmt.Sprint(c.query(whichNode).with("Row ")), fmt.Sprint([]int{n.Port})) })
+		eventually(t, func() error {
+			return equal("node", fmt.Sprint(c.query(whichNode).with("Row ")), fmt.Sprint([]int{n.Port}))
+		})
 	}
 	readiness := func(want int) {
 		t.Helper()
