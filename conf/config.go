@@ -78,6 +78,7 @@ type Router struct {
 	// statements of one client, and those kept on one server connection.
 	MaxClientStatements int
 	MaxServerStatements int
+	MaxBatch            int // reads written to a server at once; 1 turns batching off
 }
 
 // Cluster is a primary and its streaming replicas.

@@ -65,6 +65,7 @@ func decodeRouter(b *block) Router {
 		MaxStatementSize:    b.size("max_statement_size", 256*mB),
 		MaxClientStatements: b.count("max_client_statements", 10000, 1),
 		MaxServerStatements: b.count("max_server_statements", 1000, 1),
+		MaxBatch:            b.count("max_batch", 32, 1),
 	}
 }
 

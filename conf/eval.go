@@ -40,6 +40,8 @@ func evalMessage(d *hcl.Diagnostic) string {
 	switch {
 	case ok && call.FunctionCallError() != nil:
 		return "cannot be read: " + call.FunctionCallError().Error()
+	case strings.Contains(d.Summary, "Variable"):
+		return "needs double quotes around its value"
 	case strings.Contains(d.Summary, "function"):
 		return `has a bad call; the functions are env("NAME"), env("NAME", "default") and file("PATH")`
 	}

@@ -72,6 +72,7 @@ func TestEveryKeyReachesItsField(t *testing.T) {
 		  max_statement_size = "1GB"
 		  max_client_statements = 6
 		  max_server_statements = 7
+		  max_batch = 8
 		}
 		cluster "main" {
 		  connect_timeout = "8ms"
@@ -118,7 +119,7 @@ func TestEveryKeyReachesItsField(t *testing.T) {
 		}`)
 	const s = time.Second
 	equal(t, cfg.Front, Front{Listen: []string{":7000", "[::1]:7001"}, Auth: AuthMD5, MaxClients: 1, LoginTimeout: 2 * s, StallTimeout: 180 * s})
-	equal(t, cfg.Router, Router{Workers: 4, ShapeCacheSize: 5120, MaxStatementSize: 1 << 30, MaxClientStatements: 6, MaxServerStatements: 7})
+	equal(t, cfg.Router, Router{Workers: 4, ShapeCacheSize: 5120, MaxStatementSize: 1 << 30, MaxClientStatements: 6, MaxServerStatements: 7, MaxBatch: 8})
 	cluster := cfg.Clusters["main"]
 	equal(t, *cluster, Cluster{
 		Name: "main", ConnectTimeout: 8 * time.Millisecond, MaxLag: 90 * time.Minute,

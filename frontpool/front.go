@@ -88,7 +88,12 @@ func (f *Front) Serve(ctx context.Context) {
 	f.closeListeners()
 	accepting.Wait()
 
-	overdue := time.AfterFunc(shutdownGrace, f.roster.hangUp)
+	overdue := time.AfterFunc(shutdownGrace, func() {
+		for _, c := range f.roster.close() {
+			c.Handler.Terminate(errShutdown)
+		}
+		f.roster.hangUp()
+	})
 	defer overdue.Stop()
 	for _, c := range f.roster.close() {
 		f.dismiss(c)

@@ -180,6 +180,7 @@ func TestCancel(t *testing.T) {
 	r := start(t, conf.AuthTrust, conf.SSLAllow)
 	for _, params := range []string{"", "sslmode=require", "max_protocol_version=3.2"} {
 		conn := r.connect(params)
+		check(t, ping(t, conn)) // there is nothing to cancel before a client is served
 		done := make(chan error, 1)
 		go func() { done <- conn.CancelRequest(t.Context()) }()
 		close(await(t, r.cancels))
@@ -187,6 +188,7 @@ func TestCancel(t *testing.T) {
 	}
 
 	conn := r.connect("sslmode=require max_protocol_version=3.2")
+	check(t, ping(t, conn))
 	request := func(pid uint32, key []byte) *rawClient {
 		return r.raw(wire.Append(nil, &pgproto3.CancelRequest{ProcessID: pid, SecretKey: key}))
 	}

@@ -358,3 +358,7 @@ func (r *rig) bare() net.Conn {
 	check(r.t, err)
 	return hijacked.Conn
 }
+
+// Terminate does nothing, so that the front's own hang-up is what ends a client
+// that ignores Dismiss.
+func (e *echo) Terminate(*wire.Error) {}

@@ -59,6 +59,8 @@ type Handler interface {
 	Cancel(ctx context.Context)
 	// Dismiss closes the client with reason as soon as it is between turns.
 	Dismiss(reason *wire.Error)
+	// Terminate closes the client with reason at once.
+	Terminate(reason *wire.Error)
 	// Gone reports that nothing more can be read from the client. The handler
 	// writes nothing afterwards.
 	Gone()

@@ -143,6 +143,16 @@ func (s *socket) PeerClosed() (closed bool) {
 	return closed || err != nil
 }
 
+// Abort is Close without waiting for anything. It resets a TCP connection, so
+// that the peer's very next write fails.
+func (s *socket) Abort() {
+	if tcp, ok := s.Conn.(*net.TCPConn); ok {
+		_ = tcp.SetLinger(0) // fails only on a closed connection
+	}
+	_ = s.Conn.Close()
+	s.Drain()
+}
+
 func (s *socket) Close() error {
 	s.Hangup()
 	s.Drain()

@@ -98,6 +98,7 @@ const (
 	forPool
 	forFeed
 	forProbe
+	forBatch // for its answer from one
 )
 
 // A ticket stands for one wait of one client, and lapses when that ends. So a
@@ -106,6 +107,7 @@ type ticket struct {
 	client *client
 	epoch  uint64
 	since  time.Duration
+	seat
 }
 
 // Live implements backend.Waiter.
@@ -136,7 +138,9 @@ func (t ticket) resume() {
 func (c *client) Wake(epoch uint64) { ticket{client: c, epoch: epoch}.resume() }
 
 // ticket returns the ticket of the present wait, or of the next.
-func (c *client) ticket() ticket { return ticket{c, c.epoch.Load(), c.req.arrived} }
+func (c *client) ticket() ticket {
+	return ticket{client: c, epoch: c.epoch.Load(), since: c.req.arrived}
+}
 
 func (c *client) await(w wait) ticket {
 	c.wait = w

@@ -7,6 +7,11 @@ import (
 	"pgtandem/router/classify"
 )
 
+const codeTooMany = "53300"
+
+// seeLog is the hint where the cause names addresses and logins that are not a client's business.
+const seeLog = "pgtandem's log has the cause."
+
 // The errors that clients get from us rather than from a server.
 var (
 	errCancelled      = wire.Errorf("57014", "canceling statement due to user request")
@@ -57,7 +62,8 @@ func (c *client) errTooManyStatements() *wire.Error {
 
 func (c *client) errPinLimit() *wire.Error {
 	c.router.stats.pinsRefused.Inc()
-	e := wire.Errorf("53300", "too many clients keep a server connection to themselves: the limit is %d", c.group.config.MaxPinned)
+	e := wire.Errorf(codeTooMany, "too many clients keep a server connection to themselves: the limit is %d", c.group.config.MaxPinned)
+	c.warn(e)
 	e.Detail = "Temporary objects, held cursors and session advisory locks each keep one."
 	return e.WithHint("The limit is max_pinned, of pool_size, in the database's configuration.")
 }
@@ -66,16 +72,12 @@ func (c *client) errPinLimit() *wire.Error {
 func (c *client) errQueueTimeout() *wire.Error {
 	waited := fmt.Sprintf("timed out after %v waiting for a server connection", c.router.config.Front.QueueTimeout)
 	if c.wait == forPrimary {
-		e := wire.Errorf("57P03", "%s: the primary is down", waited)
-		e.Detail = c.group.cluster.problems()
-		return e
+		return wire.Errorf("57P03", "%s: the primary is down", waited).WithHint(seeLog)
 	}
 	if p := c.req.queued; c.wait == forPool {
-		if f, stats := p.failure.Load(), p.Stats(); f != nil && stats.Open == stats.Opening {
-			e := wire.Errorf("57P03", "%s: server %q is down or takes no connections", waited, p.node.Name)
-			e.Detail = f.err.Error()
-			return e
+		if stats := p.Stats(); p.failedAt.Load() != 0 && stats.Open == stats.Opening {
+			return wire.Errorf("57P03", "%s: server %q is down or takes no connections", waited, p.node.Name).WithHint(seeLog)
 		}
 	}
-	return wire.Errorf("53300", "%s: the pool is busy", waited).WithHint("The limits are pool_size and the node's max_connections.")
+	return wire.Errorf(codeTooMany, "%s: the pool is busy", waited).WithHint("The limits are pool_size and the node's max_connections.")
 }

@@ -121,7 +121,7 @@ func (f *feed) run(ctx context.Context, r *Router) {
 		r.log.Warn("the notification feed broke", "database", f.db.name, "listeners", len(clients), "error", err)
 	}
 	for c := range clients {
-		c.terminate(errFeedBroke)
+		c.Terminate(errFeedBroke)
 	}
 }
 

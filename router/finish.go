@@ -30,6 +30,12 @@ func (c *client) finish() bool {
 		c.router.stats.retries.Inc()
 		c.rewind()
 		c.move(classify.Retried)
+	case c.req.outside:
+		if status = wire.InTransaction; c.req.failed {
+			status, c.txn = wire.Failed, transaction{}
+		}
+		c.ready(status)
+		c.freeServer()
 	case status != wire.Idle && c.group.config.PoolMode == conf.PoolStatement:
 		c.tell(errStatementPooling)
 		c.turn.undone = true

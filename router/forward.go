@@ -300,12 +300,16 @@ func (c *client) forwardBind(m message) {
 	} else {
 		c.txn.anchored = true
 	}
-	s := c.server
-	s.out = wire.AppendHeader(s.out, wire.Bind, m.size-len(name)+len(onServer))
-	s.out = append(append(s.out, portalName...), 0)
-	s.out = append(append(append(s.out, onServer...), 0), values...)
+	c.server.out = appendBind(c.server.out, len(values)+m.size-len(m.data), portalName, onServer, values)
 	c.ledger.Sent(wire.Bind, note{binds: st})
 	c.forwarded(m)
+}
+
+// appendBind appends a Bind whose tail has so many bytes, and begins with values.
+func appendBind(dst []byte, tail int, portal []byte, statement string, values []byte) []byte {
+	dst = wire.AppendHeader(dst, wire.Bind, wire.HeaderSize+len(portal)+1+len(statement)+1+tail)
+	dst = append(append(dst, portal...), 0)
+	return append(append(append(dst, statement...), 0), values...)
 }
 
 // forwardUnknown forwards a message about a statement that the client does not

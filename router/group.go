@@ -35,6 +35,7 @@ type group struct {
 	pinned      atomic.Int32
 	holding     atomic.Int32 // servers kept for currval and lastval
 	usesCurrval atomic.Bool
+	nextWarning atomic.Int64
 
 	clients  int // guarded by Router.mu
 	lastUsed time.Duration

@@ -105,7 +105,7 @@ func (c *client) setAlarm() {
 
 // queued reports whether the request is waiting to get a server.
 func (c *client) queued() bool {
-	return c.stage == between && c.wait != notWaiting && c.wait != forProbe
+	return c.stage == between && c.wait != notWaiting && c.wait != forProbe && c.wait != forBatch
 }
 
 // watch enforces the client's deadlines.
@@ -119,8 +119,7 @@ func (c *client) watch() {
 	case c.closed:
 		c.stopAbandonedWork()
 	case c.queued() && limits.QueueTimeout > 0 && now-c.req.arrived >= limits.QueueTimeout:
-		c.router.stats.queueTimeouts.Inc()
-		c.abort(c.errQueueTimeout())
+		c.timeOut()
 	case c.wait == forReplay && now >= c.req.patience, c.wait == forPrimary:
 		c.stopWaiting()
 	case c.stalled() && limits.StallTimeout > 0 && now-c.heard >= limits.StallTimeout:
@@ -128,6 +127,26 @@ func (c *client) watch() {
 	case !c.gone && c.session.Conn.HungUp(), // its reader may be in AwaitRoom
 		c.req.arrived != 0 && now-c.heard >= watchInterval && !c.gone && !c.full() && c.session.Conn.PeerClosed():
 		c.vanished()
+	}
+}
+
+func (c *client) timeOut() {
+	e, counter := c.errQueueTimeout(), c.router.stats.timeoutsDown
+	if e.Code == codeTooMany {
+		counter = c.router.stats.timeoutsBusy
+	}
+	counter.Inc()
+	c.warn(e)
+	c.abort(e)
+}
+
+// warn logs an error that we give a client, at most once in some seconds for
+// each group, since such errors come in crowds.
+func (c *client) warn(e *wire.Error) {
+	const gap = 5 * time.Second
+	g, now := c.group, clock()
+	if next := g.nextWarning.Load(); int64(now) >= next && g.nextWarning.CompareAndSwap(next, int64(now+gap)) {
+		c.router.log.Warn("refused a request", "database", g.database, "user", g.user, "client", c.session.Addr.String(), "error", e.Message)
 	}
 }
 
@@ -175,7 +194,8 @@ func (c *client) vanished() {
 	}
 }
 
-func (c *client) terminate(reason *wire.Error) {
+// Terminate implements pipeline.Handler.
+func (c *client) Terminate(reason *wire.Error) {
 	c.mu.Lock()
 	c.close(reason)
 	c.unlock()

@@ -3,6 +3,7 @@ package router
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"sync"
@@ -142,13 +143,13 @@ func (r *Router) profile(ctx context.Context, g *group, startup []pipeline.Setti
 			if ps.store(key.String(), p); err != nil && usable && refusal(err) == nil {
 				return old, nil
 			}
-			return p, r.loginError(g, err)
+			return p, loginError(g, err)
 		}
 		ps.mu.Unlock()
 		select {
 		case <-probing:
 		case <-ctx.Done():
-			return nil, r.loginError(g, ctx.Err())
+			return nil, loginError(g, ctx.Err())
 		}
 	}
 }
@@ -169,17 +170,20 @@ func (ps *profiles) store(key string, p *profile) {
 	}
 }
 
-func (r *Router) loginError(g *group, err error) error {
+func loginError(g *group, err error) error {
 	if err == nil {
 		return nil
-	}
-	if e := refusal(err); e != nil {
-		return e
 	}
 	if errors.Is(err, context.DeadlineExceeded) && g.cluster.anyNode() == nil {
 		err = errors.New(g.cluster.problems())
 	}
-	return &wire.Error{Code: "57P03", Message: "the database server is down or takes no connections", Detail: err.Error()}
+	e := refusal(err)
+	if cause, ok := errors.AsType[*wire.Error](err); ok && cause.Code == codeTooMany {
+		e = cause
+	} else if e == nil {
+		e = wire.Errorf("57P03", "the database server is down or takes no connections").WithHint(seeLog)
+	}
+	return fmt.Errorf("%w: %w", e, err) // the first is for the client, the whole for the log
 }
 
 // probe logs in to a server. If patient, it waits for one as a request would.

@@ -6,6 +6,7 @@ import (
 
 	"pgtandem/conf"
 	"pgtandem/pipeline/wire"
+	"pgtandem/router/backend"
 	"pgtandem/router/classify"
 	"pgtandem/router/topology"
 )
@@ -92,11 +93,20 @@ func (c *client) awaitReplay(node int) bool {
 func (c *client) borrow(p *pool, reason classify.Reason) bool {
 	c.req.reason, c.req.queued = reason, p
 	if s := c.takeHeld(p); s != nil {
+		c.req.outside = false
 		c.use(s)
 		return true
 	}
-	brief := c.req.plan.brief && c.status == wire.Idle && c.group.config.PoolMode != conf.PoolSession
-	s, ok := p.Borrow(c.ticket(), brief, func(s *server) int { return s.fit(c) })
+	// Behind a deferred BEGIN, preparing needs no transaction and must not keep
+	// the server, or it could not count as brief.
+	c.req.outside = c.req.plan.brief && c.status == wire.InTransaction && c.txn.deferred && c.txn.isolation == classify.ReadCommitted
+	t, class := c.ticket(), backend.Ordinary
+	if c.req.plan.read.query != nil && !c.req.attempts.alone {
+		t.seat, class = c.req.plan.read, backend.Quick
+	} else if c.req.outside || c.req.plan.brief && c.status == wire.Idle && c.group.config.PoolMode != conf.PoolSession {
+		class = backend.Brief
+	}
+	s, ok := p.Borrow(t, class, func(s *server) int { return s.fit(c) })
 	if !ok {
 		c.await(forPool)
 		return false
@@ -109,12 +119,16 @@ func (c *client) borrow(p *pool, reason classify.Reason) bool {
 // the request is placed again.
 func (c *client) attach(s *server) {
 	switch {
-	case !s.current() || s.expires != 0 && c.req.arrived >= s.expires && s.lastClient != 0,
-		s.role != primary && (c.req.reason != classify.Read || !c.group.cluster.topology.Fresh(s.pool.node.index, c.req.plan.need)):
+	case !s.current() || s.expired(c.req.arrived) || !c.suits(s):
 		c.freed = append(c.freed, s)
 	case s.owner.CompareAndSwap(nil, c):
 		c.use(s)
 	}
+}
+
+// suits reports whether the request may still run on s.
+func (c *client) suits(s *server) bool {
+	return s.role == primary || c.req.reason == classify.Read && c.group.cluster.topology.Fresh(s.pool.node.index, c.req.plan.need)
 }
 
 // use starts the request on a server that has just become the client's.
@@ -124,7 +138,8 @@ func (c *client) use(s *server) {
 	c.stage = preparing
 	s.pool.node.turns.Inc()
 	c.router.stats.routed(s.role, c.req.reason)
-	c.router.stats.waited(clock() - c.req.arrived)
+	c.req.started = clock()
+	c.router.stats.waited(c.req.started - c.req.arrived)
 	if c.group.config.PoolMode == conf.PoolSession {
 		c.setPins(pinSession)
 	}
@@ -159,7 +174,7 @@ func (c *client) prepare() bool {
 		c.closeAliases()
 	}
 	c.claimSequences()
-	if c.status == wire.InTransaction {
+	if c.status == wire.InTransaction && !c.req.outside {
 		c.replayJournal()
 	}
 	c.start(c.req.plan.pure && c.req.whole && c.pins == 0)

@@ -24,6 +24,8 @@ type plan struct {
 	straddles  bool // and something behind that
 	rebinds    bool // it replaces the unnamed portal before any use
 	currval    bool
+	effects    bool // it does more to the session than a plain read
+	read       seat // if it is a lone read
 	sequences  bool // it may touch currval, or keep the server for requests that do
 }
 
@@ -175,6 +177,7 @@ func (c *client) makePlan() bool {
 	p.conclude(c.settings.routeOf(c.group), c.status)
 	p.need = c.requiredWrites(&p.plan)
 	c.req.plan = p.plan
+	c.req.plan.read = c.loneRead()
 	return true
 }
 
@@ -222,6 +225,7 @@ func (p *planner) run(q *classify.Query, values []byte) {
 			st.Kind == classify.ResetAll || slices.Contains(effects.Locals, routeSetting) {
 			p.needs(classify.SessionState)
 		}
+		p.effects = p.effects || effects.Flags != 0 || len(effects.Locals) > 0
 		p.straddles = p.straddles || p.ends
 		p.ends = p.ends || st.Kind == classify.Commit || st.Kind == classify.Rollback
 		p.readsData = p.readsData || readsData(st.Kind)

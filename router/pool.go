@@ -17,15 +17,10 @@ const avoidTime = time.Second
 // A pool is a group's connections to one node.
 type pool struct {
 	*backend.Pool[*server, ticket]
-	router  *Router
-	group   *group
-	node    *node
-	failure atomic.Pointer[dialFailure] // nil after a success
-}
-
-type dialFailure struct {
-	err error
-	at  time.Duration
+	router   *Router
+	group    *group
+	node     *node
+	failedAt atomic.Int64 // when connecting last failed; 0 after a success
 }
 
 func (r *Router) newPool(g *group, n *node) *pool {
@@ -37,8 +32,16 @@ func (r *Router) newPool(g *group, n *node) *pool {
 
 // avoided reports whether the last attempt to connect failed a moment ago.
 func (p *pool) avoided() bool {
-	f := p.failure.Load()
-	return f != nil && clock()-f.at < avoidTime
+	at := time.Duration(p.failedAt.Load())
+	return at != 0 && clock()-at < avoidTime
+}
+
+// wake puts idle servers to work on quick reads, which may have been waiting for
+// a batch to end. No client's lock may be held.
+func (p *pool) wake() {
+	for s, ok := p.Wake(); ok; s, ok = p.Wake() {
+		s.pass()
+	}
 }
 
 // serve is the life of one server connection.
@@ -48,7 +51,7 @@ func (p *pool) serve(spare bool) {
 		p.connectFailed(spare, err)
 		return
 	}
-	p.failure.Store(nil)
+	p.failedAt.Store(0)
 	p.Opened(s, spare)
 	s.run()
 	p.Closed(s)
@@ -77,7 +80,7 @@ func (p *pool) connect() (*server, error) {
 // them. They keep waiting through what may pass, and fail on what will not.
 func (p *pool) connectFailed(spare bool, err error) {
 	cl, r := p.group.cluster, p.router
-	if p.failure.Swap(&dialFailure{err, clock()}) == nil && r.ctx.Err() == nil {
+	if p.failedAt.Swap(int64(clock())) == 0 && r.ctx.Err() == nil {
 		r.log.Warn("cannot connect to a server", "cluster", cl.config.Name, "node", p.node.Name,
 			"database", p.group.db.name, "user", p.group.user, "error", err)
 	}
@@ -111,7 +114,7 @@ func (p *pool) connectFailed(spare bool, err error) {
 // let this login in, however long we wait.
 func refusal(err error) *wire.Error {
 	if errors.Is(err, link.ErrCredential) {
-		return wire.Errorf("28000", "pgtandem cannot log in to the server: %v", err)
+		return wire.Errorf("28000", "pgtandem has no credential that the server accepts for this user").WithHint(seeLog)
 	}
 	e, ok := errors.AsType[*wire.Error](err)
 	if !ok || len(e.Code) < 2 {
@@ -120,6 +123,8 @@ func refusal(err error) *wire.Error {
 	switch e.Code[:2] {
 	case "08", "53", "57", "58": // connection, resources, shutting down or starting, system
 		return nil
+	case "28":
+		return wire.Errorf(e.Code, "the server refused pgtandem's login: %s", e.Message).WithHint("Its configuration and the server may disagree about this user.")
 	}
 	return e
 }

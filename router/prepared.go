@@ -115,7 +115,11 @@ func (c *client) provide(name []byte, st *statement) (onServer string, ok bool) 
 }
 
 func (c *client) sharedKey(st *statement) sharedKey {
-	key := sharedKey{source: st.source, literals: c.settings.literals, path: c.settings.path, private: c.turn.parseKey}
+	return sharedKeyOf(st, c.settings, c.turn.parseKey)
+}
+
+func sharedKeyOf(st *statement, now *settings, private uint64) sharedKey {
+	key := sharedKey{source: st.source, literals: now.literals, path: now.path, private: private}
 	if st.parsedWith != nil && key.private == 0 {
 		key.literals = st.parsedWith.literals
 	}

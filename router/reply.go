@@ -55,6 +55,7 @@ func (c *client) fromServer(s *server, p []byte) (settled bool) {
 // passOn queues a message of the server's for the client.
 func (c *client) passOn(msg []byte) {
 	if !c.req.refused {
+		c.req.answered += len(msg)
 		c.out.add(msg)
 	}
 }
@@ -275,6 +276,9 @@ func (c *client) answered(n *note) {
 	}
 	if c.ledger.Status() == wire.Idle {
 		c.countWrite()
+	}
+	if q := c.req.plan.read.query; q != nil && c.req.started != 0 {
+		measured(q, clock()-c.req.started, c.req.answered)
 	}
 	if !c.closed {
 		c.stage = finishing

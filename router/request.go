@@ -25,14 +25,17 @@ type request struct {
 	planned    bool
 	reason     classify.Reason // why it runs where it does
 	queued     *pool
+	outside    bool          // it runs outside its transaction, which is still to begin
 	patience   time.Duration // when to stop waiting for a replica
 	lookedUp   bool          // the catalog has been asked about the message at hand
 	subscribed bool          // the feed has been asked for the message at hand
 
-	queries []*classify.Query // of the Query and Parse messages ahead
-	changes []change          // to the client's prepared statements
-	settled int               // how many of those the server has confirmed
-	serial  uint64
+	queries  []*classify.Query // of the Query and Parse messages ahead
+	changes  []change          // to the client's prepared statements
+	settled  int               // how many of those the server has confirmed
+	serial   uint64
+	started  time.Duration // when it got its server
+	answered int           // bytes so far
 
 	// repeatable means that it is a read, that all of it is still in the inbox
 	// and that none of its answer has been sent.
@@ -56,6 +59,7 @@ type request struct {
 type attempts struct {
 	failed  uint8
 	avoid   *node
+	alone   bool            // it is not to be batched
 	primary classify.Reason // why only the primary is left, unless Read
 }
 

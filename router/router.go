@@ -90,7 +90,7 @@ func (r *Router) Run(ctx context.Context) {
 		}
 	}
 	for _, c := range r.allClients() {
-		c.terminate(errShutdown)
+		c.Terminate(errShutdown)
 	}
 	r.stop()
 	for range r.config.Router.Workers {

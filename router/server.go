@@ -46,6 +46,8 @@ type server struct {
 	settings   *settings
 	sequences  uint64 // whose currval and lastval it has; 0 means nobody's
 	prepared   preparedSet
+
+	batch batch
 }
 
 func newServer(p *pool, l *link.Link, as topology.Role) *server {
@@ -71,14 +73,19 @@ func (s *server) run() {
 	s.lend()
 	err := s.link.Conn.Serve(s.receive)
 	for !s.owner.CompareAndSwap(nil, nobody) && s.Live() {
+		s.abandonBatch()
 		if c := s.lockOwner(); c != nil {
 			s.owner.Store(nobody)
+			s.needCancel.Store(r.ctx.Err() != nil)
 			c.serverLost(s, err)
 			c.unlock()
 		}
 	}
 	if s.needCancel.Load() {
-		s.cancel(r.ctx)
+		s.link.Conn.Abort()
+		ctx, stop := context.WithTimeout(context.WithoutCancel(r.ctx), goodbyeTime) // also at shutdown
+		s.cancel(ctx)
+		stop()
 	}
 	_ = s.link.Conn.Close()
 
@@ -91,7 +98,7 @@ func (s *server) run() {
 func (s *server) lockOwner() *client {
 	for {
 		c := s.owner.Load()
-		if c == nil || c == nobody {
+		if c == nil || c == nobody || c == batched {
 			return nil
 		}
 		c.mu.Lock()
@@ -104,6 +111,9 @@ func (s *server) lockOwner() *client {
 
 // receive hands what the server sent to its owner.
 func (s *server) receive(p []byte) (settled bool) {
+	if s.owner.Load() == batched {
+		return s.receiveBatch(p)
+	}
 	c := s.lockOwner()
 	if c == nil {
 		// An idle server speaks only to say goodbye. Had it just been lent, its
@@ -125,14 +135,19 @@ func (s *server) receive(p []byte) (settled bool) {
 // lend gives a server without an owner to the next in line. No client's lock
 // may be held.
 func (s *server) lend() {
+	s.pass()
+	s.pool.wake()
+}
+
+func (s *server) pass() {
 	now := clock()
-	if s.expires != 0 && now >= s.expires && s.lastClient != 0 || !s.current() {
+	if s.expired(now) || !s.current() {
 		s.Retire()
 		return
 	}
 	for {
 		t, ok := s.pool.Return(s, now)
-		if !ok {
+		if !ok || s.runBatch(t) {
 			return
 		}
 		if t.lock() {
@@ -142,6 +157,11 @@ func (s *server) lend() {
 			return
 		}
 	}
+}
+
+// expired lets a server serve one turn, however short its lifetime.
+func (s *server) expired(now time.Duration) bool {
+	return s.expires != 0 && now >= s.expires && s.lastClient != 0
 }
 
 // current reports whether the node still has the role that s was opened for.

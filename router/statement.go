@@ -93,7 +93,7 @@ func (st *statement) resolvedTypes() []uint32 {
 
 // parameterTypes reads a count and that many OIDs.
 func parameterTypes(p []byte) (types []uint32, ok bool) {
-	if len(p) < 2 || len(p) != 2+4*int(binary.BigEndian.Uint16(p)) {
+	if !validTypes(p) {
 		return nil, false
 	}
 	for p = p[2:]; len(p) > 0; p = p[4:] {
@@ -101,6 +101,8 @@ func parameterTypes(p []byte) (types []uint32, ok bool) {
 	}
 	return types, true
 }
+
+func validTypes(p []byte) bool { return len(p) >= 2 && len(p) == 2+4*int(binary.BigEndian.Uint16(p)) }
 
 // maxName is how much of a statement's name the server looks at.
 const maxName = 63

@@ -15,11 +15,13 @@ import (
 type stats struct {
 	toReplica *metrics.Counter
 	toPrimary [classify.Reasons]*metrics.Counter
+	batchSize *metrics.PrometheusHistogram
+	stalls    *metrics.Counter
 	queueWait *metrics.PrometheusHistogram
 	pinned    [len(pinKinds)]*metrics.Gauge
 	pins      [len(pinKinds)]*metrics.Counter
 
-	queueTimeouts, pinsRefused, replays, moves, retries, serversLost, connectFailures *metrics.Counter
+	timeoutsBusy, timeoutsDown, pinsRefused, replays, moves, retries, serversLost, connectFailures *metrics.Counter
 }
 
 var secondBuckets = []float64{0.0001, 0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10}
@@ -27,8 +29,11 @@ var secondBuckets = []float64{0.0001, 0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10}
 func (r *Router) newStats(set *metrics.Set) *stats {
 	s := &stats{
 		toReplica:       set.NewCounter(labelled("pgtandem_routes_total", "target", "replica", "reason", classify.Read.String())),
+		batchSize:       set.NewPrometheusHistogramExt("pgtandem_batch_size", []float64{2, 4, 8, 16, 32, 64}),
+		stalls:          set.NewCounter("pgtandem_batch_stalls_total"),
 		queueWait:       set.NewPrometheusHistogramExt("pgtandem_queue_wait_seconds", secondBuckets),
-		queueTimeouts:   set.NewCounter("pgtandem_queue_timeouts_total"),
+		timeoutsBusy:    set.NewCounter(labelled("pgtandem_queue_timeouts_total", "cause", "pool_busy")),
+		timeoutsDown:    set.NewCounter(labelled("pgtandem_queue_timeouts_total", "cause", "server_down")),
 		pinsRefused:     set.NewCounter("pgtandem_pins_refused_total"),
 		replays:         set.NewCounter("pgtandem_setting_replays_total"),
 		moves:           set.NewCounter("pgtandem_transaction_moves_total"),
@@ -75,6 +80,8 @@ func (s *stats) routed(to topology.Role, reason classify.Reason) {
 		s.toReplica.Inc()
 	}
 }
+
+func (s *stats) batched(reads int) { s.batchSize.Update(float64(reads)) }
 
 func (s *stats) waited(d time.Duration) { s.queueWait.Update(d.Seconds()) }
 

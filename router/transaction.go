@@ -1,6 +1,8 @@
 package router
 
 import (
+	"strings"
+
 	"github.com/jackc/pgx/v5/pgproto3"
 
 	"pgtandem/conf"
@@ -18,6 +20,7 @@ const maxJournal = 64 << 10
 type transaction struct {
 	mode
 	journal  []byte      // Parse, Bind and Execute of its BEGIN, SET LOCAL and the like
+	deferred bool        // no server has seen its BEGIN
 	snapshot bool        // it reads from one snapshot, which it has taken
 	anchored bool        // it has something that the journal does not bring back
 	portal   bool        // its unnamed portal has rows left
@@ -93,8 +96,7 @@ func (t *transaction) record(sql string, types []uint32, values []byte) {
 		return
 	}
 	j := wire.Append(t.journal, &pgproto3.Parse{Query: sql, ParameterOIDs: types})
-	j = append(append(wire.AppendHeader(j, wire.Bind, wire.HeaderSize+2+len(values)), 0, 0), values...)
-	t.journal = wire.Append(j, &pgproto3.Execute{})
+	t.journal = wire.Append(appendBind(j, len(values), nil, "", values), &pgproto3.Execute{})
 }
 
 // replayJournal begins the client's transaction on its new server. No Sync
@@ -105,7 +107,7 @@ func (c *client) replayJournal() {
 		m, rest = cut(rest)
 		c.send(m.data, note{origin: vital})
 	}
-	c.server.prepared.unnamed = nil
+	c.server.prepared.unnamed, c.txn.deferred = nil, false
 }
 
 // resumeFailed gives the server a failed transaction, for a client that was told
@@ -129,62 +131,40 @@ func (c *client) deferBegin(view *topology.View, reason classify.Reason) bool {
 	if reason != classify.Read && view.Primary >= 0 && c.group.pools[view.Primary].Load() < config.PoolSize {
 		return false
 	}
-	var st *statement
-	var sql []byte
-	var answer []pgproto3.BackendMessage
-	var shape []byte
-	for rest := c.in.unread()[:c.req.size]; len(rest) > 0 && len(shape) < len("PBDES"); {
-		var m message
-		m, rest = cut(rest)
-		first, tail, ok := wire.CutString(m.body())
-		second, values, _ := wire.CutString(tail)
-		switch shape = append(shape, m.kind); {
-		case m.kind == wire.Sync:
-		case !ok:
-			return false
-		case m.kind == wire.Query && len(tail) == 0:
-			sql = first
-		case m.kind == wire.Parse && len(first) == 0 && string(values) == "\x00\x00":
-			st, answer = c.newStatement(second, nil, c.req.queries[0]), append(answer, &pgproto3.ParseComplete{})
-		case m.kind == wire.Bind && len(first) == 0 && isEmptyBind(values) && (st == nil || len(second) == 0):
-			if answer = append(answer, &pgproto3.BindComplete{}); st == nil {
-				st = c.statement(second)
-			}
-		case m.kind == wire.Describe && string(first) == "P":
-			answer = append(answer, &pgproto3.NoData{})
-		case m.kind != wire.Execute || len(first) > 0 || len(tail) != 4:
+	l, ok := c.lone()
+	if !ok || l.query.Statements[0].Kind != classify.Begin || len(l.types) > 2 || l.values != nil && !isEmptyBind(l.values) {
+		return false
+	}
+	sql := string(l.sql)
+	if l.bound != nil {
+		if sql = l.bound.text; len(l.bound.types) > 0 {
 			return false
 		}
 	}
-	var q *classify.Query
-	switch string(shape) {
-	case "Q":
-		q = c.req.queries[0]
-	case "PBES", "PBDES", "BES", "BDES":
-		if st == nil || len(st.types) > 0 {
-			return false
-		}
-		q, sql = st.query, []byte(st.text)
-	default:
+	begun := transaction{deferred: true}
+	if begun.mode.follow(&l.query.Statements[0], c.settings.defaults(c.profile)); reason != classify.Read && begun.isolation != classify.ReadCommitted {
+		return false // a Parse would take its snapshot, and so would have to wait for the pool
+	}
+	if begun.record(sql, nil, noValues); begun.anchored {
 		return false
 	}
-	if q.Unparsed || len(q.Statements) != 1 || q.Statements[0].Kind != classify.Begin {
-		return false
+	c.txn = begun
+	c.takeUnnamed(&l)
+	c.out.grab()
+	if l.types != nil {
+		c.out.b = wire.Append(c.out.b, &pgproto3.ParseComplete{})
+	}
+	if l.values != nil {
+		c.out.b = wire.Append(c.out.b, &pgproto3.BindComplete{})
+	}
+	if l.described {
+		c.out.b = wire.Append(c.out.b, &pgproto3.NoData{})
 	}
 	tag := "BEGIN"
-	if q.Shape != "" && q.Shape[0]|0x20 == 's' {
+	if strings.Contains(strings.ToLower(l.query.Shape), "start") {
 		tag = "START TRANSACTION"
 	}
-	if shape[0] != wire.Bind {
-		c.unnamed = st
-	}
-	c.txn.mode.follow(&q.Statements[0], c.settings.defaults(c.profile))
-	c.txn.anchored = false
-	c.txn.record(string(sql), nil, noValues)
-	c.out.grab()
-	for _, m := range append(answer, &pgproto3.CommandComplete{CommandTag: []byte(tag)}) {
-		c.out.b = wire.Append(c.out.b, m)
-	}
+	c.out.b = wire.Append(c.out.b, &pgproto3.CommandComplete{CommandTag: []byte(tag)})
 	c.in.skip(c.req.size)
 	c.ready(wire.InTransaction)
 	return true

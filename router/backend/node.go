@@ -4,6 +4,7 @@
 package backend
 
 import (
+	"math"
 	"slices"
 	"sync"
 	"time"
@@ -36,7 +37,10 @@ type Node[S Server, W Waiter] struct {
 	open     int // including those being opened or closed
 	yielding int // being closed to make room for another pool
 	starved  bool
-	pools    []*Pool[S, W]
+	// spareWanted is when the oldest brief request that cannot have a spare began
+	// to wait, or 0.
+	spareWanted time.Duration
+	pools       []*Pool[S, W]
 }
 
 // NewNode returns a node that allows limit connections.
@@ -47,8 +51,14 @@ func NewNode[S Server, W Waiter](limit int) *Node[S, W] { return &Node[S, W]{lim
 func (n *Node[S, W]) Sweep(now time.Duration) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
+	n.spareWanted = 0
 	for _, p := range n.pools {
 		p.sweepLocked(now)
+	}
+	for _, p := range n.pools {
+		if n.spareWanted != 0 {
+			p.retireIdleLocked(math.MinInt64, math.MaxInt64)
+		}
 	}
 	n.balanceLocked()
 }

@@ -22,24 +22,40 @@ type Limits struct {
 	IdleTimeout time.Duration // 0 means none
 }
 
+// A Class says how a request queues.
+type Class uint8
+
+// The classes.
+const (
+	Ordinary Class = iota
+	// Brief requests, which only prepare or describe, go first and can use one
+	// spare connection: a client may block on one while its other connections
+	// fill the pool with transactions that only it can end.
+	Brief
+	// Quick requests may turn out fit for a batch. While enough batches are running, they wait
+	// for one of those to end, and leave other connections idle.
+	Quick
+	classes
+)
+
 // A Pool is the connections of one database and user on one node, and the
 // requests that wait for them.
-//
-// Brief requests, which only prepare or describe, go first and can use one
-// spare connection: a client may block on one while its other connections fill
-// the pool with transactions that only it can end.
 type Pool[S Server, W Waiter] struct {
 	node  *Node[S, W]
 	start func(spare bool)
-	load  atomic.Int32 // published by unlock
+
+	// Published by unlock.
+	load         atomic.Int32
+	quickWaiting atomic.Bool
 
 	limits      Limits
 	open        int // like the node's, without the spare
 	opening     int
 	yielded     []S
 	idle        []idler[S] // longest idle first
-	waiting     queue[W]
-	brief       queue[W]
+	queues      [classes]queue[W]
+	batches     int // running
+	lanes       lanes
 	pausedUntil time.Duration // 0 when not paused
 
 	hasSpare  bool // also while it is being opened
@@ -57,7 +73,7 @@ type idler[S Server] struct {
 func (n *Node[S, W]) NewPool(limits Limits, start func(spare bool)) *Pool[S, W] {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	p := &Pool[S, W]{node: n, limits: limits, start: start}
+	p := &Pool[S, W]{node: n, limits: limits, start: start, lanes: lanes{limit: minLanes}}
 	n.pools = append(n.pools, p)
 	return p
 }
@@ -77,8 +93,16 @@ func (p *Pool[S, W]) unlock() {
 }
 
 func (p *Pool[S, W]) publishLocked() {
-	p.load.Store(int32(p.shareLocked() - p.opening - len(p.idle) + p.waiting.len() + p.brief.len()))
+	p.quickWaiting.Store(p.queues[Quick].len() > 0)
+	p.load.Store(int32(p.shareLocked() - p.opening - len(p.idle) + p.waitingLocked()))
 }
+
+func (p *Pool[S, W]) waitingLocked() int {
+	return p.queues[Ordinary].len() + p.queues[Brief].len() + p.queues[Quick].len()
+}
+
+// laneFreeLocked reports whether quick requests may have another connection.
+func (p *Pool[S, W]) laneFreeLocked() bool { return p.batches < p.lanes.limit }
 
 // Load returns the number of requests that are running or waiting.
 func (p *Pool[S, W]) Load() int { return int(p.load.Load()) }
@@ -97,7 +121,7 @@ func (p *Pool[S, W]) Stats() Stats {
 	p.lock()
 	defer p.unlock()
 	s := Stats{Open: p.open, Opening: p.opening, Idle: len(p.idle), Oldest: p.oldestLocked()}
-	s.Waiting = p.waiting.len() + p.brief.len()
+	s.Waiting = p.waitingLocked()
 	if p.hasSpare {
 		s.Open++
 	}
@@ -109,9 +133,13 @@ const Perfect = math.MaxInt
 
 // Borrow returns the idle server that fits w best, or else queues w. Of equal
 // fits it takes the one used last, so that few connections stay active.
-func (p *Pool[S, W]) Borrow(w W, brief bool, fit func(S) int) (s S, ok bool) {
+func (p *Pool[S, W]) Borrow(w W, class Class, fit func(S) int) (s S, ok bool) {
 	p.lock()
 	defer p.unlock()
+	if class == Quick && !p.laneFreeLocked() {
+		p.queues[Quick].push(w)
+		return s, false
+	}
 	best, bestFit := -1, -1
 	for i := len(p.idle) - 1; i >= 0 && bestFit != Perfect; i-- {
 		if f := fit(p.idle[i].server); f > bestFit {
@@ -123,14 +151,11 @@ func (p *Pool[S, W]) Borrow(w W, brief bool, fit func(S) int) (s S, ok bool) {
 		s = p.idle[best].server
 		p.idle = slices.Delete(p.idle, best, best+1)
 		return s, true
-	case brief && p.spareIdle:
+	case class == Brief && p.spareIdle:
 		p.spareIdle = false
 		return p.spare.server, true
-	case brief:
-		p.brief.push(w)
-	default:
-		p.waiting.push(w)
 	}
+	p.queues[class].push(w)
 	if p.wantsLocked() > 0 {
 		p.node.balanceLocked()
 	}
@@ -145,7 +170,13 @@ func (p *Pool[S, W]) Return(s S, now time.Duration) (w W, ok bool) {
 	if !s.Live() {
 		return w, false
 	}
-	if w, ok = p.brief.pop(); ok {
+	if wanted := p.node.spareWanted; s == p.spare.server && wanted != 0 {
+		if first, ok := p.queues[Brief].first(); !ok || wanted < first.Since() {
+			s.Retire()
+			return w, false
+		}
+	}
+	if w, ok = p.queues[Brief].pop(); ok {
 		return w, true
 	}
 	if s == p.spare.server {
@@ -156,7 +187,13 @@ func (p *Pool[S, W]) Return(s S, now time.Duration) (w W, ok bool) {
 		p.yieldLocked(s)
 		return w, false
 	}
-	if w, ok = p.waiting.pop(); ok {
+	next := &p.queues[Ordinary]
+	if quick, ok := p.queues[Quick].first(); ok && p.laneFreeLocked() {
+		if ordinary, ok := next.first(); !ok || quick.Since() < ordinary.Since() {
+			next = &p.queues[Quick]
+		}
+	}
+	if w, ok = next.pop(); ok {
 		return w, true
 	}
 	p.idle = append(p.idle, idler[S]{s, now})
@@ -164,6 +201,48 @@ func (p *Pool[S, W]) Return(s S, now time.Duration) (w W, ok bool) {
 		p.node.balanceLocked()
 	}
 	return w, false
+}
+
+// Gather adds quick waiters that accept agrees to, from near the head of the
+// queue, to a batch that has the one from Return, up to size in all. If it adds
+// any, the batch is running until EndBatch.
+func (p *Pool[S, W]) Gather(batch []W, size int, accept func(W) bool) []W {
+	p.lock()
+	defer p.unlock()
+	if batch = p.queues[Quick].take(batch, size, accept); len(batch) > 1 {
+		p.batches++
+	}
+	return batch
+}
+
+// EndBatch reports the end of a batch that answered so many reads, and that
+// took worryingly long if slow is set.
+func (p *Pool[S, W]) EndBatch(reads int, slow bool, now time.Duration) {
+	p.lock()
+	defer p.unlock()
+	p.batches--
+	p.lanes.count(reads, slow, p.limits.Size, now)
+}
+
+// Wake takes an idle server that quick waiters may now have, for the caller to
+// pass to Return. Call it after each Return that gives a waiter, and after an
+// EndBatch whose server is not returned.
+func (p *Pool[S, W]) Wake() (s S, ok bool) {
+	if !p.quickWaiting.Load() {
+		return s, false
+	}
+	p.lock()
+	defer p.unlock()
+	if _, waiting := p.queues[Quick].first(); !waiting || !p.laneFreeLocked() {
+		return s, false
+	}
+	if len(p.idle) == 0 {
+		p.node.balanceLocked()
+		return s, false
+	}
+	s = p.idle[len(p.idle)-1].server
+	p.idle = slices.Delete(p.idle, len(p.idle)-1, len(p.idle))
+	return s, true
 }
 
 // Opened reports a new connection, which the caller then passes to Return.
@@ -216,7 +295,7 @@ func (p *Pool[S, W]) Closed(s S) {
 func (p *Pool[S, W]) Evict() []W {
 	p.lock()
 	defer p.unlock()
-	return slices.Concat(p.brief.drain(), p.waiting.drain())
+	return slices.Concat(p.queues[Brief].drain(), p.queues[Ordinary].drain(), p.queues[Quick].drain())
 }
 
 // RetireIdle closes every idle connection.
@@ -243,14 +322,19 @@ func (p *Pool[S, W]) sweepLocked(now time.Duration) {
 		before = now - p.limits.IdleTimeout
 	}
 	p.retireIdleLocked(before, now-spareIdleTime)
-	p.waiting.purge()
-	p.brief.purge()
+	for class := range p.queues {
+		p.queues[class].purge()
+	}
 	if now >= p.pausedUntil {
 		p.pausedUntil = 0
 	}
-	w, ok := p.brief.first()
-	if ok && now-w.Since() >= sparePatience && !p.hasSpare && p.opening == 0 && p.pausedUntil == 0 && p.node.open <= p.node.limit {
+	w, ok := p.queues[Brief].first()
+	switch n := p.node; {
+	case !ok || now-w.Since() < sparePatience || p.hasSpare || p.opening > 0 || p.pausedUntil != 0:
+	case n.open <= n.limit:
 		p.openLocked(true)
+	case n.spareWanted == 0 || w.Since() < n.spareWanted:
+		n.spareWanted = max(w.Since(), 1)
 	}
 	p.publishLocked()
 }
@@ -263,16 +347,19 @@ func (p *Pool[S, W]) wantsLocked() int {
 	if p.pausedUntil != 0 {
 		return 0
 	}
-	return max(0, min(p.limits.Size-p.open, p.waiting.len()+p.brief.len()-p.opening))
+	waiting := p.waitingLocked()
+	if !p.laneFreeLocked() {
+		waiting -= p.queues[Quick].len()
+	}
+	return max(0, min(p.limits.Size-p.open, waiting-p.opening-len(p.idle)))
 }
 
 func (p *Pool[S, W]) oldestLocked() time.Duration {
 	oldest := time.Duration(math.MaxInt64)
-	if w, ok := p.waiting.first(); ok {
-		oldest = w.Since()
-	}
-	if w, ok := p.brief.first(); ok {
-		oldest = min(oldest, w.Since())
+	for class := range p.queues {
+		if w, ok := p.queues[class].first(); ok {
+			oldest = min(oldest, w.Since())
+		}
 	}
 	return oldest
 }

@@ -51,7 +51,7 @@ func newStepped(t *testing.T, n *Node[*server, *waiter], limits Limits) *stepped
 func (p *stepped) queue(since time.Duration, brief bool) *waiter {
 	p.t.Helper()
 	w := &waiter{since: since}
-	if _, ok := p.Borrow(w, brief, anyFits); ok {
+	if _, ok := p.Borrow(w, class(brief), anyFits); ok {
 		p.t.Fatal("a server was free")
 	}
 	return w
@@ -114,7 +114,7 @@ func TestBorrowTakesTheBestFitThenTheLastUsed(t *testing.T) {
 	}
 	fits := map[*server]int{servers[0]: 1}
 	for _, want := range []int{0, 2, 1} {
-		if s, _ := p.Borrow(&waiter{}, false, func(s *server) int { return fits[s] }); s != servers[want] {
+		if s, _ := p.Borrow(&waiter{}, Ordinary, func(s *server) int { return fits[s] }); s != servers[want] {
 			t.Fatalf("got server %d, want %d", slices.Index(servers, s), want)
 		}
 	}
@@ -126,15 +126,17 @@ func TestOneSpareServesOnlyBriefRequests(t *testing.T) {
 	p.open(p.queue(0, false))
 	p.queue(0, false)
 	brief := p.queue(0, true)
-	other.queue(0, true)
+	rival := other.queue(0, true)
 	n.Sweep(sparePatience - 1)
 	p.opening()
 	n.Sweep(sparePatience)
 	p.opening(true)
 	other.opening()
+	rival.settled.Store(true)
+	n.Sweep(sparePatience)
 	spare := p.open(brief)
 	p.give(spare, time.Second, nil)
-	if s, _ := p.Borrow(&waiter{}, true, anyFits); s != spare {
+	if s, _ := p.Borrow(&waiter{}, Brief, anyFits); s != spare {
 		t.Fatal("the idle spare was not lent")
 	}
 	p.give(spare, time.Second, nil)
@@ -143,6 +145,7 @@ func TestOneSpareServesOnlyBriefRequests(t *testing.T) {
 		t.Fatal("the unused spare stays")
 	}
 	p.Closed(spare)
+	other.queue(0, true)
 	n.Sweep(time.Minute)
 	other.opening(true)
 }
@@ -262,4 +265,11 @@ func TestBusyPoolsGetEqualTurns(t *testing.T) {
 			t.Errorf("%+v: turns %v", test, turns)
 		}
 	}
+}
+
+func class(brief bool) Class {
+	if brief {
+		return Brief
+	}
+	return Ordinary
 }

@@ -41,6 +41,26 @@ func (q *queue[W]) drop() {
 	q.head++
 }
 
+// take passes over at most size waiters, and keeps those in their order.
+func (q *queue[W]) take(batch []W, size int, accept func(W) bool) []W {
+	items := q.items[q.head:]
+	seen, passed := 0, 0
+	for ; seen < len(items) && len(batch) < size && passed < size; seen++ {
+		switch w := items[seen]; {
+		case !w.Live():
+		case accept(w):
+			batch = append(batch, w)
+		default:
+			items[passed] = w
+			passed++
+		}
+	}
+	copy(items[seen-passed:], items[:passed])
+	clear(items[:seen-passed])
+	q.head += seen - passed
+	return batch
+}
+
 func (q *queue[W]) purge() {
 	live := slices.DeleteFunc(q.items[q.head:], func(w W) bool { return !w.Live() })
 	q.items = q.items[:q.head+len(live)]

@@ -74,7 +74,7 @@ func (p *crowdPool) release(s *server) {
 
 func (p *crowdPool) turn() {
 	w, brief := &waiter{since: p.now(), granted: make(chan *server, 1)}, rand.N(10) == 0
-	s, ok := p.Borrow(w, brief, func(*server) int { return rand.N(3) })
+	s, ok := p.Borrow(w, class(brief), func(*server) int { return rand.N(3) })
 	if !ok {
 		if runtime.Gosched(); rand.N(10) == 0 && !w.settled.Swap(true) {
 			return

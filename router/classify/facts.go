@@ -18,7 +18,8 @@ type Query struct {
 
 // Usage is what the router has measured of a shape.
 type Usage struct {
-	Quick atomic.Int32 // its recent runs in a row that were short, with a small answer
+	Cost    atomic.Int64 // nanoseconds that a run takes when nothing is in its way; 0 if unknown
+	Penalty atomic.Int32 // runs that have to go well before it is batched again
 }
 
 // A Hint is a routing wish in a comment: /* pgtandem: primary */.

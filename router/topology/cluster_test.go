@@ -32,7 +32,7 @@ func TestDiscovery(t *testing.T) {
 			t.Errorf("no %s in\n%s", line, &text)
 		}
 	}
-	if logs := r.logs(); strings.Count(logs, "changed role") != 3 || strings.Contains(logs, "pg_monitor") {
+	if logs := r.logs(); strings.Count(logs, "found node") != 3 || strings.Contains(logs, "pg_monitor") {
 		t.Errorf("logs:\n%s", logs)
 	}
 }

@@ -17,6 +17,8 @@ func (c *Cluster) announce(old, view *View) {
 			log, level = log.With("problem", n.Problem), slog.LevelWarn
 		}
 		switch {
+		case n.Role != was.Role && (was.Problem == problemUnprobed || was.Problem == problemUnjudged):
+			log.Log(context.Background(), level, "found node")
 		case n.Role != was.Role:
 			log.Log(context.Background(), level, "node changed role", "was", was.Role.String())
 		case n.Problem == problemUnjudged || n.Problem == was.Problem:
@@ -30,7 +32,7 @@ func (c *Cluster) announce(old, view *View) {
 		}
 	}
 	if view.Primary < 0 && view.Settled && (old.Primary >= 0 || !old.Settled) {
-		c.log.Warn("cluster has no single primary")
+		c.log.Warn("cluster has no usable primary")
 	}
 	if view.Peers != old.Peers {
 		c.log.Info("presence of other appliances changed", "present", view.Peers)
