@@ -28,7 +28,7 @@ const (
 
 	// A shape must run well by itself so many times after it has broken a batch or
 	// given a large answer, and after a slow run, which may just mean a busy server.
-	demotion = 100
+	demotion  = 100
 	suspicion = 8
 )
 

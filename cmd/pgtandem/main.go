@@ -26,6 +26,8 @@ type command struct {
 	synopsis string // what follows the name
 	summary  string
 	details  string
+	// takesArgument leaves what follows the flags to the command.
+	takesArgument bool
 	// setup declares the flags, and returns what to do once they are parsed.
 	setup func(*flag.FlagSet) action
 }
@@ -41,7 +43,7 @@ func (e usageError) Error() string { return string(e) }
 // errReported is a failure that the command has already described.
 var errReported = errors.New("already reported")
 
-var commands = []command{runCommand, checkCommand, demoCommand, versionCommand}
+var commands = []command{runCommand, checkCommand, explainCommand, demoCommand, versionCommand}
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
@@ -101,6 +103,7 @@ func (c command) execute(ctx context.Context, args []string, stdout, stderr io.W
 		return nil
 	case err != nil:
 		return usageError(err.Error())
+	case c.takesArgument:
 	case flags.NArg() > 0 && flags.Lookup("config") != nil:
 		return usageError(fmt.Sprintf("unexpected argument %q; put -config before each file", flags.Arg(0)))
 	case flags.NArg() > 0:

@@ -38,3 +38,26 @@ var reasonNames = [Reasons]string{
 }
 
 func (r Reason) String() string { return reasonNames[r] }
+
+var reasonTexts = [Reasons]string{
+	Read:             "it only reads",
+	Write:            "it writes, or locks rows",
+	Utility:          "it is a command that only the primary should run",
+	VolatileFunction: "it calls a volatile function, directly or through a view",
+	PrimaryRelation:  "it uses an unlogged, temporary or foreign table, or a sequence",
+	NodeLocal:        "its answer depends on the node",
+	SessionState:     "it changes or reads session state that is kept on the primary",
+	UnknownName:      "it uses a name that is not in the catalog",
+	Unparsed:         "it could not be parsed",
+	Transaction:      "its transaction may write, or is serializable",
+	Incomplete:       "the request was not whole when it had to be routed",
+	Pinned:           "the client is pinned to its server",
+	Hinted:           "a comment asks for the primary",
+	Configured:       "the configuration or a setting sends everything to the primary",
+	NoReplica:        "no replica can take reads",
+	Stale:            "no replica has replayed what it must see",
+	Retried:          "a replica refused it",
+}
+
+// Text explains the reason to people.
+func (r Reason) Text() string { return reasonTexts[r] }
