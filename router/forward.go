@@ -189,7 +189,8 @@ func (c *client) refuse(st *classify.Statement, v *catalog.Verdict) *wire.Error 
 	case c.status == wire.Failed && !c.req.plan.ends:
 		return nil // the server refuses it all the same
 	case pinsFor(v.Effects.Flags) != 0:
-	case v.Reason == classify.Read, st.Kind == classify.Prepare,
+	case v.Reason == classify.Read, v.Nominal, st.Kind == classify.Prepare,
+		st.Kind == classify.Show && st.Name == "transaction_read_only" && c.txn.readOnly,
 		v.Reason == classify.UnknownName, v.Reason == classify.Unparsed, // most likely a mistake that the server names
 		v.Reason == classify.Write && c.txn.readOnly && st.Kind != classify.Commit:
 		return nil

@@ -30,7 +30,9 @@ func (c *client) interrupt(why *wire.Error) *server {
 	}
 	switch c.stage {
 	case between, moving:
-		c.abort(why)
+		if c.wait != notWaiting || c.stage == moving { // or else it is still arriving
+			c.abort(why)
+		}
 		return nil
 	case preparing, forwarding:
 		c.req.cancelled = true

@@ -221,6 +221,11 @@ func (c *client) stayOrMove() bool {
 	switch {
 	case p.reason != classify.Read && movable:
 		c.move(p.reason)
+	case p.straddles && p.endsFirst && len(c.turn.touched) == 0 && len(c.turn.described) == 0:
+		// Any read-only transaction will do for it to end.
+		c.txn = transaction{mode: c.txn.mode}
+		c.txn.record("BEGIN READ ONLY", nil, noValues)
+		c.move(p.reason)
 	case !stale:
 		c.start(p.pure && c.req.whole) // admit refuses what a replica must not run
 	case c.awaitReplay(index):

@@ -21,6 +21,7 @@ type plan struct {
 	readsData  bool
 	anyReplica bool // by a hint
 	ends       bool // it has a COMMIT or ROLLBACK
+	endsFirst  bool // before anything else, and with no AND CHAIN
 	straddles  bool // and something behind that
 	rebinds    bool // it replaces the unnamed portal before any use
 	currval    bool
@@ -38,6 +39,7 @@ type planner struct {
 	policy    conf.ReplicaTransactions
 	unknown   []*classify.Statement
 	usedOld   bool
+	ran       bool
 	anchoring bool // it leaves something that would tie the transaction to its server
 }
 
@@ -81,12 +83,12 @@ func (s scope) judge(q *classify.Query, i int, unknown *[]*classify.Statement) c
 	effects.Add(v.Effects)
 	if inner.Kind != classify.Other || len(inner.SetConfigs) > 0 { // we follow these only when they are run directly
 		effects.Flags |= classify.Opaque
-		both.Reason = classify.SessionState
+		both.Reason, both.Nominal = classify.SessionState, false
 	}
-	if v.Reason != classify.Read {
-		both.Reason = v.Reason
+	if both.Effects = effects; v.Reason != classify.Read {
+		both.Reason, both.Nominal = v.Reason, false
 	}
-	return catalog.Verdict{Reason: both.Reason, Effects: effects}
+	return both
 }
 
 func (s scope) judgeFacts(st *classify.Statement, unknown *[]*classify.Statement) catalog.Verdict {
@@ -228,6 +230,9 @@ func (p *planner) run(q *classify.Query, values []byte) {
 		p.effects = p.effects || effects.Flags != 0 || len(effects.Locals) > 0
 		p.straddles = p.straddles || p.ends
 		p.ends = p.ends || st.Kind == classify.Commit || st.Kind == classify.Rollback
+		if !p.ran {
+			p.ran, p.endsFirst = true, p.ends && v.Reason == classify.Read && effects.Flags&classify.Chains == 0
+		}
 		p.readsData = p.readsData || readsData(st.Kind)
 		p.anchoring = p.anchoring || st.Kind == classify.Savepoint || effects.Flags&classify.OpensCursor != 0
 		p.currval = p.currval || effects.Flags&classify.ReadsSequence != 0

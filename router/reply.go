@@ -260,7 +260,7 @@ func (c *client) completed(d *wire.Debt[note], tag []byte) {
 		c.settingChanged(st)
 		c.deallocated(st)
 		c.listenerFollows(st, committed)
-		c.turn.discarded, c.server.sequences = true, 0
+		c.turn.discarded, c.server.sequences, c.sequences = true, 0, 0
 	case classify.Prepare, classify.Deallocate, classify.DeallocateAll:
 		c.deallocated(st)
 	default:

@@ -33,11 +33,17 @@ type Options struct {
 type Verdict struct {
 	Reason  classify.Reason
 	Effects classify.Effects
+	// Nominal means that the only reason is a function declared volatile, as
+	// functions are by default, whose source does nothing that needs the primary.
+	Nominal bool
+
+	declaredVolatile bool
 }
 
 func (v *Verdict) add(other Verdict) {
 	v.Reason = v.Reason.Join(other.Reason)
 	v.Effects.Add(other.Effects)
+	v.declaredVolatile = v.declaredVolatile || other.declaredVolatile
 }
 
 // A Catalog is safe for concurrent use. Learn and Disconnect need Run.
@@ -159,6 +165,10 @@ func (c *Catalog) Judge(s *classify.Statement) (v Verdict, known bool) {
 			}
 			known = known && at.accepts(e, k, s)
 		}
+	}
+	if v.declaredVolatile {
+		v.Nominal = known && v.Reason == classify.Read && s.Reason == classify.Read
+		v.Reason = v.Reason.Join(classify.VolatileFunction)
 	}
 	switch {
 	case s.Reason != classify.Read:

@@ -38,7 +38,7 @@ func newNode(k key, sessionFunctions map[string]bool) *node {
 }
 
 func (n *node) because(r classify.Reason, flags classify.Effect) {
-	n.add(Verdict{r, classify.Effects{Flags: flags}})
+	n.add(Verdict{Reason: r, Effects: classify.Effects{Flags: flags}})
 }
 
 // note takes one row of lookup.sql.
@@ -58,9 +58,13 @@ func (n *node) note(k key, fact, a, b string) {
 		}
 	case "sets", "shows": // a is the first argument, if that is a constant
 		call := classify.SettingCall(fact == "sets", constantText(a))
-		n.add(Verdict{call.Reason, call.Effects})
+		n.add(Verdict{Reason: call.Reason, Effects: call.Effects})
 	case "volatile", "stable": // a is the language and b the source
-		if compiled := a == "internal" || a == "c"; fact == "volatile" && (!compiled || !harmless[k.name]) {
+		switch compiled := a == "internal" || a == "c"; {
+		case fact == "stable" || compiled && harmless[k.name]:
+		case a == "sql" || a == "plpgsql":
+			n.declaredVolatile = true
+		default:
 			n.because(classify.VolatileFunction, 0)
 		}
 		n.runs(classify.Code(a, b))
@@ -71,7 +75,7 @@ func (n *node) runs(code classify.Statement) {
 	if code.Reason == classify.Write || code.Reason == classify.Utility {
 		code.Reason = classify.VolatileFunction // the write may be in a branch that is not taken
 	}
-	n.add(Verdict{code.Reason, code.Effects})
+	n.add(Verdict{Reason: code.Reason, Effects: code.Effects})
 	names := namesOf(&code)
 	for kind := range kinds {
 		for _, name := range names[kind] {
