@@ -53,6 +53,7 @@ type client struct {
 
 	startup    *settings
 	settings   *settings
+	told       []pipeline.Setting // ParameterStatus values, where not the profile's
 	dialect    classify.Dialect
 	encoding   string
 	statements map[string]*statement // "" is not in it
@@ -316,6 +317,7 @@ func (c *client) tell(e *wire.Error) {
 
 // ready ends the request with a ReadyForQuery.
 func (c *client) ready(status byte) {
+	c.reportParameters()
 	if status == wire.Idle {
 		c.deliverNotifications()
 		c.turn, c.txn = turn{}, transaction{}

@@ -44,6 +44,10 @@ func errStateLost(outcome *wire.Error) *wire.Error {
 	return e
 }
 
+func errNotRestored(cause *wire.Error) *wire.Error {
+	return wire.Errorf(cause.Code, "the session cannot be restored on a server connection: %s", cause.Message)
+}
+
 func errCannotMove(reason classify.Reason) *wire.Error {
 	e := wire.Errorf("0A000", "this statement needs the primary (%s), but its transaction cannot leave a replica", reason)
 	e.Detail = "A transaction stays where it is once it has a snapshot, a cursor or an error."

@@ -118,7 +118,7 @@ func (c *client) failTurn(l loss) {
 	c.listenerRollsBack()
 	c.settleListens()
 	c.undoChanges(c.req.settled)
-	c.turn = turn{}
+	c.turn = turn{reported: c.turn.reported}
 	if c.stage == between {
 		if c.status == wire.InTransaction {
 			c.txn = transaction{loss: e}

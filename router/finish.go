@@ -13,11 +13,12 @@ import (
 
 // A closing is how far the work at the end of a request has come.
 type closing struct {
-	asked   bool
-	names   []string // the settings that were asked for
-	probes  pins     // and the pins, behind them
-	learned bool
-	synced  bool
+	restoring bool
+	asked     bool
+	names     []string // the settings that were asked for
+	probes    pins     // and the pins, behind them
+	learned   bool
+	synced    bool
 }
 
 // finish does what must be done before the client hears ReadyForQuery. At the
@@ -41,9 +42,11 @@ func (c *client) finish() bool {
 		c.turn.undone = true
 		c.listenerRollsBack()
 		c.ask("ROLLBACK")
+	case c.req.failure != nil && !c.req.closing.asked && c.req.closing.restoring:
+		c.close(errNotRestored(c.req.failure))
 	case len(c.turn.restore) > 0 && status != wire.Failed:
-		c.injectQuery(strings.Join(c.takeRestores(), ";"), visible)
-		c.paused = true
+		c.req.closing.restoring, c.req.failure = true, nil
+		c.ask(strings.Join(c.takeRestores(), ";"))
 	case status != wire.Idle:
 		c.turn.restore = nil
 		c.ready(status)

@@ -34,7 +34,6 @@ const (
 	inline            // among the client's messages: the error is the client's
 	private           // under its own Sync: the error is left in request.failure
 	ignored           // likewise, and the error does not matter
-	visible           // like private, and the client is told of changed parameters
 	vital             // the request was sent in the trust that this works: the error ends the client
 )
 

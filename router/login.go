@@ -98,16 +98,12 @@ func (r *Router) Open(ctx context.Context, s *pipeline.Session) ([]pipeline.Sett
 
 	c := &client{router: r, group: g, session: s, profile: p, id: uniqueNumber.Add(1), status: wire.Idle, startup: p.settings}
 	c.room.L = &c.mu
-	params := slices.Clone(p.params)
-	for i, param := range params {
-		if c.noteParameter(param.Name, param.Value); param.Name == "application_name" && application != nil {
-			params[i] = *application
-		}
-	}
 	if application != nil {
+		c.told = []pipeline.Setting{*application}
 		c.startup = newSettings(withSetting(slices.Clone(p.settings.list), application.Name, application.Value, true))
 	}
 	c.settings = c.startup
+	params := c.greeting()
 	s.Conn.OnDrain(c.poke)
 	s.Handler = c
 	r.mu.Lock()

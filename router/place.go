@@ -190,7 +190,7 @@ func (c *client) replayFailed(e *wire.Error) {
 	if !onPrimary {
 		c.req.attempts.primary = classify.Retried
 	} else if c.req.attempts.failed++; c.req.attempts.failed > 1 {
-		c.close(&wire.Error{Code: e.Code, Message: "the session's settings cannot be restored: " + e.Message})
+		c.close(errNotRestored(e))
 	}
 }
 

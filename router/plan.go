@@ -237,6 +237,9 @@ func (p *planner) run(q *classify.Query, values []byte) {
 		p.anchoring = p.anchoring || st.Kind == classify.Savepoint || effects.Flags&classify.OpensCursor != 0
 		p.currval = p.currval || effects.Flags&classify.ReadsSequence != 0
 		p.sequences = p.sequences || effects.Flags&sequenceEffects != 0 || pinsFor(effects.Flags) != 0
+		if st.Access == classify.ReadWrite || st.Isolation == classify.Serializable {
+			p.needs(classify.Transaction)
+		}
 		p.mode.follow(st, p.defaults)
 		p.checkMode()
 	}

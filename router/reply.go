@@ -5,7 +5,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"regexp"
-	"slices"
 	"strings"
 
 	"github.com/jackc/pgx/v5/pgproto3"
@@ -143,33 +142,6 @@ func (c *client) notice(msg []byte) {
 	c.passOn(msg)
 }
 
-func (c *client) parameterStatus(msg []byte) {
-	var p pgproto3.ParameterStatus
-	if p.Decode(msg[wire.HeaderSize:]) != nil || p.Name == "in_hot_standby" || c.req.refused {
-		return
-	}
-	if d := c.ledger.Oldest(); d == nil || d.Note.origin != fromClient && d.Note.origin != visible {
-		return
-	}
-	c.noteParameter(p.Name, p.Value)
-	// Code that we could not see into may have changed it.
-	if name := settingName(p.Name); slices.Contains(reportedSettings, name) && c.stage == forwarding && !c.turn.knows(name) {
-		c.turn.touch(name, byCode)
-	}
-	c.req.repeatable = false
-	c.out.add(msg)
-}
-
-// noteParameter keeps track of how the client's SQL is to be read.
-func (c *client) noteParameter(name, value string) {
-	switch name {
-	case "standard_conforming_strings":
-		c.dialect.BackslashEscapes = value == "off"
-	case "client_encoding":
-		c.dialect.Encoding, c.encoding = classify.EncodingOf(value), value
-	}
-}
-
 // failed handles an error that leaves the connection open.
 func (c *client) failed(d *wire.Debt[note], e *wire.Error, msg []byte) {
 	n := &d.Note
@@ -177,12 +149,12 @@ func (c *client) failed(d *wire.Debt[note], e *wire.Error, msg []byte) {
 	switch n.origin {
 	case ignored:
 		return
-	case private, visible:
+	case private:
 		c.req.failure = e
 		return
 	case vital:
 		c.dropServer()
-		c.close(&wire.Error{Code: e.Code, Message: "the session cannot be restored on a server connection: " + e.Message})
+		c.close(errNotRestored(e))
 		return
 	case fromClient, inline:
 	}

@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"pgtandem/pipeline"
 	"pgtandem/pipeline/wire"
 	"pgtandem/router/backend"
 	"pgtandem/router/link"
@@ -44,14 +45,15 @@ type server struct {
 	doubted    bool // a cancel request may still reach it
 	lastClient uint64
 	settings   *settings
-	sequences  uint64 // whose currval and lastval it has; 0 means nobody's
+	params     []pipeline.Setting // ParameterStatus values
+	sequences  uint64             // whose currval and lastval it has; 0 means nobody's
 	prepared   preparedSet
 
 	batch batch
 }
 
 func newServer(p *pool, l *link.Link, as topology.Role) *server {
-	s := &server{link: l, pool: p, role: as, settings: noSettings}
+	s := &server{link: l, pool: p, role: as, settings: noSettings, params: l.Params}
 	if life := p.group.config.ServerLifetime; life > 0 {
 		s.expires = clock() + life - rand.N(life/10+1) // so that a pool does not expire all at once
 	}

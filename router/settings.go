@@ -28,11 +28,6 @@ var (
 		"array_nulls", "backslash_quote", "client_encoding", "datestyle", "intervalstyle", "lc_monetary",
 		"standard_conforming_strings", "timezone", "timezone_abbreviations", "transform_null_equals", "xmloption",
 	}
-	// reportedSettings can be set, and the server announces their changes.
-	reportedSettings = []string{
-		"application_name", "client_encoding", "datestyle", "default_transaction_read_only", "intervalstyle",
-		"search_path", "standard_conforming_strings", "timezone",
-	}
 	// quotedLists would take a whole value for one item if given to SET.
 	quotedLists = []string{"search_path", "temp_tablespaces", "local_preload_libraries", "session_preload_libraries", "oauth_validator_libraries"}
 )
@@ -80,8 +75,10 @@ func newSettings(list []pipeline.Setting) *settings {
 	return s
 }
 
-func (s *settings) lookup(name string) (value string, ok bool) {
-	for _, setting := range s.list {
+func (s *settings) lookup(name string) (value string, ok bool) { return lookup(s.list, name) }
+
+func lookup(list []pipeline.Setting, name string) (value string, ok bool) {
+	for _, setting := range list {
 		if setting.Name == name {
 			return setting.Value, true
 		}

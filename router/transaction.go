@@ -107,6 +107,7 @@ func (c *client) replayJournal() {
 		m, rest = cut(rest)
 		c.send(m.data, note{origin: vital})
 	}
+	inject(c, &pgproto3.Close{ObjectType: 'P'}, note{origin: vital})
 	c.server.prepared.unnamed, c.txn.deferred = nil, false
 }
 

@@ -12,6 +12,7 @@ import (
 type turn struct {
 	flags     classify.Effect
 	touched   []touched
+	reported  []string  // parameters whose change a server has announced
 	locals    []string  // settings changed until the transaction ends
 	restore   []restore // startup values that the server has to be given again
 	portals   []portal

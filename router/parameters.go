@@ -1,0 +1,81 @@
+package router
+
+import (
+	"slices"
+
+	"github.com/jackc/pgx/v5/pgproto3"
+
+	"pgtandem/pipeline"
+	"pgtandem/pipeline/wire"
+	"pgtandem/router/classify"
+)
+
+// A server's ParameterStatus messages are never relayed, since they also reflect
+// replays and other clients. We keep both sides' values, and tell the client of
+// differences just before ReadyForQuery, as a server does.
+
+// reportedSettings can be set, and the server announces their changes.
+var reportedSettings = []string{
+	"application_name", "client_encoding", "datestyle", "default_transaction_read_only", "intervalstyle",
+	"search_path", "standard_conforming_strings", "timezone",
+}
+
+func (c *client) parameterStatus(msg []byte) {
+	var p pgproto3.ParameterStatus
+	if p.Decode(msg[wire.HeaderSize:]) != nil || p.Name == "in_hot_standby" {
+		return
+	}
+	c.server.params = withSetting(c.server.params, p.Name, p.Value, true)
+	if c.stage != forwarding || c.req.refused {
+		return
+	}
+	if !slices.Contains(c.turn.reported, p.Name) {
+		c.turn.reported = append(c.turn.reported, p.Name)
+	}
+	// Code that we could not see into may have changed it.
+	if name := settingName(p.Name); slices.Contains(reportedSettings, name) && !c.turn.knows(name) {
+		c.turn.touch(name, byCode)
+	}
+}
+
+// reportParameters tells the client of the values that differ from its own.
+func (c *client) reportParameters() {
+	if c.server == nil {
+		return
+	}
+	for _, name := range c.turn.reported {
+		value, _ := lookup(c.server.params, name)
+		told, ok := lookup(c.told, name)
+		if !ok {
+			told, _ = lookup(c.profile.params, name)
+		}
+		if value != told {
+			c.told = withSetting(c.told, name, value, true)
+			c.noteParameter(name, value)
+			c.out.grab()
+			c.out.b = wire.Append(c.out.b, &pgproto3.ParameterStatus{Name: name, Value: value})
+		}
+	}
+}
+
+// greeting returns the values that a new client is told.
+func (c *client) greeting() []pipeline.Setting {
+	params := slices.Clone(c.profile.params)
+	for i, p := range params {
+		if value, ok := lookup(c.told, p.Name); ok {
+			params[i].Value = value
+		}
+		c.noteParameter(p.Name, p.Value)
+	}
+	return params
+}
+
+// noteParameter keeps track of how the client's SQL is to be read.
+func (c *client) noteParameter(name, value string) {
+	switch name {
+	case "standard_conforming_strings":
+		c.dialect.BackslashEscapes = value == "off"
+	case "client_encoding":
+		c.dialect.Encoding, c.encoding = classify.EncodingOf(value), value
+	}
+}
