@@ -33,9 +33,7 @@ func (c *client) forward() bool {
 	case c.tooLarge(m):
 		c.fail(m, c.errTooLarge(m))
 	case len(c.turn.restore) > 0:
-		for _, sql := range c.takeRestores() {
-			c.injectStatement(sql, vital)
-		}
+		c.injectRestores()
 	default:
 		c.forwardMessage(m)
 	}

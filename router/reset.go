@@ -4,6 +4,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/jackc/pgx/v5/pgproto3"
+
 	"pgtandem/router/classify"
 )
 
@@ -29,7 +31,7 @@ func resets(st *classify.Statement, name string) bool {
 func (c *client) startupResetBy(st *classify.Statement) (list []restore) {
 	for _, s := range c.startup.list {
 		if resets(st, s.Name) {
-			list = append(list, restore{s, st.Kind == classify.Reset && len(st.Effects.Settings) == 0})
+			list = append(list, restore{s, st.Kind == classify.Reset && len(st.Effects.Settings) == 0, st.Kind == classify.DiscardAll})
 		}
 	}
 	return list
@@ -66,6 +68,17 @@ func (c *client) takeRestores() (sql []string) {
 	}
 	c.turn.restore = nil
 	return sql
+}
+
+// injectRestores restores in the middle of a request.
+func (c *client) injectRestores() {
+	committed := c.turn.restore[0].committed
+	for _, sql := range c.takeRestores() {
+		c.injectStatement(sql, vital)
+	}
+	if committed {
+		inject(c, &pgproto3.Sync{}, note{origin: vital})
+	}
 }
 
 // spliceRestores returns a query string with the restoring statements inside it,

@@ -42,7 +42,8 @@ const (
 
 type restore struct {
 	pipeline.Setting
-	local bool
+	local     bool
+	committed bool // the reset is, so no later rollback may undo this
 }
 
 // expect records what a statement may do.
