@@ -1,15 +1,19 @@
 GOLANGCI_LINT_VERSION := v2.12.2
 TOOLS := $(CURDIR)/.cache/golangci-lint-$(GOLANGCI_LINT_VERSION)
 GOLANGCI_LINT ?= $(TOOLS)/golangci-lint
+PGJDBC_VERSION := 42.7.15
+DRIVERS := .cache/drivers
+CLIENTS := cmd/internal/drivers/testdata
+PGJDBC := $(DRIVERS)/postgresql-$(PGJDBC_VERSION).jar
 PARITY ?= ../shared/parity
 SETUP := sh deploy/setup.sh
 
-.PHONY: help build demo test lint lint-tool bench parity clean
+.PHONY: help build demo test test-drivers lint lint-tool bench parity clean
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-7s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-12s %s\n", $$1, $$2 }' Makefile
 	@echo
-	@echo "ARGS passes flags to demo, test, bench and parity: make parity ARGS='-run ^copy/ -v'"
+	@echo "ARGS passes flags to demo, test, test-drivers, bench and parity: make parity ARGS='-run ^copy/ -v'"
 	@echo "PG_BINDIR chooses the directory of PostgreSQL's programs."
 
 build: ## Build ./pgtandem (the first build compiles the SQL parser, which takes minutes)
@@ -25,14 +29,40 @@ test: ## Run every test with the race detector, against real servers
 	@$(SETUP) go cc postgresql
 	go test -race ./... $(value ARGS)
 
+test-drivers: $(DRIVERS)/python/installed $(DRIVERS)/node/installed $(PGJDBC) ## Run real work through Python, Java, Node and Go drivers
+	@$(SETUP) go cc postgresql node java
+	DRIVERS="$(CURDIR)/$(DRIVERS)" PGJDBC="$(CURDIR)/$(PGJDBC)" go test -race -count=1 -tags drivers ./cmd/internal/drivers $(value ARGS)
+
+$(DRIVERS)/python/installed: $(CLIENTS)/requirements.txt
+	@$(SETUP) python
+	python3 -m venv --clear $(@D)
+	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check -r $<
+	@touch $@
+
+$(DRIVERS)/node/installed: $(CLIENTS)/package.json
+	@$(SETUP) node
+	mkdir -p $(@D) && cp $< $(@D)
+	cd $(@D) && npm install --no-package-lock --ignore-scripts --no-audit --no-fund
+	@touch $@
+
+$(PGJDBC):
+	@$(SETUP) java maven
+	mvn --batch-mode --quiet dependency:copy -Dartifact=org.postgresql:postgresql:$(PGJDBC_VERSION) -DoutputDirectory="$(CURDIR)/$(@D)"
+
 # With -race the linters share the tests' build of the SQL parser.
 lint: lint-tool ## Run gofmt, go vet and golangci-lint
 	@files=$$("$$(go env GOROOT)/bin/gofmt" -l */) && [ -z "$$files" ] || { echo "gofmt would change: $$files"; exit 1; }
-	go vet -race ./...
-	GOFLAGS="$$(go env GOFLAGS) -race" "$(GOLANGCI_LINT)" run --allow-parallel-runners
+	go vet -race -tags drivers ./...
+	GOFLAGS="$$(go env GOFLAGS) -race" "$(GOLANGCI_LINT)" run --build-tags drivers --allow-parallel-runners
 
+# Downloading conda-forge's build saves minutes of compiling.
 lint-tool:
 	@$(SETUP) go cc
+	@command -v "$(GOLANGCI_LINT)" >/dev/null || ! command -v micromamba >/dev/null || { \
+		echo "Installing golangci-lint $(GOLANGCI_LINT_VERSION) from conda-forge into $(TOOLS)"; \
+		micromamba create --quiet --yes --prefix "$(TOOLS)/conda" --override-channels --channel conda-forge \
+			golangci-lint==$(GOLANGCI_LINT_VERSION:v%=%) && cp "$(TOOLS)/conda/bin/golangci-lint" "$(TOOLS)"; \
+		rm -rf "$(TOOLS)/conda"; }
 	@command -v "$(GOLANGCI_LINT)" >/dev/null || { \
 		echo "Building golangci-lint $(GOLANGCI_LINT_VERSION) into $(TOOLS)"; \
 		CGO_ENABLED=0 GOBIN="$(TOOLS)" go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION); }

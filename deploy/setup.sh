@@ -1,7 +1,7 @@
 #!/bin/sh
 # Makes sure that the named prerequisites are present:
 #
-#   sh deploy/setup.sh go cc postgresql pgbouncer pgpool2 haproxy make
+#   sh deploy/setup.sh go cc postgresql pgbouncer pgpool2 haproxy make python node java maven
 #
 # On Debian and Ubuntu it says which packages are missing and installs them,
 # through sudo if need be, without starting or enabling their services.
@@ -95,6 +95,10 @@ for need; do
 	pgbouncer) has pgbouncer || missing pgbouncer pgbouncer pgbouncer ;;
 	pgpool2) has pgpool || missing pgpool2 postgresql-pgpool-II pgpool-ii ;;
 	haproxy) has haproxy || missing haproxy haproxy haproxy ;;
+	python) python3 -c 'import ensurepip, venv' 2>/dev/null || missing "python3 python3-venv" python3 python ;;
+	node) { has node && has npm; } || missing "nodejs npm" "nodejs npm" node ;;
+	java) has javac || missing default-jdk-headless java-latest-openjdk-devel openjdk ;;
+	maven) has mvn || missing maven maven maven ;;
 	*) fail "$0: unknown prerequisite '$need'" ;;
 	esac
 done
