@@ -24,7 +24,7 @@ func (c *client) place() bool {
 	if reason == classify.Read {
 		reason = c.req.attempts.primary
 	}
-	if c.deferBegin(view, reason) {
+	if c.answerLocally(view, reason) {
 		return true
 	}
 	if reason == classify.Read {

@@ -249,6 +249,7 @@ func (c *client) answered(n *note) {
 	if c.ledger.Status() == wire.Idle {
 		c.countWrite()
 	}
+	c.settleStatements()
 	if q := c.req.plan.read.query; q != nil && c.req.started != 0 {
 		measured(q, clock()-c.req.started, c.req.answered)
 	}

@@ -28,6 +28,8 @@ var (
 		"array_nulls", "backslash_quote", "client_encoding", "datestyle", "intervalstyle", "lc_monetary",
 		"standard_conforming_strings", "timezone", "timezone_abbreviations", "transform_null_equals", "xmloption",
 	}
+	// formerNames still work, as aliases.
+	formerNames = map[string]string{"sort_mem": "work_mem", "vacuum_mem": "maintenance_work_mem"}
 	// quotedLists would take a whole value for one item if given to SET.
 	quotedLists = []string{"search_path", "temp_tablespaces", "local_preload_libraries", "session_preload_libraries", "oauth_validator_libraries"}
 )

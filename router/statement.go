@@ -55,8 +55,30 @@ func (c *client) newStatement(sql []byte, types []uint32, q *classify.Query) *st
 	}
 	if c.turn.parseKey == 0 {
 		st.parsedWith = c.settings
+	} else if len(c.req.unsettled) < maxUnsettled {
+		c.req.unsettled = append(c.req.unsettled, st)
 	}
 	return st
+}
+
+// maxUnsettled bounds request.unsettled, since a pipeline can be endless.
+const maxUnsettled = 1000
+
+// settleStatements records how the statements of an answered request were read,
+// where the turn had changed that. The server reports the settings that matter.
+func (c *client) settleStatements() {
+	if len(c.req.unsettled) == 0 {
+		return
+	}
+	list := slices.Clone(c.settings.list)
+	for _, name := range c.turn.reported {
+		value, _ := lookup(c.server.params, name)
+		list = withSetting(list, settingName(name), value, true)
+	}
+	with := newSettings(list)
+	for _, st := range c.req.unsettled {
+		st.parsedWith = with
+	}
 }
 
 func (c *client) newSQLStatement(sql string, prepare *classify.Statement) *statement {

@@ -1,14 +1,11 @@
 package router
 
 import (
-	"strings"
-
 	"github.com/jackc/pgx/v5/pgproto3"
 
 	"pgtandem/conf"
 	"pgtandem/pipeline/wire"
 	"pgtandem/router/classify"
-	"pgtandem/router/topology"
 )
 
 // maxJournal is the size beyond which a transaction stays where it is.
@@ -118,62 +115,4 @@ func (c *client) resumeFailed() {
 	c.ask("BEGIN")
 	inject(c, &pgproto3.Describe{ObjectType: 'S', Name: missingStatement}, note{origin: ignored})
 	inject(c, &pgproto3.Sync{}, note{origin: ignored})
-}
-
-// deferBegin answers a request that is just a BEGIN without a server, which then
-// gets it together with the first statement. That lets the statement choose the
-// replica. On the primary it saves a round trip, but makes now() later, so it is
-// done only when the BEGIN would have had to wait anyway.
-func (c *client) deferBegin(view *topology.View, reason classify.Reason) bool {
-	config := c.group.config
-	if c.status != wire.Idle || !c.req.plan.sequences || c.req.plan.readsData || config.PoolMode != conf.PoolTransaction {
-		return false
-	}
-	if reason != classify.Read && view.Primary >= 0 && c.group.pools[view.Primary].Load() < config.PoolSize {
-		return false
-	}
-	l, ok := c.lone()
-	if !ok || l.query.Statements[0].Kind != classify.Begin || len(l.types) > 2 || l.values != nil && !isEmptyBind(l.values) {
-		return false
-	}
-	sql := string(l.sql)
-	if l.bound != nil {
-		if sql = l.bound.text; len(l.bound.types) > 0 {
-			return false
-		}
-	}
-	begun := transaction{deferred: true}
-	if begun.mode.follow(&l.query.Statements[0], c.settings.defaults(c.profile)); reason != classify.Read && begun.isolation != classify.ReadCommitted {
-		return false // a Parse would take its snapshot, and so would have to wait for the pool
-	}
-	if begun.record(sql, nil, noValues); begun.anchored {
-		return false
-	}
-	c.txn = begun
-	c.takeUnnamed(&l)
-	c.out.grab()
-	if l.types != nil {
-		c.out.b = wire.Append(c.out.b, &pgproto3.ParseComplete{})
-	}
-	if l.values != nil {
-		c.out.b = wire.Append(c.out.b, &pgproto3.BindComplete{})
-	}
-	if l.described {
-		c.out.b = wire.Append(c.out.b, &pgproto3.NoData{})
-	}
-	tag := "BEGIN"
-	if strings.Contains(strings.ToLower(l.query.Shape), "start") {
-		tag = "START TRANSACTION"
-	}
-	c.out.b = wire.Append(c.out.b, &pgproto3.CommandComplete{CommandTag: []byte(tag)})
-	c.in.skip(c.req.size)
-	c.ready(wire.InTransaction)
-	return true
-}
-
-// isEmptyBind reports whether the tail of a Bind has no parameters, and at most
-// one format for them and for results.
-func isEmptyBind(values []byte) bool {
-	var b pgproto3.Bind
-	return b.Decode(append([]byte{0, 0}, values...)) == nil && len(b.Parameters) == 0 && len(b.ParameterFormatCodes) <= 1 && len(b.ResultFormatCodes) <= 1
 }

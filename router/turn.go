@@ -1,6 +1,7 @@
 package router
 
 import (
+	"cmp"
 	"slices"
 
 	"pgtandem/pipeline"
@@ -49,6 +50,9 @@ type restore struct {
 // expect records what a statement may do.
 func (t *turn) expect(st *classify.Statement, v catalog.Verdict) {
 	e := &v.Effects
+	if t.flags&classify.DefinesOpaque != 0 && e.Flags&classify.ChangesCatalog == 0 && len(st.Names.Functions)+len(st.Names.Writes) > 0 {
+		t.flags |= classify.Opaque // it may call that function, which the catalog cannot see yet
+	}
 	t.flags |= e.Flags
 	switch v.Reason {
 	case classify.Read, classify.NodeLocal:
@@ -87,6 +91,7 @@ func (t *turn) changes(name string) {
 
 // touch keeps the settings in the order of their last change.
 func (t *turn) touch(name string, how touch) {
+	name = cmp.Or(formerNames[name], name)
 	if i := slices.IndexFunc(t.touched, func(s touched) bool { return s.name == name }); i >= 0 {
 		if t.touched[i].how == byCode {
 			how = byCode

@@ -159,6 +159,12 @@ func (c *collector) defines(body *Statement) {
 	c.runs(&Statement{Effects: Effects{
 		Flags: body.Effects.Flags & checkableEffects, Settings: body.Effects.Settings, Locals: body.Effects.Locals,
 	}})
+	if body.Effects.Flags&Opaque != 0 {
+		c.Effects.Flags |= DefinesOpaque
+	}
+	if len(body.Names.Functions) > 0 {
+		c.Names.Functions, c.Names.Guessed = append(c.Names.Functions, body.Names.Functions...), true
+	}
 }
 
 func (c *collector) finish() Statement {

@@ -152,6 +152,7 @@ const (
 	SetsUnknownLocal                    // changes a setting that we cannot name, until the transaction ends
 	OpensCursor                         // may leave a cursor open in the transaction
 	Chains                              // COMMIT or ROLLBACK AND CHAIN
+	DefinesOpaque                       // creates a function whose calls are Opaque
 )
 
 // A Dialect is the client's settings that change how its SQL is read.
