@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/VictoriaMetrics/metrics"
 	"github.com/jackc/pgx/v5/pgconn"
@@ -25,6 +26,7 @@ type cluster struct {
 	config   *conf.Cluster
 	topology *topology.Cluster
 	nodes    []*node
+	wroteAt  atomic.Int64 // when the last write arrived
 
 	mu      sync.Mutex
 	parked  []ticket      // requests that no node can take

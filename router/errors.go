@@ -24,6 +24,7 @@ var (
 	errFeedBroke      = wire.Errorf("08006", "terminating connection because notifications may have been missed").WithHint("Connect and LISTEN again.")
 	errListenerBehind = wire.Errorf("54000", "terminating connection because it is more than %d MB of notifications behind", maxNotificationBacklog>>20)
 
+	errListenerEncoding = wire.Errorf("0A000", "client_encoding cannot be changed while listening").WithHint("Set it in an earlier request than LISTEN.")
 	errStatementPooling = wire.Errorf("0A000", "transaction blocks are not allowed with statement pooling")
 
 	// Drivers look at the routine before they prepare the statement again.
@@ -50,8 +51,8 @@ func errNotRestored(cause *wire.Error) *wire.Error {
 
 func errCannotMove(reason classify.Reason) *wire.Error {
 	e := wire.Errorf("0A000", "this statement needs the primary (%s), but its transaction cannot leave a replica", reason)
-	e.Detail = "A transaction stays where it is once it has a snapshot, a cursor or an error."
-	return e.WithHint("Begin it with /* pgtandem: primary */ BEGIN, or SET " + routeSetting + " = primary before.")
+	e.Detail = "A transaction stays where it is once it has a snapshot or a cursor, and while it has failed."
+	return e.WithHint("Begin it with /* pgtandem: primary */ BEGIN, or SET " + routeSetting + " = 'primary' before.")
 }
 
 func (c *client) errTooLarge(m message) *wire.Error {
@@ -75,6 +76,9 @@ func (c *client) errPinLimit() *wire.Error {
 // errQueueTimeout says what the request was waiting for.
 func (c *client) errQueueTimeout() *wire.Error {
 	waited := fmt.Sprintf("timed out after %v waiting for a server connection", c.router.config.Front.QueueTimeout)
+	if c.server != nil {
+		return errReplicaBehind
+	}
 	if c.wait == forPrimary {
 		return wire.Errorf("57P03", "%s: the primary is down", waited).WithHint(seeLog)
 	}

@@ -2,7 +2,6 @@ package router
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 	"strings"
@@ -51,8 +50,8 @@ func Explain(ctx context.Context, config *conf.Config, database, user, sql strin
 		g.route, g.consistency = db.Route, db.Consistency
 	}
 	profile, err := r.profile(ctx, g, nil)
-	if e, ok := errors.AsType[*wire.Error](err); ok {
-		return Explanation{}, errors.New(strings.TrimSuffix(e.Message+": "+e.Detail, ": "))
+	if err != nil {
+		return Explanation{}, err
 	}
 	q := r.classifier.Classify([]byte(sql), classify.Dialect{})
 	plan := func() planner {
@@ -71,7 +70,7 @@ func Explain(ctx context.Context, config *conf.Config, database, user, sql strin
 func (p *planner) notes(q *classify.Query, g *group) (notes []string) {
 	if p.reason == classify.Read && p.readsData {
 		level := g.consistency
-		if p.anyReplica {
+		if !p.needsFresh {
 			level = conf.ConsistencyEventual
 		}
 		notes = append(notes, fmt.Sprintf("The primary takes it while no replica is fresh enough for consistency %q.", level))

@@ -47,15 +47,14 @@ func (r *Router) subscribe(f *feed, c *client, channels []string, t ticket) *fee
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	var sql []string
 	for _, channel := range channels {
 		if f.listeners[channel] == nil {
 			f.listeners[channel] = map[*client]struct{}{}
-			sql = append(sql, "LISTEN "+identifier(channel))
+			f.askLocked("LISTEN "+identifier(channel), ticket{})
 		}
 		f.listeners[channel][c] = struct{}{}
 	}
-	f.askLocked(strings.Join(sql, ";"), t)
+	f.askLocked("", t)
 	return f
 }
 
@@ -165,8 +164,10 @@ func (f *feed) serve(ctx context.Context) error {
 func (f *feed) receive(msg []byte) error {
 	switch body := msg[wire.HeaderSize:]; msg[0] {
 	case wire.ErrorResponse:
-		e, _ := wire.ParseError(body)
-		return e
+		// A name that the server refuses here, it also refuses to the client.
+		if e, fatal := wire.ParseError(body); fatal || !strings.HasPrefix(e.Code, "22") && !strings.HasPrefix(e.Code, "42") {
+			return e
+		}
 	case wire.ReadyForQuery:
 		f.mu.Lock()
 		if len(f.waiters) == 0 {

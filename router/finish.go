@@ -100,7 +100,7 @@ func (c *client) readBack() {
 		}
 	}
 	if len(sql) > 0 {
-		c.ask(strings.Join(sql, ";"))
+		c.ask("SET TRANSACTION ISOLATION LEVEL READ COMMITTED;" + strings.Join(sql, ";")) // whatever its default is now
 	}
 }
 
@@ -110,6 +110,8 @@ func (c *client) learn() {
 	end.learned = true
 	now := c.pins&^end.probes | pinsFor(c.turn.flags)&pinOpaque
 	if c.turn.discarded && c.turn.flags&classify.Opaque == 0 {
+		// DISCARD ALL does not undo everything, so this server is not lent again.
+		c.server.doubted = c.server.doubted || now&pinOpaque != 0
 		now &^= pinOpaque
 	}
 	rows := c.req.rows
@@ -155,6 +157,8 @@ func (c *client) endTurn() {
 	flags := c.turn.flags
 	c.markSequences()
 	switch {
+	case c.listener != nil && len(c.listener.channels) > 0 && c.listener.feed.encoding != c.serverEncoding():
+		c.close(errListenerEncoding)
 	case c.pins == 0:
 		c.ready(wire.Idle)
 		if flags&classify.AdvancesSequence == 0 || !c.hold() {

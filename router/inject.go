@@ -87,6 +87,11 @@ func (c *client) injectStatement(sql string, o origin) {
 // fail answers m with e. It causes a real error in m's place, so that the server
 // aborts the transaction and skips to the Sync as it would have.
 func (c *client) fail(m message, e *wire.Error) {
+	if m.endsRequest() && m.kind != wire.Sync && c.ledger.Owed() > 0 {
+		c.req.failure = e // an earlier error may yet make the server skip it
+		c.pause()
+		return
+	}
 	c.req.failure, c.req.repeatable = nil, false
 	inject(c, &pgproto3.Describe{ObjectType: 'S', Name: missingStatement}, note{origin: inline, substitute: e})
 	c.consume(m, false)

@@ -84,6 +84,8 @@ func (c *client) setAlarm() {
 	switch {
 	case c.wait == forReplay:
 		at = c.req.patience
+	case c.req.noticeDue != 0:
+		at = c.req.noticeDue
 	case c.held != nil:
 		at = clock() + holdPatience/2
 	case c.queued() && limits.QueueTimeout > 0:
@@ -117,6 +119,9 @@ func (c *client) watch() {
 	c.alarm = 0
 	now, limits := clock(), &c.router.config.Front
 	c.checkHeld(now)
+	if c.req.noticeDue != 0 && now >= c.req.noticeDue {
+		c.req.noticeDue, c.req.repeatable = 0, c.req.repeatable && c.req.refused
+	}
 	switch {
 	case c.closed:
 		c.stopAbandonedWork()

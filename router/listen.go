@@ -51,6 +51,9 @@ func (c *client) subscribe(q *classify.Query) (waiting bool) {
 		c.listener = &listener{channels: map[string]bool{}}
 	}
 	l := c.listener
+	if len(l.channels) == 0 {
+		l.feed = nil // it may have closed
+	}
 	for _, channel := range channels {
 		if _, ok := l.channels[channel]; !ok {
 			l.channels[channel] = false
@@ -163,7 +166,7 @@ func (c *client) notify(n pgproto3.NotificationResponse, write topology.Mark) {
 	if _, ok := l.channels[n.Channel]; !ok {
 		return
 	}
-	if c.server != nil && c.server.link.ProcessID == n.PID {
+	if c.server != nil && c.turn.wrote && c.server.link.ProcessID == n.PID {
 		n.PID = c.session.ProcessID
 	}
 	c.lastWrite = max(c.lastWrite, write)

@@ -26,14 +26,14 @@ func (c *client) parameterStatus(msg []byte) {
 		return
 	}
 	c.server.params = withSetting(c.server.params, p.Name, p.Value, true)
-	if c.stage != forwarding || c.req.refused {
+	if c.stage != forwarding && c.stage != finishing || c.req.refused {
 		return
 	}
 	if !slices.Contains(c.turn.reported, p.Name) {
 		c.turn.reported = append(c.turn.reported, p.Name)
 	}
 	// Code that we could not see into may have changed it.
-	if name := settingName(p.Name); slices.Contains(reportedSettings, name) && !c.turn.knows(name) {
+	if name := settingName(p.Name); c.stage == forwarding && slices.Contains(reportedSettings, name) && !c.turn.knows(name) {
 		c.turn.touch(name, byCode)
 	}
 }
@@ -56,6 +56,12 @@ func (c *client) reportParameters() {
 			c.out.b = wire.Append(c.out.b, &pgproto3.ParameterStatus{Name: name, Value: value})
 		}
 	}
+}
+
+// serverEncoding returns the client_encoding that the client's server has.
+func (c *client) serverEncoding() string {
+	value, _ := lookup(c.server.params, "client_encoding")
+	return value
 }
 
 // greeting returns the values that a new client is told.

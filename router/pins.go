@@ -100,9 +100,12 @@ func (c *client) claimSequences() {
 
 // markSequences records that the client's server has its latest sequence values.
 func (c *client) markSequences() {
-	if s := c.server; c.turn.flags&classify.AdvancesSequence != 0 && (s.sequences == 0 || s.sequences != c.sequences) {
+	if s := c.server; c.turn.flags&(classify.AdvancesSequence|classify.Opaque) != 0 && (s.sequences == 0 || s.sequences != c.sequences) {
 		c.sequences = uniqueNumber.Add(1)
 		s.sequences = c.sequences
+	} else if c.turn.wrote && s.sequences == 0 && c.pins != 0 {
+		s.sequences = uniqueNumber.Add(1)
+		c.sequences = s.sequences
 	} else if c.turn.wrote && s.sequences == 0 {
 		s.sequences = uniqueNumber.Add(1) // in case of code that we cannot see into
 	}
@@ -113,7 +116,7 @@ func (c *client) markSequences() {
 func (c *client) hold() bool {
 	g, s := c.group, c.server
 	spare := int(g.holding.Load()) < g.config.PoolSize/2 && s.pool.Load() <= g.config.PoolSize
-	if !spare && !g.usesCurrval.Load() || !c.ledger.Reusable() || s.role != primary {
+	if !spare && !g.usesCurrval.Load() || !c.ledger.Reusable() || s.role != primary || s.doubted {
 		return false
 	}
 	c.releaseHeld()

@@ -198,6 +198,7 @@ func (c *client) replayFailed(e *wire.Error) {
 func (c *client) startOnOwnServer() {
 	if c.status == wire.Idle {
 		c.router.stats.routed(primary, classify.Pinned)
+		c.claimSequences()
 	}
 	c.start(false)
 }
@@ -232,15 +233,12 @@ func (c *client) stayOrMove() bool {
 		return false
 	case movable:
 		c.move(classify.Read)
-	case clock()-c.req.arrived < c.group.cluster.config.MaxLag:
+	default: // until the queue timeout
 		const retry = 20 * time.Millisecond
 		t.Await(p.need, index, c, c.epoch.Load())
 		c.req.patience = clock() + retry
 		c.await(forReplay)
 		return false
-	default:
-		c.start(false)
-		c.req.failure = errReplicaBehind
 	}
 	return true
 }

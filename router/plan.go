@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/binary"
 	"slices"
+	"time"
 
 	"pgtandem/conf"
 	"pgtandem/pipeline/wire"
@@ -19,7 +20,7 @@ type plan struct {
 	pure       bool            // running it twice does no harm
 	brief      bool            // it only prepares or describes
 	readsData  bool
-	anyReplica bool // by a hint
+	needsFresh bool // unless a hint excuses all that does
 	ends       bool // it has a COMMIT or ROLLBACK
 	endsFirst  bool // before anything else, and with no AND CHAIN
 	straddles  bool // and something behind that
@@ -34,10 +35,13 @@ type plan struct {
 type planner struct {
 	plan
 	scope
-	mode      mode
-	defaults  defaults
-	policy    conf.ReplicaTransactions
-	unknown   []*classify.Statement
+	mode     mode
+	defaults defaults
+	policy   conf.ReplicaTransactions
+	unknown  []*classify.Statement
+	// outpaced means that later statements would probably have to wait for a
+	// replica, whose replay an open cursor can hold up.
+	outpaced  bool
 	usedOld   bool
 	ran       bool
 	anchoring bool // it leaves something that would tie the transaction to its server
@@ -86,7 +90,7 @@ func (s scope) judge(q *classify.Query, i int, unknown *[]*classify.Statement) c
 		both.Reason, both.Nominal = classify.SessionState, false
 	}
 	if both.Effects = effects; v.Reason != classify.Read {
-		both.Reason, both.Nominal = v.Reason, false
+		both.Reason, both.Nominal = v.Reason.Join(both.Reason), false
 	}
 	return both
 }
@@ -176,6 +180,7 @@ func (c *client) makePlan() bool {
 	if c.lookUp(p.unknown) {
 		return false
 	}
+	p.outpaced = p.anchoring && c.outpaced()
 	p.conclude(c.settings.routeOf(c.group), c.status)
 	p.need = c.requiredWrites(&p.plan)
 	c.req.plan = p.plan
@@ -194,20 +199,19 @@ func (p *planner) parse(q *classify.Query) {
 	if q == nil {
 		return
 	}
-	p.hint(q)
+	p.consider(q)
 	for i := range q.Statements {
 		p.needs(p.judge(q, i, &p.unknown).Reason)
-		p.readsData = p.readsData || readsData(q.Statements[i].Kind)
 	}
 }
 
-func (p *planner) hint(q *classify.Query) {
-	switch q.Hint {
-	case classify.HintPrimary:
+func (p *planner) consider(q *classify.Query) {
+	if q.Hint == classify.HintPrimary {
 		p.needs(classify.Hinted)
-	case classify.HintReplica:
-		p.anyReplica = true
-	default:
+	}
+	for i := range q.Statements {
+		reads := readsData(q.Statements[i].Kind)
+		p.readsData, p.needsFresh = p.readsData || reads, p.needsFresh || reads && q.Hint != classify.HintReplica
 	}
 }
 
@@ -217,26 +221,25 @@ func (p *planner) run(q *classify.Query, values []byte) {
 	if q == nil {
 		return
 	}
-	p.hint(q)
+	p.consider(q)
 	for i := range q.Statements {
 		st := &q.Statements[i]
 		v := p.judge(q, i, &p.unknown)
 		effects := withSetConfigs(v.Effects, st, values)
 		p.needs(v.Reason)
 		if len(effects.Settings) > 0 || effects.Flags&(classify.Opaque|classify.Chains) != 0 || changesNames(st.Kind) ||
-			st.Kind == classify.ResetAll || slices.Contains(effects.Locals, routeSetting) {
+			st.Kind == classify.ResetAll || slices.Contains(effects.Locals, routeSetting) || p.mode.open && computesLocals(st, effects) {
 			p.needs(classify.SessionState)
 		}
 		p.effects = p.effects || effects.Flags != 0 || len(effects.Locals) > 0
 		p.straddles = p.straddles || p.ends
 		p.ends = p.ends || st.Kind == classify.Commit || st.Kind == classify.Rollback
 		if !p.ran {
-			p.ran, p.endsFirst = true, p.ends && v.Reason == classify.Read && effects.Flags&classify.Chains == 0
+			p.ran, p.endsFirst = true, p.ends && !p.usedOld && v.Reason == classify.Read && effects.Flags&classify.Chains == 0
 		}
-		p.readsData = p.readsData || readsData(st.Kind)
-		p.anchoring = p.anchoring || st.Kind == classify.Savepoint || effects.Flags&classify.OpensCursor != 0
+		p.anchoring = p.anchoring || effects.Flags&classify.OpensCursor != 0
 		p.currval = p.currval || effects.Flags&classify.ReadsSequence != 0
-		p.sequences = p.sequences || effects.Flags&sequenceEffects != 0 || pinsFor(effects.Flags) != 0
+		p.sequences = p.sequences || effects.Flags&(sequenceEffects|classify.ChangesCatalog) != 0 || pinsFor(effects.Flags) != 0
 		if st.Access == classify.ReadWrite || st.Isolation == classify.Serializable {
 			p.needs(classify.Transaction)
 		}
@@ -253,7 +256,7 @@ func (p *planner) checkMode() {
 
 // conclude adds what does not depend on any one statement.
 func (p *planner) conclude(route conf.Route, status byte) {
-	if p.straddles || p.mode.open && !p.mode.readOnly && p.anchoring {
+	if p.straddles || p.mode.open && p.anchoring && (!p.mode.readOnly || p.mode.isolation == classify.ReadCommitted && p.outpaced) {
 		p.needs(classify.Transaction)
 	}
 	p.pure = p.reason == classify.Read || p.reason == classify.Hinted && p.brief
@@ -273,19 +276,39 @@ func readsData(k classify.Kind) bool {
 // requiredWrites returns what a replica must have replayed to run the request.
 func (c *client) requiredWrites(p *plan) topology.Mark {
 	t := c.group.cluster.topology
-	if !p.readsData || p.anyReplica || p.reason != classify.Read && c.server == nil {
+	if !p.needsFresh || p.reason != classify.Read && c.server == nil {
 		return 0
 	}
+	switch c.consistency() {
+	case conf.ConsistencyEventual:
+		return 0
+	case conf.ConsistencySession:
+		return c.lastWrite
+	case conf.ConsistencyGlobal:
+		return t.Now()
+	default:
+		return t.LastWrite()
+	}
+}
+
+// consistency returns the client's level, with auto resolved.
+func (c *client) consistency() conf.Consistency {
 	level := c.settings.consistencyOf(c.group)
 	switch {
-	case level == conf.ConsistencyEventual:
-		return 0
-	case level == conf.ConsistencySession:
-		return c.lastWrite
-	case level == conf.ConsistencyGlobal, level == conf.ConsistencyAuto && t.View().Peers:
-		return t.Now()
+	case level != conf.ConsistencyAuto:
+		return level
+	case c.group.cluster.topology.View().Peers:
+		return conf.ConsistencyGlobal
 	}
-	return t.LastWrite()
+	return conf.ConsistencyAppliance
+}
+
+// outpaced reports whether other clients are making writes that this one must see.
+func (c *client) outpaced() bool {
+	const quiet = time.Second
+	level := c.consistency()
+	return level == conf.ConsistencyGlobal ||
+		level == conf.ConsistencyAppliance && clock()-time.Duration(c.group.cluster.wroteAt.Load()) < quiet
 }
 
 // withSetConfigs adds the effects of the calls of set_config that depend on

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"regexp"
 	"strings"
+	"time"
 
 	"github.com/jackc/pgx/v5/pgproto3"
 
@@ -132,13 +133,18 @@ func (c *client) ours() bool {
 	return d != nil && d.Note.origin != fromClient || c.req.script.hidden > 0
 }
 
+// noticePatience is how long a notice is held back with the rest of an answer.
+const noticePatience = 20 * time.Millisecond
+
 func (c *client) notice(msg []byte) {
 	// A server that is going down warns of that first, which is not for a client
 	// that we may yet carry through.
 	if e, _ := wire.ParseError(msg[wire.HeaderSize:]); c.ours() || strings.HasPrefix(e.Code, "57P") {
 		return
 	}
-	c.req.repeatable = c.req.repeatable && c.req.refused // a notice is not held back
+	if c.req.repeatable && c.req.noticeDue == 0 {
+		c.req.noticeDue = clock() + noticePatience
+	}
 	c.passOn(msg)
 }
 
@@ -169,7 +175,8 @@ func (c *client) failed(d *wire.Debt[note], e *wire.Error, msg []byte) {
 		c.settleChange()
 	}
 	c.req.script, c.req.failure, c.req.failed = script{}, nil, true
-	c.turn.undone, c.txn.anchored = true, true // the journal may hold what failed
+	c.turn.undone = true
+	c.cutJournal()
 	switch {
 	case n.substitute != nil:
 		c.tell(n.substitute)
@@ -211,6 +218,7 @@ func refusedByReplica(e *wire.Error) bool {
 
 // completed handles a CommandComplete for the client.
 func (c *client) completed(d *wire.Debt[note], tag []byte) {
+	c.req.completed++
 	committed := string(tag) == "COMMIT\x00"
 	if committed || c.req.mayCommit {
 		c.countWrite()
@@ -264,6 +272,7 @@ func (c *client) countWrite() {
 	if !c.turn.wrote || c.server.role != primary {
 		return
 	}
+	c.group.cluster.wroteAt.Store(int64(c.req.arrived))
 	c.lastWrite = c.group.cluster.topology.Wrote(c.turn.async || c.pins&pinOpaque != 0 || c.settings.defaults(c.profile).async)
 	if c.turn.flags&classify.ChangesCatalog != 0 {
 		c.group.db.catalog.Invalidate()

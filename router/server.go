@@ -42,7 +42,7 @@ type server struct {
 	// The rest is the owner's.
 	out        []byte
 	cancels    int  // cancel requests on their way to it
-	doubted    bool // a cancel request may still reach it
+	doubted    bool // it is to be closed when its owner is done
 	lastClient uint64
 	settings   *settings
 	params     []pipeline.Setting // ParameterStatus values

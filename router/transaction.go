@@ -1,6 +1,8 @@
 package router
 
 import (
+	"slices"
+
 	"github.com/jackc/pgx/v5/pgproto3"
 
 	"pgtandem/conf"
@@ -16,8 +18,9 @@ const maxJournal = 64 << 10
 // on another server, by running its journal there.
 type transaction struct {
 	mode
-	journal  []byte      // Parse, Bind and Execute of its BEGIN, SET LOCAL and the like
-	deferred bool        // no server has seen its BEGIN
+	journal  []byte // Parse, Bind and Execute of its BEGIN, SET LOCAL and the like
+	deferred bool   // no server has seen its BEGIN
+	queried  bool
 	snapshot bool        // it reads from one snapshot, which it has taken
 	anchored bool        // it has something that the journal does not bring back
 	portal   bool        // its unnamed portal has rows left
@@ -75,12 +78,38 @@ func (t *transaction) follow(st *classify.Statement, effects classify.Effects, d
 	case classify.Show:
 	default:
 		t.snapshot = t.snapshot || t.open && t.isolation != classify.ReadCommitted
-		journalled = len(effects.Locals) > 0 || effects.Flags&classify.SetsUnknownLocal != 0
+		journalled = setsLocals(effects)
+		t.anchored = t.anchored || computesLocals(st, effects)
+		if t.open && !t.queried { // which rules out a later SET TRANSACTION
+			t.queried = true
+			t.record("SELECT", nil, noValues)
+		}
 	}
-	if effects.Flags&classify.OpensCursor != 0 || len(effects.Settings) > 0 || journalled && st.Kind == classify.Execute {
+	if effects.Flags&classify.OpensCursor != 0 || len(effects.Settings) > 0 {
 		t.anchored = true
 	}
 	return journalled
+}
+
+func setsLocals(e classify.Effects) bool {
+	return len(e.Locals) > 0 || e.Flags&classify.SetsUnknownLocal != 0
+}
+
+// computesLocals reports whether a query sets something for its transaction to a
+// value that could differ if it ran again.
+func computesLocals(st *classify.Statement, effects classify.Effects) bool {
+	constant := st.Kind == classify.Other && len(st.Names.Reads) == 0 && slices.Equal(st.Names.Functions, []string{"set_config"})
+	return setsLocals(effects) && readsData(st.Kind) && !constant
+}
+
+// cutJournal follows an error, which the journal must not bring back.
+func (c *client) cutJournal() {
+	if r := &c.req; c.txn.portal || r.completed < len(r.marks) && r.marks[r.completed] > len(c.txn.journal) {
+		c.txn.anchored = c.txn.anchored || len(c.txn.journal) != len(r.saved.journal)
+	} else if r.completed < len(r.marks) {
+		c.txn.journal = c.txn.journal[:r.marks[r.completed]]
+	}
+	c.txn.portal = false
 }
 
 // noValues is the tail of a Bind without parameters.

@@ -171,6 +171,8 @@ func (c *Catalog) Judge(s *classify.Statement) (v Verdict, known bool) {
 		v.Reason = v.Reason.Join(classify.VolatileFunction)
 	}
 	switch {
+	case s.Reason == classify.NodeLocal: // which must not hide a write
+		v.Reason = v.Reason.Join(s.Reason)
 	case s.Reason != classify.Read:
 		v.Reason = s.Reason
 	case !known:
