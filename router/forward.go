@@ -218,11 +218,7 @@ func (c *client) runs(st *classify.Statement, v catalog.Verdict) (journalled boo
 		return false
 	}
 	journalled = c.txn.follow(st, v.Effects, c.settings.defaults(c.profile))
-	if c.txn.open || len(c.req.marks) > 0 || c.status != wire.Idle {
-		c.txn.anchored = c.txn.anchored || len(c.req.marks) != c.req.sentStatements
-		c.req.marks = append(c.req.marks, len(c.txn.journal))
-	}
-	c.req.sentStatements++
+	c.req.marks = append(c.req.marks, len(c.txn.journal))
 	return journalled
 }
 

@@ -30,16 +30,15 @@ type request struct {
 	lookedUp   bool          // the catalog has been asked about the message at hand
 	subscribed bool          // the feed has been asked for the message at hand
 
-	queries        []*classify.Query // of the Query and Parse messages ahead
-	changes        []change          // to the client's prepared statements
-	settled        int               // how many of those the server has confirmed
-	unsettled      []*statement      // parsed under settings that are not known yet
-	marks          []int             // the journal's length before each statement
-	sentStatements int               // to a replica
-	completed      int               // statements
-	serial         uint64
-	started        time.Duration // when it got its server
-	answered       int           // bytes so far
+	queries   []*classify.Query // of the Query and Parse messages ahead
+	changes   []change          // to the client's prepared statements
+	settled   int               // how many of those the server has confirmed
+	unsettled []*statement      // parsed under settings that are not known yet
+	marks     []int             // the journal's length before each statement
+	completed int               // statements
+	serial    uint64
+	started   time.Duration // when it got its server
+	answered  int           // bytes so far
 
 	// repeatable means that it is a read, that all of it is still in the inbox
 	// and that none of its answer has been sent.
