@@ -158,6 +158,9 @@ func (c *client) makePlan() bool {
 			rest = nil
 		case !ok:
 		case m.kind == wire.Query:
+			if m.size < c.req.size {
+				p.needs(classify.Incomplete) // an error before it would make the request go on to a Sync
+			}
 			p.rebinds = !p.usedOld
 			p.run(c.query(len(ahead), first), nil)
 		case m.kind == wire.Parse:
