@@ -80,7 +80,9 @@ func (b *bench) takeStock(ctx context.Context) (stock, error) {
 	}
 	for _, node := range b.cluster.Nodes {
 		var lookups int64
-		if err := scan(ctx, node, "select pg_stat_get_numscans('pgbench_accounts_pkey'::regclass)", &lookups); err != nil {
+		// An update looks its row up too, and is no read.
+		const sql = `select pg_stat_get_numscans('pgbench_accounts_pkey'::regclass) - pg_stat_get_tuples_updated('pgbench_accounts'::regclass)`
+		if err := scan(ctx, node, sql, &lookups); err != nil {
 			return s, err
 		}
 		if node == b.primary() {

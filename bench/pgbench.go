@@ -31,6 +31,13 @@ func (b *bench) drive(ctx context.Context, w workload, port int, groups []int) (
 		return sample{}, 0, err
 	}
 	defer os.RemoveAll(logs) //nolint:errcheck // closing the cluster tries again
+	if w.updates {
+		script := filepath.Join(b.cluster.Dir, "update.sql")
+		if err := os.WriteFile(script, []byte(updateScript), 0o600); err != nil {
+			return sample{}, 0, err
+		}
+		w.args = slices.Concat(w.args, []string{"-f", script + "@1"})
+	}
 	limit := 2*b.deadline + b.warmup + b.duration + time.Minute
 	p, err := startPgbench(b.pgbench, slices.Concat(w.args, []string{
 		"--client", strconv.Itoa(w.clients), "--jobs", strconv.Itoa(b.threads), "--time", strconv.Itoa(int(limit.Seconds())),

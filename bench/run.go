@@ -31,7 +31,7 @@ type sample struct {
 	p50, p99 time.Duration
 	cpu      time.Duration // of the proxies, per transaction
 	memory   int64         // of the proxies, in bytes
-	replicas float64       // their share of the look-ups of accounts
+	replicas float64       // their share of the reads of accounts
 }
 
 // An outcome is a contender's runs of one workload. A failure ends them.
