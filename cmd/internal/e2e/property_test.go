@@ -92,7 +92,7 @@ func (s plotStage) compare(p plot) (result plotResult) {
 				}
 				continue
 			}
-			if i >= len(want) || !plotTolerates(line, want[i], story) {
+			if i >= len(want) || !plotTolerates(line, want[i]) {
 				result.difference = fmt.Sprintf("after\n%v\nthrough the proxy:\n%v\ndirect:\n%v", story, got[i:], want[min(i, len(want)):])
 			}
 			return false
@@ -103,16 +103,14 @@ func (s plotStage) compare(p plot) (result plotResult) {
 }
 
 // plotTolerates knows the deliberate differences. Nothing behind one is compared.
-func plotTolerates(got, want string, story transcript) bool {
+func plotTolerates(got, want string) bool {
 	switch {
 	case strings.HasPrefix(got, "ERROR 0A000"):
 		return strings.Contains(got, "cannot leave a replica")
 	case strings.HasPrefix(got, "ERROR 25P02"): // a statement cannot be prepared again in a failed transaction
 		return strings.HasPrefix(want, "Types") || strings.HasPrefix(want, "ERROR 08P01 bind message")
-	case got == `ERROR 34000 portal "" does not exist`: // a finished portal does not follow a read-only transaction to its next server
-		return story[len(story)-1] != "Ready I" && slices.ContainsFunc(story, func(line string) bool {
-			return strings.Contains(line, "READ ONLY") || strings.Contains(line, "read_only=on")
-		})
+	case got == `ERROR 34000 portal "" does not exist`: // a finished portal does not follow its transaction to its next server
+		return strings.HasPrefix(want, "ERROR 55000") || want == "NoData" || want == "Complete SELECT 0" || strings.HasPrefix(want, "Columns")
 	}
 	return false
 }
