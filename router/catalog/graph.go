@@ -60,8 +60,9 @@ func (n *node) note(k key, fact, a, b string) {
 		call := classify.SettingCall(fact == "sets", constantText(a))
 		n.add(Verdict{Reason: call.Reason, Effects: call.Effects})
 	case "volatile", "stable": // a is the language and b the source
+		builtin, _ := classify.Builtin(k.name)
 		switch compiled := a == "internal" || a == "c"; {
-		case fact == "stable" || compiled && harmless[k.name]:
+		case fact == "stable" || compiled && (harmless[k.name] || builtin == classify.NodeLocal):
 		case a == "sql" || a == "plpgsql":
 			n.declaredVolatile = true
 		default:
