@@ -109,6 +109,8 @@ func plotTolerates(got, want string) bool {
 		return strings.Contains(got, "cannot leave a replica")
 	case strings.HasPrefix(got, "ERROR 25P02"): // a statement cannot be prepared again in a failed transaction
 		return strings.HasPrefix(want, "Types") || strings.HasPrefix(want, "ERROR 08P01 bind message")
+	case strings.HasPrefix(got, "ERROR 42P01"): // nor once its table is gone, so the error comes without the parameter types
+		return strings.HasPrefix(want, "Types")
 	case got == `ERROR 34000 portal "" does not exist`: // a finished portal does not follow its transaction to its next server
 		return strings.HasPrefix(want, "ERROR 55000") || want == "NoData" || want == "Complete SELECT 0" || strings.HasPrefix(want, "Columns")
 	}
