@@ -68,6 +68,10 @@ func (c *client) relay(m message, n note) {
 }
 
 func (c *client) forwarded(m message) {
+	if c.req.extended && m.endsRequest() && m.kind != wire.Sync {
+		// After that and a Sync, PostgreSQL 18 fails the next command, whoever's it is.
+		c.server.doubted = true
+	}
 	c.consume(m, true)
 	if m.endsRequest() {
 		c.req.sent, c.paused = true, true

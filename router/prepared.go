@@ -170,7 +170,8 @@ func (c *client) parseAgain(name string, st *statement, n note) (checking bool) 
 // read, if the client has changed DateStyle or the like since.
 func (c *client) withLiteralSettings(st *statement, o origin, parse func()) {
 	then, now := st.parsedWith, c.settings
-	if then == nil || then.literals == now.literals || c.turn.parseKey != 0 || c.status == wire.Failed {
+	if then == nil || then.literals == now.literals || c.turn.parseKey != 0 || c.status == wire.Failed ||
+		st.facts != nil && !readsData(st.facts.Kind) && then.sameEncoding(now) {
 		parse()
 		return
 	}

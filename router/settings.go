@@ -92,6 +92,15 @@ func (s *settings) hasRole() bool {
 	return slices.ContainsFunc(s.list, func(s pipeline.Setting) bool { return isRole(s.Name) })
 }
 
+// sameEncoding reports whether the two cut a text into the same tokens.
+func (s *settings) sameEncoding(other *settings) bool {
+	return !slices.ContainsFunc([]string{"client_encoding", "standard_conforming_strings"}, func(name string) bool {
+		a, _ := s.lookup(name)
+		b, _ := other.lookup(name)
+		return a != b
+	})
+}
+
 func isRole(name string) bool { return name == "role" || name == "session_authorization" }
 
 func (s *settings) routeOf(g *group) conf.Route {

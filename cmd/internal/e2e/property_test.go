@@ -66,7 +66,9 @@ type plotResult struct {
 func (s plotStage) compare(p plot) (result plotResult) {
 	var want []transcript
 	s.play(p, s.direct, func(lines transcript) bool {
-		if len(lines.with("FATAL XX000")) > 0 { // as for an EXECUTE of a parsed SAVEPOINT
+		// The server's own faults: an EXECUTE of a parsed SAVEPOINT, and in
+		// PostgreSQL 18 a Query between an Execute and its Sync.
+		if len(lines.with("FATAL XX000"))+len(lines.with("ERROR XX000")) > 0 {
 			p.scenes = p.scenes[:len(want)]
 			return false
 		}

@@ -321,7 +321,7 @@ func TestATenantIsNeverAnotherClients(t *testing.T) {
 	})
 	add("a cursor", func(a actor) { a.say("BEGIN", "DECLARE c CURSOR FOR SELECT enter('x')", "FETCH c", "COMMIT") })
 	add("EXPLAIN ANALYZE", func(a actor) {
-		a.say("EXPLAIN (ANALYZE, COSTS OFF, TIMING OFF, SUMMARY OFF) SELECT outer_enter('x')")
+		a.say("EXPLAIN (ANALYZE, COSTS OFF, TIMING OFF, SUMMARY OFF, BUFFERS OFF) SELECT outer_enter('x')")
 	})
 	add("a fast-path call", func(a actor) {
 		oid, err := strconv.ParseUint(a.value("SELECT 'enter'::regproc::oid"), 10, 32)
