@@ -189,12 +189,15 @@ func (cl *cluster) follow(before, after *topology.View) {
 	}
 }
 
+func (n *node) allServers() []*server {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return slices.Collect(maps.Keys(n.servers))
+}
+
 // hangUp breaks the connections that were not opened for the given role.
 func (n *node) hangUp(except topology.Role) {
-	n.mu.Lock()
-	servers := slices.Collect(maps.Keys(n.servers))
-	n.mu.Unlock()
-	for _, s := range servers {
+	for _, s := range n.allServers() {
 		if s.role != except {
 			s.link.Conn.Hangup()
 		}

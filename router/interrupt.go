@@ -8,8 +8,8 @@ import (
 	"pgtandem/router/classify"
 )
 
-// watchInterval is how often a client with a request under way is looked at,
-// besides at its deadlines.
+// watchInterval is how often a client is looked at that has a server, or is in
+// the middle of sending.
 const watchInterval = time.Second
 
 // Cancel implements pipeline.Handler.
@@ -76,8 +76,8 @@ func (c *client) cancelOn(ctx context.Context, s *server) {
 	c.unlock()
 }
 
-// setAlarm makes sure that watch runs in time. Most requests find the timer set
-// already, by an earlier one.
+// setAlarm makes sure that watch runs in time. The timer is never stopped or put
+// off, so most requests find it set already, by an earlier one.
 func (c *client) setAlarm() {
 	var at time.Duration
 	limits := &c.router.config.Front
@@ -88,11 +88,14 @@ func (c *client) setAlarm() {
 		at = c.req.noticeDue
 	case c.held != nil:
 		at = clock() + holdPatience/2
-	case c.queued() && limits.QueueTimeout > 0:
+	case c.queued() && c.wait != forPrimary:
+		if at = c.req.arrived + limits.QueueTimeout; limits.QueueTimeout == 0 {
+			return
+		}
+	case c.wait == forPrimary && limits.QueueTimeout > 0:
 		at = min(c.req.arrived+limits.QueueTimeout, clock()+watchInterval)
-	case c.req.arrived == 0 && c.passing == 0 && len(c.in.unread()) == 0 && (!c.closed || c.server == nil):
-		return
-	case c.alarm != 0:
+	case c.server != nil && c.stage != between, // the router's sweep watches it
+		c.wait == forBatch, c.passing == 0 && len(c.in.unread()) == 0:
 		return
 	default:
 		at = clock() + watchInterval
@@ -101,7 +104,7 @@ func (c *client) setAlarm() {
 		return
 	}
 	if c.alarm = at; c.timer == nil {
-		c.timer = time.AfterFunc(at-clock(), c.watch)
+		c.timer = time.AfterFunc(at-clock(), c.ring)
 	} else {
 		c.timer.Reset(at - clock())
 	}
@@ -112,11 +115,15 @@ func (c *client) queued() bool {
 	return c.stage == between && c.wait != notWaiting && c.wait != forProbe && c.wait != forBatch
 }
 
+func (c *client) ring() {
+	c.mu.Lock()
+	c.alarm = 0
+	c.watch()
+	c.unlock()
+}
+
 // watch enforces the client's deadlines.
 func (c *client) watch() {
-	c.mu.Lock()
-	defer c.unlock()
-	c.alarm = 0
 	now, limits := clock(), &c.router.config.Front
 	c.checkHeld(now)
 	if c.req.noticeDue != 0 && now >= c.req.noticeDue {

@@ -82,10 +82,14 @@ func (r *Router) Run(ctx context.Context) {
 	}
 	ticker := time.NewTicker(sweepInterval)
 	defer ticker.Stop()
+	watch := time.NewTicker(watchInterval)
+	defer watch.Stop()
 	for ctx.Err() == nil {
 		select {
 		case <-ticker.C:
 			r.sweep()
+		case <-watch.C:
+			r.watchOwners()
 		case <-ctx.Done():
 		}
 	}
@@ -131,7 +135,22 @@ func (r *Router) sweep() {
 			n.slots.Sweep(now)
 		}
 	}
-	r.dropUnusedGroups(now)
+}
+
+// watchOwners looks at the clients that have a server, which spares each turn
+// a timer.
+func (r *Router) watchOwners() {
+	for _, cl := range r.clusters {
+		for _, n := range cl.nodes {
+			for _, s := range n.allServers() {
+				if c := s.lockOwner(); c != nil {
+					c.watch()
+					c.unlock()
+				}
+			}
+		}
+	}
+	r.dropUnusedGroups(clock())
 }
 
 func (r *Router) allClients() []*client {
