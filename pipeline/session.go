@@ -69,13 +69,17 @@ type Handler interface {
 // Flow tells the front what to do after a Receive.
 type Flow struct {
 	Begins  bool // send a Turn down the intake
+	Size    int  // of that Turn
 	Full    bool // then call AwaitRoom before reading on
 	Settled bool // the client is owed an answer to the last thing it sent; see Conn.Serve
 }
 
 // A Turn is a client's stretch of work from idle to idle: one autocommit
 // request, or a whole transaction.
-type Turn struct{ Session *Session }
+type Turn struct {
+	Session *Session
+	Size    int // bytes of its first request
+}
 
 // Intake carries turns from the front to the workers, in order of arrival. A
 // client has at most one turn in it.

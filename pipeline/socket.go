@@ -1,6 +1,7 @@
 package pipeline
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net"
@@ -23,11 +24,8 @@ type socket struct {
 	mu      sync.Mutex
 	queued  []byte        // what the sender has not picked up yet
 	drained chan struct{} // closed when the sender ends; nil while there is none
-	failure error
-
-	// attempt is bound once and works on unsent, so that a write allocates nothing.
-	attempt func(fd uintptr) bool
-	unsent  []byte
+	failure error         // set before the descriptor is closed
+	fd      uintptr       // valid while failure is nil
 }
 
 func (s *socket) init(c net.Conn) (err error) {
@@ -35,9 +33,11 @@ func (s *socket) init(c net.Conn) (err error) {
 	if !ok {
 		return fmt.Errorf("%T is not a socket", c)
 	}
-	s.Conn, s.attempt = c, s.writeUnsent
-	s.raw, err = sc.SyscallConn()
-	return err
+	s.Conn = c
+	if s.raw, err = sc.SyscallConn(); err != nil {
+		return err
+	}
+	return s.raw.Control(func(fd uintptr) { s.fd = fd })
 }
 
 func (s *socket) Read(p []byte) (int, error) {
@@ -49,13 +49,6 @@ func (s *socket) Read(p []byte) (int, error) {
 
 func wouldBlock(err error) bool { return err != nil && errors.Is(err, syscall.EAGAIN) }
 
-func (s *socket) writeUnsent(fd uintptr) bool {
-	if n, err := writeNow(fd, s.unsent); err == nil {
-		s.unsent = s.unsent[n:]
-	}
-	return true // the sender meets any error again
-}
-
 func (s *socket) Write(p []byte) (int, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -64,9 +57,10 @@ func (s *socket) Write(p []byte) (int, error) {
 	}
 	rest := p
 	if s.drained == nil {
-		s.unsent = p
-		_ = s.raw.Write(s.attempt)
-		if rest, s.unsent = s.unsent, nil; len(rest) == 0 {
+		if n, err := writeNow(s.fd, p); err == nil { // the sender meets any error again
+			rest = p[n:]
+		}
+		if len(rest) == 0 {
 			return len(p), nil
 		}
 		s.drained = make(chan struct{})
@@ -87,7 +81,7 @@ func (s *socket) send() {
 		_, err := s.Conn.Write(chunk)
 		s.mu.Lock()
 		s.backlog.Add(-int64(len(chunk)))
-		s.failure = err
+		s.failure = cmp.Or(s.failure, err)
 	}
 	if s.failure != nil {
 		s.Hangup() // the reader may have skipped the read that would have told it
@@ -149,12 +143,19 @@ func (s *socket) Abort() {
 	if tcp, ok := s.Conn.(*net.TCPConn); ok {
 		_ = tcp.SetLinger(0) // fails only on a closed connection
 	}
-	_ = s.Conn.Close()
+	_ = s.closeNow()
 	s.Drain()
 }
 
 func (s *socket) Close() error {
 	s.Hangup()
 	s.Drain()
+	return s.closeNow()
+}
+
+func (s *socket) closeNow() error {
+	s.mu.Lock()
+	s.failure = net.ErrClosed
+	s.mu.Unlock()
 	return s.Conn.Close()
 }

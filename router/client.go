@@ -163,7 +163,7 @@ func (c *client) Receive(p []byte) pipeline.Flow {
 	c.heard = clock()
 	c.in.add(p)
 	c.advance()
-	flow := pipeline.Flow{Begins: c.claimTurn(), Full: c.full()}
+	flow := pipeline.Flow{Begins: c.claimTurn(), Size: c.req.size, Full: c.full()}
 	// Should the client have closed right behind a whole request, the answer
 	// or the timer finds out.
 	flow.Settled = c.req.arrived != 0 && (c.req.whole && len(c.in.unread()) == c.req.size || c.req.sent && len(c.in.unread()) == 0)
@@ -202,13 +202,13 @@ func (c *client) poke() {
 // unlock takes the client as far as it can go, and unlocks it.
 func (c *client) unlock() {
 	c.advance()
-	begins := c.claimTurn()
+	begins, size := c.claimTurn(), c.req.size
 	c.release()
 	if !begins {
 		return
 	}
 	select {
-	case c.router.intake <- pipeline.Turn{Session: c.session}:
+	case c.router.intake <- pipeline.Turn{Session: c.session, Size: size}:
 	default: // clients that have left can overfill it, and a worker must not block
 		c.Route()
 	}

@@ -13,6 +13,7 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
+	"runtime"
 	"slices"
 	"sync"
 	"time"
@@ -77,8 +78,9 @@ func (r *Router) Run(ctx context.Context) {
 		r.tasks.start(func() { cl.topology.Run(r.ctx) })
 	}
 	var workers sync.WaitGroup
+	receivers := make(chan struct{}, runtime.GOMAXPROCS(0))
 	for range r.config.Router.Workers {
-		workers.Go(r.work)
+		workers.Go(func() { r.work(receivers) })
 	}
 	ticker := time.NewTicker(sweepInterval)
 	defer ticker.Stop()
@@ -104,14 +106,26 @@ func (r *Router) Run(ctx context.Context) {
 	r.tasks.wait()
 }
 
-// work routes turns until it gets an empty one. A plain receive is cheaper than
-// a select, which would also lock a channel that all workers share.
-func (r *Router) work() {
+// heavyRequest is the size from which routing may take long enough to notice.
+const heavyRequest = 4 << 10
+
+// work routes turns until it gets an empty one; a plain receive is cheaper than a
+// select. Workers never wait, so one for each core keeps up, and few stay in the
+// processor's cache. The others step in for those busy with a heavy request.
+func (r *Router) work(receivers chan struct{}) {
+	receivers <- struct{}{}
+	defer func() { <-receivers }()
 	for turn := range r.intake {
-		if turn.Session == nil {
+		switch {
+		case turn.Session == nil:
 			return
+		case turn.Size < heavyRequest:
+			turn.Session.Handler.Route()
+		default:
+			<-receivers
+			turn.Session.Handler.Route()
+			receivers <- struct{}{}
 		}
-		turn.Session.Handler.Route()
 	}
 }
 
