@@ -1,0 +1,348 @@
+package e2e
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"pgtandem/deploy/sandbox"
+)
+
+// batchSchema lets reads of one shape behave differently.
+const batchSchema = `CREATE TABLE gate ();
+	CREATE FUNCTION answer(n int, act text) RETURNS text STABLE LANGUAGE plpgsql AS $$BEGIN
+		IF act = 'fail' THEN RETURN n / (n - n); END IF;
+		IF act = 'huge' THEN RETURN repeat(n || ',', 2000000); END IF;
+		IF act = 'block' THEN PERFORM FROM gate; END IF;
+		RETURN n || ' for ' || current_setting('app.tenant');
+	END$$`
+
+const (
+	batchesRun   = "pgtandem_batch_size_count"
+	batchedReads = "pgtandem_batch_size_sum"
+	batchStalls  = "pgtandem_batch_stalls_total"
+	convoyPool   = 4
+)
+
+var readForms = []string{"simple", "extended", "named"}
+
+// A convoy is clients whose reads are made to queue in a known order.
+type convoy struct {
+	*proxy
+	form, sql string
+	riders    []*client
+	tenants   []string
+	asked     []int
+	holders   []*client
+	locker    *client // direct
+	serial    int
+	earlier   bool   // each rider makes an unnamed statement before it queues
+	pid       string // of the server that gets the queue
+}
+
+var convoyShapes atomic.Int32
+
+func newConvoy(p *proxy, form string, tenants ...string) *convoy {
+	v := &convoy{proxy: p, form: form, tenants: tenants, asked: make([]int, len(tenants))}
+	// A shape of its own has no record from other cases.
+	v.sql = fmt.Sprintf("SELECT answer($1, $2) AS shape%d", convoyShapes.Add(1))
+	for range convoyPool {
+		v.holders = append(v.holders, p.connect("options=-c%20app.tenant%3D"+tenants[0]))
+	}
+	v.riders = make([]*client, len(tenants))
+	for i := range v.riders {
+		v.seat(i)
+	}
+	return v
+}
+
+// seat gives place i a new client.
+func (v *convoy) seat(i int) {
+	v.riders[i] = v.connect("options=-c%20app.tenant%3D" + v.tenants[i])
+	if v.form == "named" {
+		v.riders[i].do(parse("read", v.sql), describe("read"), syncMsg).value(v.t)
+	}
+}
+
+// ask sends rider i's next question, which nobody else asks.
+func (v *convoy) ask(i int, act string) *client {
+	v.serial++
+	v.asked[i] = v.serial
+	n := strconv.Itoa(v.serial)
+	switch v.form {
+	case "simple":
+		return v.riders[i].send(query(strings.NewReplacer("$1", n, "$2", "'"+act+"'").Replace(v.sql)))
+	case "extended":
+		return v.riders[i].queue(extended(v.sql, n, act)...).send(syncMsg)
+	}
+	return v.riders[i].send(bind("read", n, act), execute, syncMsg)
+}
+
+func (v *convoy) expectRow(i int, row string) {
+	v.t.Helper()
+	head := map[string][]string{"simple": {"Columns shape"}, "extended": {"ParseComplete", "BindComplete"}, "named": {"BindComplete"}}
+	got := v.riders[i].collect(1)
+	got.expect(v.t, append(head[v.form], "Row ", "Complete SELECT 1", "Ready I")...)
+	must(v.t, equal(fmt.Sprint("row of rider ", i), got.value(v.t), row))
+}
+
+// answered checks that each of these riders gets its own ordinary answer.
+func (v *convoy) answered(riders ...int) {
+	v.t.Helper()
+	for _, i := range riders {
+		v.expectRow(i, fmt.Sprintf("%d for %s", v.asked[i], v.tenants[i]))
+	}
+}
+
+func (v *convoy) answeredHuge(i int) {
+	v.t.Helper()
+	v.expectRow(i, brief([]byte(strings.Repeat(fmt.Sprint(v.asked[i], ","), 2000000))))
+}
+
+// line fills the pool and queues one read per rider, after enough runs for the
+// shape to prove quick.
+func (v *convoy) line(practice int, acts ...string) {
+	for _, c := range v.holders[1:] {
+		c.value("BEGIN; SELECT pg_backend_pid()")
+	}
+	for range practice {
+		v.ask(0, "ok")
+		v.answered(0)
+	}
+	for i, c := range v.riders {
+		if v.earlier {
+			c.do(parse("", fmt.Sprintf("SELECT $1::text || $2::text || %d", i)), syncMsg).value(v.t)
+		}
+	}
+	v.pid = v.holders[0].value("BEGIN; SELECT pg_backend_pid()")
+	for i, act := range acts {
+		v.ask(i, act)
+		v.awaitMetric(i+1, "pgtandem_queued_requests")
+	}
+}
+
+func (v *convoy) unlock() { v.locker.value("ROLLBACK") }
+
+// release gives the queue to one server, and then frees the rest of the pool.
+func (v *convoy) release() {
+	v.holders[0].value("COMMIT")
+	for _, c := range v.holders[1:] {
+		c.value("COMMIT")
+	}
+}
+
+// drive plays a scene until one batch has held at least so many of its reads:
+// on a busy machine a shape may be found too slow. Every round must pass.
+func (v *convoy) drive(least int, acts []string, before, scene func()) {
+	v.t.Helper()
+	practice := 12
+	eventually(v.t, func() error {
+		v.line(practice, acts...)
+		practice = 120
+		batches, reads := v.metric(batchesRun), v.metric(batchedReads)
+		before()
+		v.release()
+		scene()
+		for i := range v.riders { // nothing stray is left for anyone
+			v.ask(i, "ok")
+			v.answered(i)
+		}
+		batches, reads = v.metric(batchesRun)-batches, v.metric(batchedReads)-reads
+		if batches == 0 || reads < least*batches {
+			return fmt.Errorf("%d reads in %d batches, want %d in each", reads, batches, least)
+		}
+		return nil
+	})
+}
+
+func startForConvoys(t *testing.T, overrides ...string) *proxy {
+	t.Helper()
+	p := start(t, append(overrides, database(fmt.Sprint("pool_size = ", convoyPool), `route = "primary"`))...)
+	p.setup(batchSchema)
+	return p
+}
+
+// batchScenes have rider 1 of four misbehave.
+var batchScenes = []struct {
+	name, act string
+	play      func(v *convoy)
+}{
+	{"fails", "fail", func(v *convoy) {
+		v.answered(0, 2, 3)
+		v.riders[1].collect(1).fails(v.t, "22012", "division by zero")
+	}},
+	{"has a huge result that it does not read", "huge", func(v *convoy) {
+		v.answered(0, 2, 3)
+		v.answeredHuge(1)
+	}},
+	{"loses the server", "block", func(v *convoy) {
+		v.answered(0)
+		v.locker.value("SELECT pg_terminate_backend(" + v.pid + ")")
+		v.unlock()
+		v.answered(1, 2, 3)
+		v.awaitBackends(0, "pid = "+v.pid)
+	}},
+	{"blocks", "block", func(v *convoy) {
+		v.answered(0, 2, 3)
+		v.unlock()
+		v.answered(1)
+	}},
+	{"cancels", "block", func(v *convoy) {
+		v.answered(0)
+		v.riders[1].cancel()
+		v.riders[1].collect(1).fails(v.t, "57014", "user request")
+		v.answered(2, 3)
+	}},
+	{"disconnects", "block", func(v *convoy) {
+		v.answered(0)
+		v.riders[1].drop()
+		v.unlock()
+		v.answered(2, 3)
+		v.seat(1)
+	}},
+}
+
+func TestANeighbourInABatchHarmsNobody(t *testing.T) {
+	t.Parallel()
+	for _, form := range readForms {
+		t.Run(form, func(t *testing.T) {
+			t.Parallel()
+			p := startForConvoys(t)
+			for _, scene := range batchScenes {
+				p.inCase(scene.name, func(t *testing.T, p *proxy) {
+					v := newConvoy(p, form, "x", "x", "x", "x")
+					v.locker = p.direct()
+					stalls := p.metric(batchStalls)
+					v.drive(4, []string{"ok", scene.act, "ok", "ok"},
+						func() { v.locker.value("BEGIN; LOCK gate") },
+						func() { scene.play(v); v.unlock() })
+					if scene.name == "blocks" && p.metric(batchStalls) == stalls {
+						t.Error("no stall was counted")
+					}
+				})
+			}
+		})
+	}
+}
+
+func TestABatchKeepsEachClientsSession(t *testing.T) {
+	t.Parallel()
+	p := startForConvoys(t)
+	acts := []string{"ok", "ok", "ok", "ok", "ok"}
+	for _, form := range readForms {
+		p.inCase(form, func(_ *testing.T, p *proxy) {
+			v := newConvoy(p, form, "x", "y", "x", "y", "x")
+			v.drive(2, acts, func() {}, func() { v.answered(0, 1, 2, 3, 4) })
+		})
+		p.inCase(form+" and the unnamed statement", func(t *testing.T, p *proxy) {
+			v := newConvoy(p, form, "x", "x", "x")
+			v.earlier = true
+			v.drive(3, acts[:3], func() {}, func() {
+				v.answered(0, 1, 2)
+				for i, c := range v.riders {
+					switch got := c.do(bind("", "7", "ok"), execute, syncMsg); form {
+					case "simple":
+						got.fails(t, "26000", "unnamed prepared statement")
+					case "extended":
+						must(t, equal("the batch's statement", got.value(t), "7 for x"))
+					default:
+						must(t, equal("the earlier statement", got.value(t), fmt.Sprint("7ok", i)))
+					}
+				}
+			})
+		})
+	}
+}
+
+func TestMaxBatchOfOneFormsNoBatch(t *testing.T) {
+	t.Parallel()
+	p := startForConvoys(t, routing("max_batch = 1"))
+	for _, form := range readForms {
+		v := newConvoy(p, form, "x", "x", "x", "x")
+		v.line(12, "ok", "ok", "ok", "ok")
+		v.release()
+		v.answered(0, 1, 2, 3)
+	}
+	must(t, equal("batches", p.metric(batchesRun), 0))
+}
+
+func TestBatchesUnderLoadAnswerEachOwnQuestion(t *testing.T) {
+	t.Parallel()
+	p := start(t, database("pool_size = 2"))
+	p.setup(batchSchema)
+	ctx, cancel := context.WithTimeout(t.Context(), 2*patience)
+	defer cancel()
+	var (
+		clients sync.WaitGroup
+		enough  atomic.Bool
+	)
+	defer clients.Wait()
+	defer enough.Store(true)
+	for id := range 30 {
+		clients.Go(func() {
+			if err := askUnderLoad(ctx, p.dsn(sandbox.AppUser), id, &enough); err != nil {
+				t.Errorf("client %d: %v", id, err)
+			}
+		})
+	}
+	eventually(t, func() error {
+		if n := p.metric(batchesRun); n < 100 && !t.Failed() {
+			return fmt.Errorf("only %d batches", n)
+		}
+		return nil
+	})
+}
+
+// askUnderLoad is one client. Of every five, one fails at times and one cancels.
+func askUnderLoad(ctx context.Context, dsn string, id int, enough *atomic.Bool) error {
+	const sql = "SELECT answer($1, $2)"
+	tenant := fmt.Sprint("t", id%2)
+	conn, err := pgconn.Connect(ctx, dsn+"&options=-c%20app.tenant%3D"+tenant)
+	if err != nil {
+		return err
+	}
+	defer conn.Close(ctx)
+	if _, err := conn.Prepare(ctx, "read", sql, nil); err != nil {
+		return err
+	}
+	for round := 0; round < 40 || !enough.Load(); round++ {
+		n, act, allowed := strconv.Itoa(id*1000000+round), "ok", ""
+		var canceller sync.WaitGroup
+		var cancelErr error
+		switch {
+		case round%4 != 3:
+		case id%5 == 0:
+			act, allowed = "fail", "22012"
+		case id%5 == 1:
+			allowed = "57014"
+			canceller.Go(func() { cancelErr = conn.CancelRequest(ctx) })
+		}
+		result, params := new(pgconn.Result), [][]byte{[]byte(n), []byte(act)}
+		switch readForms[id%3] {
+		case "simple":
+			var all []*pgconn.Result
+			if all, result.Err = conn.Exec(ctx, fmt.Sprintf("SELECT answer(%s, '%s')", n, act)).ReadAll(); result.Err == nil {
+				result = all[0]
+			}
+		case "extended":
+			result = conn.ExecParams(ctx, sql, params, nil, nil, nil).Read()
+		default:
+			result = conn.ExecPrepared(ctx, "read", params, nil, nil).Read()
+		}
+		canceller.Wait()
+		if failure, ok := errors.AsType[*pgconn.PgError](result.Err); ok && failure.Code == allowed {
+			continue
+		}
+		if err := errors.Join(cancelErr, result.Err, equal("act "+act, fmt.Sprintf("%s", result.Rows), "[["+n+" for "+tenant+"]]")); err != nil {
+			return err
+		}
+	}
+	return nil
+}
