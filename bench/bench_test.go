@@ -12,6 +12,8 @@ import (
 	"testing"
 	"time"
 
+	"pgtandem/bench/internal/driver"
+	"pgtandem/bench/internal/rig"
 	"pgtandem/deploy/sandbox"
 )
 
@@ -22,40 +24,78 @@ func wantError(t *testing.T, err error, text string) {
 	}
 }
 
+// small returns a workload cut down to a test's size.
+func small(name string) workload {
+	w := workloads[slices.IndexFunc(workloads, func(w workload) bool { return w.name == name })]
+	w.clients, w.size = min(w.clients, 3), min(w.size, 1_000_000)
+	return w
+}
+
 func TestRuns(t *testing.T) {
-	transfers := workload{name: "tpcb", clients: 4, args: []string{"-M", "prepared"}, transfers: true}
-	direct := contender{name: "direct"}
-	b, err := newBench(t.Context(), &options{
-		workloads: []workload{transfers},
-		duration:  time.Second, deadline: time.Minute, scale: 1, poolSize: 2, threads: 2,
-	})
+	ctx, straight := t.Context(), contenders[0]
+	o := &options{
+		workloads: []workload{small("mixed")}, contenders: []contender{straight},
+		rounds: 1, duration: 300 * time.Millisecond, deadline: time.Minute, scale: 1, poolSize: 2, threads: 1,
+	}
+	b, _, err := newBench(ctx, o, io.Discard)
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer b.cluster.Close()
+	defer b.site.close()
 	change := func(sql string) {
 		t.Helper()
-		if err := b.primary().Exec(t.Context(), sandbox.Database, sql); err != nil {
+		if _, err := b.tables.query(ctx, sql); err != nil {
 			t.Fatal(err)
 		}
 	}
+	measure := func(name string, ownDriver bool) (sample, error) {
+		w := small(name)
+		if ownDriver {
+			w.args = nil
+		}
+		return b.measure(ctx, "", w, straight)
+	}
 
-	t.Run("sound", func(t *testing.T) {
-		s, err := b.measure(t.Context(), transfers, direct)
-		if err != nil || s.tps <= 0 || s.p50 <= 0 || s.p99 < s.p50 || s.replicas != 0 {
-			t.Errorf("got %+v, %v", s, err)
+	for name, ownDriver := range map[string]bool{
+		"mixed": false, "tpcb-simple-64": false, "tpcb-prepared-64": true, "select-extended": true, "sweep-25": true,
+		"copy-in": true, "copy-out": true, "big-row": true, "logins": true, "connect-scram-cached": true, "in-list-500": true,
+	} {
+		t.Run(name, func(t *testing.T) {
+			s, err := measure(name, ownDriver)
+			if err != nil || s[s.figures()[0]] <= 0 || s[p99] < s[p50] || s[onReplicas] != 0 || s[refused] != 0 {
+				t.Errorf("got %v, %v", s, err)
+			}
+		})
+	}
+	t.Run("driver allocates nothing", func(t *testing.T) {
+		target, err := driver.NewTarget(b.tables.dsn)
+		if err != nil {
+			t.Fatal(err)
+		}
+		for _, script := range []driver.Script{driver.Mixed(driver.Simple, 1), driver.Select(driver.Prepared, 1), driver.Shapes(3)} {
+			crowd, err := target.Gather(ctx, 1, script)
+			if err != nil {
+				t.Fatal(err)
+			}
+			const times = 200
+			allocations := testing.AllocsPerRun(1, func() { err = errors.Join(err, crowd.Run(ctx, script, times)) })
+			if crowd.Close(); err != nil || allocations >= times/2 {
+				t.Errorf("got %v allocations in %d transactions, %v", allocations, times, err)
+			}
 		}
 	})
 	t.Run("money appears", func(t *testing.T) {
 		change(`create function tip() returns trigger language plpgsql as 'begin new.tbalance = new.tbalance + 1; return new; end';
 			create trigger tip before update on pgbench_tellers for each row execute function tip()`)
-		_, err := b.measure(t.Context(), transfers, direct)
+		_, err := measure("tpcb-simple-64", true)
 		wantError(t, err, "the balances do not add up")
 	})
 	t.Run("statement fails", func(t *testing.T) {
 		change("alter table pgbench_history add constraint never check (false) not valid")
-		_, err := b.measure(t.Context(), transfers, direct)
-		wantError(t, err, `violates check constraint "never"`)
+		for _, ownDriver := range []bool{false, true} {
+			_, err := measure("tpcb-prepared-64", ownDriver)
+			wantError(t, err, `violates check constraint "never"`)
+		}
 	})
 	t.Run("no answer", func(t *testing.T) {
 		silent, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
@@ -63,10 +103,58 @@ func TestRuns(t *testing.T) {
 			t.Fatal(err)
 		}
 		defer silent.Close()
+		e, err := newEndpoint(rig.DSN(silent.Addr().(*net.TCPAddr).Port))
+		if err != nil {
+			t.Fatal(err)
+		}
 		b.deadline = time.Millisecond
-		_, _, err = b.drive(t.Context(), transfers, silent.Addr().(*net.TCPAddr).Port, nil)
-		wantError(t, err, "hung: cut off after 1ms, with 0 of 4 clients served")
+		defer func() { b.deadline = time.Minute }()
+		for _, name := range []string{"select-simple", "sweep-25"} {
+			_, err = b.throughput(ctx, small(name), e)
+			wantError(t, err, "hung: cut off after 1ms")
+		}
 	})
+	t.Run("target", func(t *testing.T) { testTarget(t, b) })
+}
+
+// testTarget lets the primary stand in for an operator's appliance.
+func testTarget(t *testing.T, b *bench) {
+	ctx, nodes := t.Context(), b.site.(*localSite).cluster.Nodes
+	accounts := func() string {
+		t.Helper()
+		rows, err := b.tables.query(ctx, "select concat(to_regclass('pgbench_accounts')::oid)")
+		if err != nil {
+			t.Fatal(err)
+		}
+		return string(rows[0][0])
+	}
+	if _, err := b.tables.query(ctx, "comment on table pgbench_accounts is 'precious'"); err != nil {
+		t.Fatal(err)
+	}
+	precious := accounts()
+	o := *b.options
+	o.target, o.contenders = rig.UserDSN(nodes[0].Port, sandbox.OtherUser, sandbox.OtherPassword), nil
+	o.workloads = []workload{small("sweep-100"), small("idle"), small("connect-trust")}
+	wantError(t, run(ctx, &o, io.Discard, io.Discard), "already has pgbench_accounts, which")
+	if accounts() != precious {
+		t.Fatal("another's table was replaced")
+	}
+
+	o.overwrite = true
+	var got []result
+	err := measureAll(ctx, &o, io.Discard, func(r result) error { got = append(got, r); return nil })
+	if err != nil || len(got) != 1 || len(got[0].Outcomes) != 1 {
+		t.Fatalf("got %+v, %v; want one contender on one workload", got, err)
+	}
+	if s := got[0].Outcomes[0].Samples; len(s) != 1 || !slices.Equal(s[0].figures(), []figure{tps, p50, p99, loadCPU}) {
+		t.Errorf("got %+v, want only what a client can measure", got[0].Outcomes)
+	}
+	if accounts() != "" {
+		t.Error("the tables were left behind")
+	}
+
+	o.direct = rig.DSN(nodes[1].Port)
+	wantError(t, run(ctx, &o, io.Discard, io.Discard), "-direct must lead to the primary")
 }
 
 func TestLostTransferIsNoticed(t *testing.T) {
@@ -79,13 +167,9 @@ func TestOnlyTheMeasuredTimeCounts(t *testing.T) {
 	err := log.read(strings.NewReader("0 1 900000 0 99 999999\n" +
 		"0 2 3000 0 100 0\n1 1 1000 0 101 5\n1 2 2000 0 101 999999\n" +
 		"2 1 800000 0 102 0\n3 1 70"))
-	if err != nil {
-		t.Fatal(err)
-	}
-	got, err := log.sample(30 * time.Microsecond)
-	want := sample{tps: 1.5, p50: 2 * time.Millisecond, p99: 3 * time.Millisecond, cpu: 10 * time.Microsecond}
-	if err != nil || got != want || log.total != 5 || len(log.clients) != 3 {
-		t.Errorf("got %+v of %d by %d clients, %v; want %+v of 5 by 3", got, log.total, len(log.clients), err, want)
+	worst := log.latencies.Quantile(1).Round(100 * time.Microsecond)
+	if err != nil || log.latencies.Count() != 3 || worst != 3*time.Millisecond || log.total != 5 || len(log.clients) != 3 {
+		t.Errorf("got %d of %d by %d clients, up to %v, %v", log.latencies.Count(), log.total, len(log.clients), worst, err)
 	}
 	wantError(t, log.read(strings.NewReader("0 3 failed 0 101 0\n")), "failed")
 }
@@ -112,57 +196,37 @@ func TestUsageCoversAGroup(t *testing.T) {
 	if err != nil || len(group) != 2 {
 		t.Fatalf("got processes %v, %v; want two", group, err)
 	}
-	if cpu, err := group.cpu(); err != nil || cpu.used < 10*time.Millisecond {
-		t.Errorf("got CPU time %v, %v", cpu.used, err)
+	if used, err := group.cpu(); err != nil || used < 10*time.Millisecond {
+		t.Errorf("got CPU time %v, %v", used, err)
 	}
 	if memory, err := (processes{os.Getpid()}).memory(); err != nil || memory < 1<<20 {
 		t.Errorf("got memory %d, %v", memory, err)
 	}
 }
 
-func TestReport(t *testing.T) {
-	var out strings.Builder
-	err := report(&out, workloads[0], []outcome{
-		{contender: contender{name: "direct"}, samples: []sample{{tps: 900}, {tps: 100}, {tps: 200}}},
-		{contender: contender{name: "peer"}, samples: []sample{{tps: 50, cpu: 40 * time.Microsecond}}},
-		{contender: contender{name: "stack"}, samples: []sample{{tps: 1}}, failure: errors.New("hung\nlog")},
-		{contender: contender{name: subject}, samples: []sample{
-			{300, time.Millisecond, 2 * time.Millisecond, 10 * time.Microsecond, 1 << 20, 1},
-			{500, 3 * time.Millisecond, 4 * time.Millisecond, 30 * time.Microsecond, 3 << 20, 0.5},
-		}},
-	})
-	if err != nil {
-		t.Fatal(err)
-	}
-	var got []string
-	for line := range strings.Lines(out.String()) {
-		got = append(got, strings.Join(strings.Fields(line), " "))
-	}
-	want := []string{
-		"direct 200 100 900 0.00 0.00 - - 0% 2.00 -",
-		"peer 50 50 50 0.00 0.00 40.0 - 0% 8.00 0.50",
-		"stack failed - - - - - - - - -",
-		"pgtandem 400 300 500 2.00 3.00 20.0 2.0 75% 1.00 1.00",
-		"stack failed in round 2: hung",
-	}
-	if !slices.Equal(got[3:], want) {
-		t.Errorf("got:\n%s\nwant the rows:\n%s", &out, strings.Join(want, "\n"))
-	}
-}
-
 func TestOptions(t *testing.T) {
-	o, err := parseOptions([]string{"-workloads", "tpcb-*-64", "-contenders", "pgtandem, direct"}, io.Discard)
+	o, err := parseOptions([]string{
+		"-workloads", "tpcb-*-64", "-contenders=pgtandem,direct", "-own-driver", "-json", "out.json", "--target", "password=secret",
+	}, io.Discard)
 	if err != nil {
 		t.Fatal(err)
 	}
 	if len(o.workloads) != 2 || o.workloads[1].name != "tpcb-prepared-64" || len(o.contenders) != 2 {
 		t.Errorf("got %v and %v", o.workloads, o.contenders)
 	}
+	if want := `make bench ARGS='-workloads "tpcb-*-64" -contenders pgtandem,direct -own-driver -target DSN'`; o.command != want {
+		t.Errorf("got the command %s, want %s", o.command, want)
+	}
 	for args, text := range map[string]string{
-		"-contenders odyssey": `"odyssey" matches none of direct, `,
-		"-rounds 0":           "1 or more",
-		"-duration 5ms":       "1s or more",
-		"select-simple":       "unexpected argument",
+		"-contenders odyssey":    `"odyssey" matches none of direct, `,
+		"-rounds 0":              "1 or more",
+		"-duration 5ms":          "1s or more",
+		"select-simple":          "unexpected argument",
+		"-report":                "needs -merge",
+		"-direct host=a":         "need -target",
+		"-target nonsense":       "not a valid connection string",
+		"-target=":               "not a valid connection string",
+		"-target host=a -pool 5": "no effect with -target",
 	} {
 		_, err := parseOptions(strings.Fields(args), io.Discard)
 		wantError(t, err, text)

@@ -9,63 +9,100 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
 
 	"pgtandem/bench/internal/rig"
-	"pgtandem/deploy/sandbox"
 )
 
 // A contender is a way to reach the cluster: a chain of proxies, listed from
 // the servers towards the clients.
 type contender struct {
-	name  string
-	chain []proxy
+	name, title string
+	chain       []proxy
+	unpooled    bool // it takes a server connection for each client
 }
 
-// subject is the contender that the others are compared with.
-const subject = "pgtandem"
+// The contenders' names.
+const (
+	direct      = "direct"
+	directBest  = "direct-best"
+	pgbouncer   = "pgbouncer"
+	twoBouncers = "pgbouncer-x2"
+	pgpool      = "pgpool"
+	stack       = "stack"
+	unbatched   = "pgtandem-unbatched"
+	global      = "pgtandem-global"
+	subject     = "pgtandem" // the one that the others are compared with
+)
 
 var contenders = []contender{
-	{"direct", nil},
-	{"pgbouncer", []proxy{pgbouncer}},
-	{"pgpool", []proxy{pgpool}},
-	{"stack", []proxy{pgpoolBehindPooler, pgbouncer}},
-	{subject, []proxy{pgtandem}},
+	{name: direct, title: "direct", unpooled: true},
+	{name: directBest, title: "direct at its best"},
+	{name: pgbouncer, title: "PgBouncer", chain: []proxy{pgbouncers(1)}},
+	{name: twoBouncers, title: "two PgBouncers", chain: []proxy{pgbouncers(2)}},
+	{name: pgpool, title: "Pgpool-II", chain: []proxy{{pgpool, startPgpool, pgpoolVersion}}, unpooled: true},
+	{name: stack, title: "the stack", chain: []proxy{{pgpool, startPgpoolBehindPooler, pgpoolVersion}, pgbouncers(1)}},
+	{name: unbatched, title: "pgtandem without batching", chain: []proxy{pgtandem("router { max_batch = 1 }")}},
+	{name: global, title: "pgtandem with global consistency", chain: []proxy{pgtandem(`database "app" { consistency = "global" }`)}},
+	{name: subject, title: "pgtandem", chain: []proxy{pgtandem("")}},
+}
+
+func titleOf(name string) string {
+	if i := slices.IndexFunc(contenders, func(c contender) bool { return c.name == name }); i >= 0 {
+		return contenders[i].title
+	}
+	return name
+}
+
+func (c contender) uses(program string) bool {
+	return slices.ContainsFunc(c.chain, func(p proxy) bool { return p.program == program })
 }
 
 type proxy struct {
-	// start adds the proxy to a deployment that is to serve so many clients.
-	start func(ctx context.Context, d *deployment, clients int) error
+	program string
+	// start adds the proxy to a deployment that is to serve a workload.
+	start func(ctx context.Context, d *deployment, w workload) error
 	// version also proves that the program is there.
 	version func(ctx context.Context, o *options) (string, error)
 }
 
-var (
-	pgbouncer          = proxy{startPgBouncer, pgbouncerVersion}
-	pgpool             = proxy{startPgpool, pgpoolVersion}
-	pgpoolBehindPooler = proxy{startPgpoolBehindPooler, pgpoolVersion}
-	pgtandem           = proxy{startPgtandem, pgtandemVersion}
-)
+func pgbouncers(processes int) proxy {
+	start := func(ctx context.Context, d *deployment, w workload) error {
+		return startPgBouncers(ctx, d, w, processes)
+	}
+	return proxy{pgbouncer, start, pgbouncerVersion}
+}
+
+// pgtandem runs with default settings, but for those given.
+func pgtandem(settings string) proxy {
+	start := func(ctx context.Context, d *deployment, w workload) error {
+		front, variant := d.path("front.hcl"), d.path("variant.hcl")
+		config := fmt.Appendf(nil, "front {\nauth = %q\nmax_clients = %d\n}\n", w.method(), max(10000, w.clients+spareConnections))
+		if err := errors.Join(os.WriteFile(front, config, 0o600), os.WriteFile(variant, []byte(settings+"\n"), 0o600)); err != nil {
+			return err
+		}
+		daemon, err := rig.Appliance{
+			Binary: d.pgtandem, PoolSize: d.poolSize, Configs: slices.Concat([]string{front}, d.configs, []string{variant}),
+			LogFile: d.path("pgtandem.log"), Port: d.ports.pgtandem, AdminPort: d.ports.admin,
+		}.Start(ctx, d.cluster)
+		if err != nil {
+			return err
+		}
+		d.add(daemon, "127.0.0.1")
+		d.adminPort = d.ports.admin
+		return nil
+	}
+	return proxy{subject, start, func(ctx context.Context, o *options) (string, error) { return version(ctx, o.pgtandem, "version") }}
+}
 
 // A deployment is a contender's processes, started anew for each run so that
 // nothing of one contender is left to slow the next.
 type deployment struct {
-	*bench
+	*localSite
 	daemons []*rig.Daemon
 	// Where the next proxy of the chain connects. Clients use the port over TCP.
-	host string
-	port int
-}
-
-func (b *bench) deploy(ctx context.Context, c contender, clients int) (*deployment, error) {
-	d := &deployment{bench: b, host: "127.0.0.1", port: b.primary().Port}
-	for _, p := range c.chain {
-		if err := p.start(ctx, d, clients); err != nil {
-			d.stop()
-			return nil, err
-		}
-	}
-	return d, nil
+	host      string
+	port      int
+	adminPort int // pgtandem's, or 0
 }
 
 func (d *deployment) add(daemon *rig.Daemon, host string) {
@@ -97,151 +134,6 @@ func (d *deployment) stop() {
 
 func (d *deployment) path(name string) string {
 	return filepath.Join(d.cluster.Dir, name)
-}
-
-func pgtandemVersion(ctx context.Context, o *options) (string, error) {
-	return version(ctx, o.pgtandem, "version")
-}
-
-func startPgtandem(ctx context.Context, d *deployment, _ int) error {
-	appliance := rig.Appliance{Binary: d.pgtandem, PoolSize: d.poolSize, Configs: d.configs, LogFile: d.path("pgtandem.log")}
-	daemon, err := appliance.Start(ctx, d.cluster)
-	if err != nil {
-		return err
-	}
-	d.add(daemon, "127.0.0.1")
-	return nil
-}
-
-const pgbouncerConfig = `[databases]
-app = host=%s port=%d
-
-[pgbouncer]
-listen_addr = 127.0.0.1
-listen_port = %d
-listen_backlog = 4096
-unix_socket_dir =
-auth_type = trust
-auth_file = %s
-pool_mode = transaction
-default_pool_size = %d
-max_client_conn = %d
-server_tls_sslmode = disable
-log_connections = 0
-log_disconnections = 0
-log_stats = 0
-`
-
-func pgbouncerVersion(ctx context.Context, o *options) (string, error) {
-	return version(ctx, o.pgbouncer, "--version")
-}
-
-func startPgBouncer(ctx context.Context, d *deployment, clients int) error {
-	port, err := sandbox.FreePort()
-	if err != nil {
-		return err
-	}
-	release, err := pgbouncerVersion(ctx, d.options)
-	if err != nil {
-		return err
-	}
-	ini, users := d.path("pgbouncer.ini"), d.path("userlist.txt")
-	config := fmt.Sprintf(pgbouncerConfig, d.host, d.port, port, users, d.poolSize, clients+spareConnections)
-	if tracksPreparedStatements(release) {
-		config += "max_prepared_statements = 200\n"
-	}
-	err = errors.Join(
-		d.account.WriteFile(ini, config),
-		d.account.WriteFile(users, fmt.Sprintf("%q %q\n", sandbox.AppUser, sandbox.AppPassword)),
-	)
-	if err != nil {
-		return err
-	}
-	cmd := d.account.Command(context.WithoutCancel(ctx), d.pgbouncer, ini)
-	daemon, err := rig.Start(ctx, cmd, syscall.SIGKILL, port, d.path("pgbouncer.log"))
-	if err != nil {
-		return err
-	}
-	d.add(daemon, "127.0.0.1")
-	return nil
-}
-
-func tracksPreparedStatements(release string) bool {
-	var major, minor int
-	_, err := fmt.Sscanf(release, "PgBouncer %d.%d", &major, &minor)
-	return err == nil && (major > 1 || minor >= 21)
-}
-
-// Pgpool-II is spared its look-ups for temporary and unlogged tables, which the
-// workloads do not use, and the lock of its shared relation cache, for which new
-// processes queue. All nodes weigh the same: a session that reads from a replica
-// also sends it BEGIN and COMMIT, so a weight of 0 for the primary would slow
-// writes. Later releases call socket_dir unix_socket_directories, and each
-// ignores the name that it does not know.
-const pgpoolConfig = `backend_clustering_mode = 'streaming_replication'
-listen_addresses = '127.0.0.1'
-port = %[1]d
-socket_dir = '%[2]s'
-unix_socket_directories = '%[2]s'
-pcp_listen_addresses = ''
-pcp_socket_dir = '%[2]s'
-wd_ipc_socket_dir = '%[2]s'
-pid_file_name = '%[2]s/pgpool.pid'
-logdir = '%[2]s'
-work_dir = '%[2]s'
-pool_passwd = ''
-num_init_children = %[3]d
-max_pool = 1
-serialize_accept = on
-child_life_time = 0
-connection_cache = on
-load_balance_mode = on
-enable_shared_relcache = off
-check_temp_table = none
-check_unlogged_table = off
-sr_check_user = 'postgres'
-sr_check_period = 10
-health_check_period = 0
-failover_on_backend_error = off
-log_min_messages = warning
-`
-
-const pgpoolNode = `backend_hostname%[1]d = '127.0.0.1'
-backend_port%[1]d = %[2]d
-backend_weight%[1]d = 1
-`
-
-func pgpoolVersion(ctx context.Context, o *options) (string, error) {
-	return version(ctx, o.pgpool, "--version")
-}
-
-// startPgpool has no pool to size: each client occupies a process, with a
-// connection to every node, for as long as it is connected.
-func startPgpool(ctx context.Context, d *deployment, clients int) error {
-	port, err := sandbox.FreePort()
-	if err != nil {
-		return err
-	}
-	config := fmt.Appendf(nil, pgpoolConfig, port, d.cluster.Dir, clients+2)
-	for i, node := range d.cluster.Nodes {
-		config = fmt.Appendf(config, pgpoolNode, i, node.Port)
-	}
-	conf, pcp := d.path("pgpool.conf"), d.path("pcp.conf")
-	if err := errors.Join(d.account.WriteFile(conf, string(config)), d.account.WriteFile(pcp, "")); err != nil {
-		return err
-	}
-	cmd := d.account.Command(context.WithoutCancel(ctx), d.pgpool, "--dont-detach", "--discard-status", "-f", conf, "-F", pcp)
-	// SIGKILL would leak its shared memory.
-	daemon, err := rig.Start(ctx, cmd, syscall.SIGQUIT, port, d.path("pgpool.log"))
-	if err != nil {
-		return err
-	}
-	d.add(daemon, d.cluster.Dir) // a pooler on the same machine does best on the Unix socket
-	return nil
-}
-
-func startPgpoolBehindPooler(ctx context.Context, d *deployment, _ int) error {
-	return startPgpool(ctx, d, d.poolSize)
 }
 
 // version returns the first line that a program prints when asked for it.

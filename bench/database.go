@@ -3,113 +3,106 @@ package main
 import (
 	"context"
 	"fmt"
-	"os/exec"
 	"strconv"
+	"strings"
 
-	"pgtandem/bench/internal/rig"
-	"pgtandem/deploy/sandbox"
+	"github.com/jackc/pgx/v5/pgconn"
 )
 
-func (b *bench) primary() *sandbox.Node { return b.cluster.Nodes[0] }
+// tables are the workloads' tables in the database of a connection string.
+type tables struct{ dsn string }
 
-func (b *bench) loadTables(ctx context.Context) error {
-	cmd := exec.CommandContext(ctx, b.pgbench, "-i", "-q", "-s", strconv.Itoa(b.scale), rig.DSN(b.primary().Port))
+var tableNames = []string{"pgbench_accounts", "pgbench_branches", "pgbench_history", "pgbench_tellers", "pgbench_copy"}
+
+// mark is the comment on the tables that this program made.
+const mark = "Made by the pgtandem load test, which may drop it."
+
+// query returns the rows of all statements.
+func (t tables) query(ctx context.Context, statements ...string) (rows [][][]byte, err error) {
+	conn, err := pgconn.Connect(ctx, t.dsn)
+	if err != nil {
+		return nil, err
+	}
+	defer conn.Close(ctx)
+	for _, sql := range statements {
+		results, err := conn.Exec(ctx, sql).ReadAll()
+		if err != nil {
+			return nil, err
+		}
+		for _, result := range results {
+			rows = append(rows, result.Rows...)
+		}
+	}
+	return rows, nil
+}
+
+// onPrimary keeps a read away from the replicas, whatever a proxy's consistency.
+func onPrimary(sql string) string { return "select from txid_current() where false; " + sql }
+
+// checkOwnership fails if another's table has the name of one of ours.
+func (t tables) checkOwnership(ctx context.Context) error {
+	rows, err := t.query(ctx, onPrimary(`select string_agg(name, ', ') from unnest('{`+strings.Join(tableNames, ",")+`}'::text[]) name
+		where to_regclass(name) is not null and obj_description(to_regclass(name), 'pg_class') is distinct from '`+mark+`'`))
+	if err == nil && len(rows[0][0]) > 0 {
+		err = fmt.Errorf("the database already has %s, which this program did not make; "+
+			"use another database, or give -drop-existing-tables to lose them", rows[0][0])
+	}
+	return err
+}
+
+// create replaces any tables of the same names with empty ones. It makes
+// and marks them in one transaction, so that an interrupted run leaves none
+// unmarked.
+func (t tables) create(ctx context.Context) error {
+	sql := "drop table if exists " + strings.Join(tableNames, ", ") + `;
+		create table pgbench_accounts (aid int not null, bid int, abalance int, filler char(84));
+		create table pgbench_branches (bid int not null, bbalance int, filler char(88));
+		create table pgbench_history (tid int, bid int, aid int, delta int, mtime timestamp, filler char(22));
+		create table pgbench_tellers (tid int not null, bid int, tbalance int, filler char(84));
+		create unlogged table pgbench_copy (line text);`
+	for _, name := range tableNames {
+		sql += "comment on table " + name + " is '" + mark + "';"
+	}
+	_, err := t.query(ctx, sql)
+	return err
+}
+
+func (b *bench) fillTables(ctx context.Context) error {
+	cmd := b.pgbenchCommand(ctx, b.tables.dsn, "--initialize", "--init-steps", "gvp", "--quiet", "--scale", strconv.Itoa(b.scale))
 	if output, err := cmd.CombinedOutput(); err != nil {
 		return fmt.Errorf("pgbench -i: %w\n%s", err, output)
 	}
 	return nil
 }
 
-// settle gives every run the same start: no sessions, no dead rows, no dirty
-// pages, no lag, and the accounts in every node's buffers.
-func (b *bench) settle(ctx context.Context) error {
-	if err := b.disconnectAll(ctx); err != nil {
+func (t tables) drop(ctx context.Context) error {
+	if err := t.checkOwnership(ctx); err != nil {
 		return err
 	}
-	for _, sql := range []string{
-		"create extension if not exists pg_prewarm",
-		"truncate pgbench_history",
-		"vacuum pgbench_accounts, pgbench_tellers, pgbench_branches",
-		"checkpoint",
-	} {
-		if err := b.primary().Exec(ctx, sandbox.Database, sql); err != nil {
-			return err
-		}
-	}
-	if err := b.cluster.CatchUp(ctx); err != nil {
-		return err
-	}
-	return b.onEveryNode(ctx, "checkpoint; select pg_prewarm('pgbench_accounts'), pg_prewarm('pgbench_accounts_pkey')")
+	_, err := t.query(ctx, "drop table if exists "+strings.Join(tableNames, ", "))
+	return err
 }
 
-// disconnectAll returns once the workload's sessions have ended, and so have
-// published their statistics.
-func (b *bench) disconnectAll(ctx context.Context) error {
-	return b.onEveryNode(ctx, `set statement_timeout = '1min'; set client_min_messages = error;
-		do $$ begin loop
-			perform pg_terminate_backend(pid) from pg_stat_activity where usename = '`+sandbox.AppUser+`';
-			exit when not found;
-			perform pg_sleep(0.05), pg_stat_clear_snapshot();
-		end loop; end $$`)
-}
-
-func (b *bench) onEveryNode(ctx context.Context, sql string) error {
-	for _, node := range b.cluster.Nodes {
-		if err := node.Exec(ctx, sandbox.Database, sql); err != nil {
-			return err
-		}
-	}
-	return nil
+// tidy removes what a run has added, and its dead rows.
+func (t tables) tidy(ctx context.Context) error {
+	_, err := t.query(ctx, "truncate pgbench_history, pgbench_copy", "vacuum pgbench_accounts, pgbench_tellers, pgbench_branches")
+	return err
 }
 
 // A stock is the state of pgbench's tables between runs.
 type stock struct {
 	accounts, tellers, branches, history int64 // sums of money
 	transfers                            int64 // rows of history
-	primaryLookups, replicaLookups       int64
 }
 
-func (b *bench) takeStock(ctx context.Context) (stock, error) {
-	var s stock
-	err := scan(ctx, b.primary(), `select
-		(select sum(abalance) from pgbench_accounts), (select sum(tbalance) from pgbench_tellers),
-		(select sum(bbalance) from pgbench_branches), coalesce(sum(delta), 0), count(*) from pgbench_history`,
-		&s.accounts, &s.tellers, &s.branches, &s.history, &s.transfers)
-	if err != nil {
-		return s, err
+func (t tables) takeStock(ctx context.Context) (s stock, err error) {
+	rows, err := t.query(ctx, onPrimary(`select concat_ws(' ',
+		(select coalesce(sum(abalance), 0) from pgbench_accounts where abalance <> 0), (select sum(tbalance) from pgbench_tellers),
+		(select sum(bbalance) from pgbench_branches), coalesce(sum(delta), 0), count(*)) from pgbench_history`))
+	if err == nil {
+		_, err = fmt.Sscan(string(rows[0][0]), &s.accounts, &s.tellers, &s.branches, &s.history, &s.transfers)
 	}
-	for _, node := range b.cluster.Nodes {
-		var lookups int64
-		// An update looks its row up too, and is no read.
-		const sql = `select pg_stat_get_numscans('pgbench_accounts_pkey'::regclass) - pg_stat_get_tuples_updated('pgbench_accounts'::regclass)`
-		if err := scan(ctx, node, sql, &lookups); err != nil {
-			return s, err
-		}
-		if node == b.primary() {
-			s.primaryLookups = lookups
-		} else {
-			s.replicaLookups += lookups
-		}
-	}
-	return s, nil
-}
-
-func scan(ctx context.Context, node *sandbox.Node, sql string, into ...*int64) error {
-	rows, err := node.Query(ctx, sandbox.Database, sql)
-	if err != nil {
-		return err
-	}
-	for i, value := range rows[0] {
-		if *into[i], err = strconv.ParseInt(value, 10, 64); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (s stock) replicaShareSince(before stock) float64 {
-	replicas := s.replicaLookups - before.replicaLookups
-	return float64(replicas) / float64(max(1, replicas+s.primaryLookups-before.primaryLookups))
+	return s, err
 }
 
 // checkTransfersSince fails unless each acknowledged transfer was booked once,

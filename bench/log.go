@@ -5,19 +5,19 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math"
 	"os"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
+
+	"pgtandem/bench/internal/driver"
 )
 
 // transactionLog gathers pgbench's logs of transactions.
 type transactionLog struct {
 	from, to  time.Time
-	latencies []time.Duration // of those that ended in [from, to)
+	latencies driver.Histogram // of those that ended in [from, to)
 	total     int
 	clients   map[int64]bool // that completed any
 }
@@ -68,22 +68,7 @@ func (l *transactionLog) read(r io.Reader) error {
 		l.total++
 		l.clients[client] = true
 		if end := time.Unix(seconds, micros*1000); !end.Before(l.from) && end.Before(l.to) {
-			l.latencies = append(l.latencies, time.Duration(latency)*time.Microsecond)
+			l.latencies.Add(time.Duration(max(0, latency)) * time.Microsecond)
 		}
 	}
-}
-
-func (l *transactionLog) sample(cpu time.Duration) (sample, error) {
-	n := len(l.latencies)
-	if n == 0 {
-		return sample{}, errors.New("hung: no transaction ended in the measured time")
-	}
-	slices.Sort(l.latencies)
-	quantile := func(q float64) time.Duration { return l.latencies[int(math.Ceil(q*float64(n)))-1] }
-	return sample{
-		tps: float64(n) / l.to.Sub(l.from).Seconds(),
-		p50: quantile(0.5),
-		p99: quantile(0.99),
-		cpu: cpu / time.Duration(n),
-	}, nil
 }

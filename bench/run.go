@@ -1,13 +1,13 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"runtime"
 	"slices"
-	"strconv"
 	"strings"
 	"syscall"
 	"time"
@@ -15,59 +15,52 @@ import (
 	"pgtandem/deploy/sandbox"
 )
 
-// spareConnections leaves room for monitors and for the benchmark's own queries.
-const spareConnections = 50
-
 type bench struct {
 	*options
-	cluster *sandbox.Cluster
-	account *sandbox.Account
-	pgbench string
+	site     site
+	tables   tables
+	pgbench  string
+	progress io.Writer
+	dirty    bool // the site must settle before the next run
 }
 
-// A sample is the result of one run.
-type sample struct {
-	tps      float64
-	p50, p99 time.Duration
-	cpu      time.Duration // of the proxies, per transaction
-	memory   int64         // of the proxies, in bytes
-	replicas float64       // their share of the reads of accounts
+// A contest is a workload with the contenders that can run it.
+type contest struct {
+	workload
+	contenders []contender
 }
 
-// An outcome is a contender's runs of one workload. A failure ends them.
-type outcome struct {
-	contender contender
-	samples   []sample
-	failure   error
-}
-
-func run(ctx context.Context, o *options, stdout, progress io.Writer) (err error) {
-	versions, err := o.versions(ctx)
-	if err != nil {
+func run(ctx context.Context, o *options, stdout, progress io.Writer) error {
+	var all results
+	for _, file := range o.merge {
+		if err := all.mergeFile(file); err != nil {
+			return err
+		}
+	}
+	if err := o.checkOutputs(); err != nil {
 		return err
 	}
-	fmt.Fprintf(progress, "Starting a primary and two replicas, and loading scale %d\n", o.scale)
-	b, err := newBench(ctx, o)
-	if err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, b.cluster.Close()) }()
-
-	fmt.Fprintf(stdout, "%s\n%d cores, scale %d, pool of %d, %d pgbench threads, %d rounds of %s after %s of warm-up\n%s",
-		strings.Join(versions, ", "), runtime.NumCPU(), o.scale, o.poolSize, o.threads, o.rounds, o.duration, o.warmup, legend)
 	var failed []string
-	for i, w := range o.workloads {
-		fmt.Fprintf(progress, "\nWorkload %d of %d: %s\n", i+1, len(o.workloads), w.name)
-		outcomes, err := b.contest(ctx, w, progress)
-		if err != nil {
-			return err
+	var err error
+	if o.reportOnly {
+		for _, r := range all.Workloads {
+			err = errors.Join(err, report(stdout, r))
 		}
-		if err := report(stdout, w, outcomes); err != nil {
-			return err
-		}
-		if slices.ContainsFunc(outcomes, func(o outcome) bool { return o.contender.name == subject && o.failure != nil }) {
-			failed = append(failed, w.name)
-		}
+		err = errors.Join(err, o.save(&all))
+	} else {
+		err = measureAll(ctx, o, progress, func(r result) error {
+			if slices.ContainsFunc(r.Outcomes, func(o outcome) bool { return strings.HasPrefix(o.Contender, subject) && o.Failure != "" }) {
+				failed = append(failed, r.Name)
+			}
+			all.put(r)
+			return errors.Join(report(stdout, r), o.save(&all)) // at once, so that an interruption loses nothing
+		})
+	}
+	if err != nil {
+		return err
+	}
+	if err := summarize(stdout, &all); err != nil {
+		return err
 	}
 	if len(failed) > 0 {
 		return fmt.Errorf("%s failed %s", subject, strings.Join(failed, ", "))
@@ -75,142 +68,210 @@ func run(ctx context.Context, o *options, stdout, progress io.Writer) (err error
 	return nil
 }
 
-func (o *options) versions(ctx context.Context) ([]string, error) {
-	postgres, err := sandbox.Bin("postgres")
+func measureAll(ctx context.Context, o *options, progress io.Writer, emit func(result) error) (err error) {
+	b, plan, err := newBench(ctx, o, progress)
 	if err != nil {
-		return nil, err
-	}
-	release, err := version(ctx, postgres, "--version")
-	if err != nil {
-		return nil, err
-	}
-	versions := []string{release}
-	for _, c := range o.contenders {
-		for _, p := range c.chain {
-			release, err := p.version(ctx, o)
-			if err != nil {
-				return nil, fmt.Errorf("contender %s: %w", c.name, err)
-			}
-			if !slices.Contains(versions, release) {
-				versions = append(versions, release)
-			}
-		}
-	}
-	return versions, nil
-}
-
-func newBench(ctx context.Context, o *options) (*bench, error) {
-	connections := o.poolSize
-	for _, w := range o.workloads {
-		connections = max(connections, w.clients)
-	}
-	connections += spareConnections
-	if err := raiseFileLimit(uint64(2 * connections)); err != nil {
-		return nil, err
-	}
-	b := &bench{options: o}
-	var err error
-	if b.pgbench, err = sandbox.Bin("pgbench"); err != nil {
-		return nil, err
-	}
-	if b.account, err = sandbox.ServerAccount(); err != nil {
-		return nil, err
-	}
-	b.cluster, err = sandbox.Start(ctx, sandbox.Options{
-		Replicas: 2,
-		// Logins are not measured, and thousands with SCRAM would take minutes.
-		HBA: []string{"host all all 127.0.0.1/32 trust"},
-		Settings: map[string]string{
-			"max_connections":            strconv.Itoa(connections),
-			"shared_buffers":             "512MB",
-			"dynamic_shared_memory_type": "posix",
-			// Vacuums and checkpoints happen between runs, not by chance in one.
-			"autovacuum":         "off",
-			"checkpoint_timeout": "1h",
-			"max_wal_size":       "8GB",
-		},
-	})
-	if err != nil {
-		return nil, err
-	}
-	if err := b.loadTables(ctx); err != nil {
-		return nil, errors.Join(err, b.cluster.Close())
-	}
-	return b, nil
-}
-
-// raiseFileLimit lets child processes open as many files as the system allows.
-func raiseFileLimit(need uint64) error {
-	var limit syscall.Rlimit
-	if err := syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit); err != nil {
 		return err
 	}
-	if limit.Cur < need {
-		return fmt.Errorf("the workloads need %d open files and the limit is %d; raise it with ulimit -Hn", need, limit.Cur)
+	defer func() { err = errors.Join(err, b.site.close()) }()
+	start := time.Now()
+	s := setup{
+		Date: start.UTC().Format(time.DateOnly), Hardware: hardware(), Command: o.command,
+		Settings: fmt.Sprintf("scale %d; %d rounds of %s after %s of warm-up; %d pgbench threads", o.scale, o.rounds, o.duration, o.warmup, o.threads),
 	}
-	// Go has raised this process's limit already, but hands it on only once set.
-	return syscall.Setrlimit(syscall.RLIMIT_NOFILE, &limit)
+	b.site.describe(&s)
+	for i, c := range plan {
+		fmt.Fprintf(progress, "\nWorkload %d of %d, after %s: %s\n", i+1, len(plan), time.Since(start).Round(time.Second), c.name)
+		outcomes := b.hold(ctx, c)
+		if ctx.Err() != nil {
+			return errors.New("interrupted")
+		}
+		if err := emit(result{Name: c.name, About: c.describe(), Setup: s, Outcomes: outcomes}); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
-// contest runs all rounds of a workload. Each starts with another contender.
-func (b *bench) contest(ctx context.Context, w workload, progress io.Writer) ([]outcome, error) {
-	outcomes := make([]outcome, len(b.contenders))
-	for i, c := range b.contenders {
-		outcomes[i].contender = c
+// newBench opens the site, which the caller must close, and loads the tables.
+func newBench(ctx context.Context, o *options, progress io.Writer) (b *bench, plan []contest, err error) {
+	b = &bench{options: o, progress: progress, dirty: true}
+	if b.pgbench, err = sandbox.Bin("pgbench"); err != nil {
+		return nil, nil, err
 	}
-	for round := range b.rounds {
-		for i := range outcomes {
-			o := &outcomes[(round+i)%len(outcomes)]
-			if o.failure != nil {
+	if o.target != "" {
+		b.site, err = newRemoteSite(ctx, o)
+	} else {
+		b.site, err = newLocalSite(ctx, o)
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	if plan, err = b.plan(); err != nil {
+		return nil, nil, err
+	}
+	fmt.Fprintf(progress, "Loading the tables at scale %d\n", o.scale)
+	if b.tables, err = b.site.open(ctx, plan); err == nil {
+		err = b.fillTables(ctx)
+	}
+	if err != nil {
+		return nil, nil, errors.Join(err, b.site.close())
+	}
+	return b, plan, nil
+}
+
+// entrants returns the contenders that are wanted for a workload.
+func (o *options) entrants(w workload) []contender {
+	if o.contenders != nil {
+		return o.contenders
+	}
+	return slices.DeleteFunc(slices.Clone(contenders), func(c contender) bool {
+		// With no peers to compare, direct is the only reference for writes.
+		standIn := o.target != "" && c.name == directBest && w.protocol != "" && w.writes
+		return !standIn && !slices.Contains(w.contenders, c.name)
+	})
+}
+
+// notHere is the obstacle that is worth a word only if the contender was asked for.
+const notHere = "-target offers only pgtandem and, with -direct, direct and direct-best"
+
+// plan leaves out what cannot be measured, and says so.
+func (b *bench) plan() ([]contest, error) {
+	most, err := b.mostClients()
+	if err != nil {
+		return nil, err
+	}
+	var plan []contest
+	for _, w := range b.workloads {
+		if w.clients == 0 {
+			w.clients = most
+			if slices.ContainsFunc(plan, func(c contest) bool { return strings.HasPrefix(c.name, sweepPrefix) && c.clients == most }) {
 				continue
 			}
-			fmt.Fprintf(progress, "  round %d of %d  %-10s ", round+1, b.rounds, o.contender.name)
-			s, err := b.measure(ctx, w, o.contender)
-			switch {
-			case ctx.Err() != nil:
-				fmt.Fprintln(progress)
-				return nil, errors.New("interrupted")
-			case err != nil:
-				o.failure = err
-				fmt.Fprintln(progress, "failed:", err)
-			default:
-				o.samples = append(o.samples, s)
-				fmt.Fprintf(progress, "%7.0f tps\n", s.tps)
+		}
+		if w.clients > most {
+			fmt.Fprintf(b.progress, "Leaving out %s: -max-clients and the limit on open files allow %d clients\n", w.name, most)
+			continue
+		}
+		if b.ownDriver && w.script != nil {
+			w.args = nil
+		}
+		c := contest{workload: w}
+		for _, entrant := range b.entrants(w) {
+			if obstacle := b.site.obstacle(w, entrant); obstacle == "" {
+				c.contenders = append(c.contenders, entrant)
+			} else if obstacle != notHere || b.contenders != nil {
+				fmt.Fprintf(b.progress, "Leaving out %s on %s: %s\n", entrant.name, w.name, obstacle)
+			}
+		}
+		if c.contenders != nil {
+			plan = append(plan, c)
+		}
+	}
+	if plan == nil {
+		return nil, errors.New("nothing is left to measure")
+	}
+	return plan, nil
+}
+
+// mostClients also lets child processes open as many files as the system allows.
+func (o *options) mostClients() (int, error) {
+	var limit syscall.Rlimit
+	if err := syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit); err != nil {
+		return 0, err
+	}
+	// Go has raised this process's limit already, but hands it on only once set.
+	if err := syscall.Setrlimit(syscall.RLIMIT_NOFILE, &limit); err != nil {
+		return 0, err
+	}
+	wanted := cmp.Or(o.maxClients, 50000)
+	if o.target != "" {
+		wanted = cmp.Or(o.maxClients, 1000)
+	}
+	room := int(min(limit.Cur, 1<<30)) - 3*o.poolSize - 2*spareConnections
+	return min(wanted, max(1, room/100*100)), nil
+}
+
+// hold runs all rounds of a contest. Each starts with another contender.
+func (b *bench) hold(ctx context.Context, c contest) []outcome {
+	outcomes := make([]outcome, len(c.contenders))
+	for i, entrant := range c.contenders {
+		outcomes[i] = outcome{Contender: entrant.name, Clients: c.clients}
+		if entrant.name == directBest {
+			var err error
+			if outcomes[i].Clients, err = b.bestCount(ctx, c.workload, entrant); err != nil {
+				outcomes[i].fail(err)
 			}
 		}
 	}
-	return outcomes, nil
+	rounds := b.rounds
+	if c.once {
+		rounds = 1
+	}
+	for round := range rounds {
+		for turn := range outcomes {
+			i := (round + turn) % len(outcomes)
+			o, w := &outcomes[i], c.workload
+			if o.Failure != "" || ctx.Err() != nil {
+				continue
+			}
+			w.clients = o.Clients
+			if s, err := b.measure(ctx, fmt.Sprintf("round %d of %d", round+1, rounds), w, c.contenders[i]); err != nil {
+				o.fail(err)
+			} else {
+				o.Samples = append(o.Samples, s)
+			}
+		}
+	}
+	return outcomes
 }
 
-// measure makes one run, and checks the database against what pgbench did.
-func (b *bench) measure(ctx context.Context, w workload, c contender) (sample, error) {
-	if err := b.settle(ctx); err != nil {
-		return sample{}, err
+// directCounts are the numbers of clients among which direct-best chooses. They
+// stay within the default max_connections, for the sake of -direct.
+func directCounts() []int {
+	n := min(runtime.NumCPU(), 4)
+	return []int{n, 2 * n, 4 * n, 8 * n, 16 * n}
+}
+
+// bestCount tries each of directCounts in a short run.
+func (b *bench) bestCount(ctx context.Context, w workload, c contender) (int, error) {
+	if w.protocol == "" || w.clients == 1 {
+		return min(w.clients, slices.Max(directCounts())), nil
 	}
-	before, err := b.takeStock(ctx)
+	full := b.options
+	defer func() { b.options = full }()
+	short := *full
+	short.warmup, short.duration = full.warmup/3, full.duration/5
+	b.options = &short
+	best, peak := 0, 0.0
+	for _, w.clients = range directCounts() {
+		s, err := b.measure(ctx, fmt.Sprintf("trying %d", w.clients), w, c)
+		if err != nil {
+			return w.clients, err
+		}
+		if s[tps] > peak {
+			best, peak = w.clients, s[tps]
+		}
+	}
+	return best, nil
+}
+
+// measure makes one run.
+func (b *bench) measure(ctx context.Context, label string, w workload, c contender) (s sample, err error) {
+	fmt.Fprintf(b.progress, "  %-13s %-19s ", label, c.name)
+	start := time.Now()
+	if b.dirty {
+		err = b.site.settle(ctx)
+	}
+	if err == nil {
+		b.dirty = w.writes
+		s, err = b.site.visit(ctx, w, c, func(e *endpoint) (sample, error) { return w.trial(b, ctx, w, e) })
+	}
 	if err != nil {
-		return sample{}, err
+		fmt.Fprintln(b.progress, "failed:", err)
+		return nil, err
 	}
-	d, err := b.deploy(ctx, c, w.clients)
-	if err != nil {
-		return sample{}, err
-	}
-	s, transactions, err := b.drive(ctx, w, d.port, d.groups())
-	err = errors.Join(err, d.crashes())
-	d.stop()
-	if err != nil {
-		return sample{}, err
-	}
-	if err := b.disconnectAll(ctx); err != nil {
-		return sample{}, err
-	}
-	after, err := b.takeStock(ctx)
-	if err != nil {
-		return sample{}, err
-	}
-	s.replicas = after.replicaShareSince(before)
-	if w.transfers {
-		err = after.checkTransfersSince(before, transactions)
-	}
-	return s, err
+	f := s.figures()[0]
+	fmt.Fprintf(b.progress, "%s (%.1f s)\n", f.format(s[f]), time.Since(start).Seconds())
+	return s, nil
 }

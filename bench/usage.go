@@ -1,8 +1,11 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"os"
+	"regexp"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -34,40 +37,88 @@ func processesIn(groups []int) (processes, error) {
 	return found, nil
 }
 
-type cpuReading struct {
-	used time.Duration // user and system time of all threads
-	at   time.Time
+// cpuDuring returns the user and system time that all threads used while f ran,
+// and how long that was.
+func (ps processes) cpuDuring(f func() error) (used, elapsed time.Duration, err error) {
+	before, err := ps.cpu()
+	if err != nil {
+		return 0, 0, err
+	}
+	start := time.Now()
+	if err := f(); err != nil {
+		return 0, 0, err
+	}
+	elapsed = time.Since(start)
+	after, err := ps.cpu()
+	return after - before, elapsed, err
 }
 
 // cpu reads the processes' CPU clocks. The 10 ms ticks of /proc would round
 // away the work of a proxy that spreads it over a thousand processes.
-func (ps processes) cpu() (cpuReading, error) {
+func (ps processes) cpu() (time.Duration, error) {
 	var used time.Duration
 	for _, pid := range ps {
 		var t unix.Timespec
 		clock := int32(^pid<<3 | 2) // as clock_getcpuclockid(3) makes it
 		if err := unix.ClockGettime(clock, &t); err != nil {
-			return cpuReading{}, fmt.Errorf("process %d of the proxy is gone: %w", pid, err)
+			return 0, fmt.Errorf("process %d is gone: %w", pid, err)
 		}
 		used += time.Duration(t.Nano())
 	}
-	return cpuReading{used, time.Now()}, nil
+	return used, nil
 }
 
+// resetPeak makes the peak resident size start again from the present one,
+// which it returns.
+func (ps processes) resetPeak() (int64, error) {
+	for _, pid := range ps {
+		if err := os.WriteFile(fmt.Sprintf("/proc/%d/clear_refs", pid), []byte("5"), 0); err != nil {
+			return 0, err
+		}
+	}
+	return ps.peak()
+}
+
+func (ps processes) peak() (int64, error) { return ps.sum("status", "VmHWM") }
+
 // memory returns the proportional set size, which counts a shared page once.
-func (ps processes) memory() (int64, error) {
+func (ps processes) memory() (int64, error) { return ps.sum("smaps_rollup", "Pss") }
+
+// sum adds up, in bytes, a field of a file in each process's directory.
+func (ps processes) sum(file, field string) (int64, error) {
 	var total int64
 	for _, pid := range ps {
-		rollup, err := os.ReadFile(fmt.Sprintf("/proc/%d/smaps_rollup", pid))
+		text, err := os.ReadFile(fmt.Sprintf("/proc/%d/%s", pid, file))
 		if err != nil {
 			return 0, err
 		}
-		_, pss, _ := strings.Cut(string(rollup), "\nPss:")
 		var kib int64
-		if _, err := fmt.Sscan(pss, &kib); err != nil {
+		if _, err := fmt.Sscan(procField(text, field), &kib); err != nil {
 			return 0, fmt.Errorf("memory of process %d: %w", pid, err)
 		}
 		total += kib << 10
 	}
 	return total, nil
+}
+
+// procField returns the first value of a name in lines of "name: value".
+func procField(text []byte, name string) string {
+	for line := range strings.Lines(string(text)) {
+		if key, value, _ := strings.Cut(line, ":"); strings.TrimSpace(key) == name {
+			return strings.TrimSpace(value)
+		}
+	}
+	return ""
+}
+
+// hardware describes this machine, as far as it tells.
+func hardware() string {
+	cpus, _ := os.ReadFile("/proc/cpuinfo")
+	memory, _ := os.ReadFile("/proc/meminfo")
+	kernel, _ := os.ReadFile("/proc/sys/kernel/osrelease")
+	var kib float64
+	_, _ = fmt.Sscan(procField(memory, "MemTotal"), &kib)
+	release := regexp.MustCompile(`^\d+\.\d+`).Find(kernel)
+	return fmt.Sprintf("%d cores of %s, %.0f GiB of memory, Linux %s",
+		runtime.NumCPU(), cmp.Or(procField(cpus, "model name"), runtime.GOARCH), kib/(1<<20), release)
 }

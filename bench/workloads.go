@@ -1,27 +1,153 @@
 package main
 
-// A workload is one pgbench command line.
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"strings"
+
+	"pgtandem/bench/internal/driver"
+)
+
+// A workload is one kind of load, with the contenders that its targets need.
 type workload struct {
-	name    string
-	clients int
-	args    []string
-	// transfers marks TPC-B, whose balances are checked after each run.
-	transfers bool
-	// updates makes one transaction in ten an UPDATE of one account.
-	updates bool
+	name, about string
+	clients     int // 0 means as many as allowed
+	contenders  []string
+	// trial makes one run.
+	trial func(b *bench, ctx context.Context, w workload, e *endpoint) (sample, error)
+
+	// args and input are for pgbench. Without args the built-in driver runs script.
+	args   []string
+	input  string
+	script func(w workload, scale int) driver.Script
+
+	protocol driver.Protocol
+	auth     string // the login method that is being measured, if any
+	size     int    // bytes, statements or tuples
+
+	writes    bool
+	transfers bool // it is TPC-B, whose balances are checked after each run
+	once      bool // one round is enough, and long
+	localOnly bool // it measures only the proxy's process
 }
 
-const updateScript = `\set aid random(1, 100000 * :scale)
-UPDATE pgbench_accounts SET abalance = abalance + 1 WHERE aid = :aid;
-`
+func (w workload) method() string { return cmp.Or(w.auth, driver.Trust) }
+
+// describe says what ran.
+func (w workload) describe() string {
+	if w.args != nil {
+		return fmt.Sprintf("%s; pgbench %s -c %d", w.about, strings.Join(w.args, " "), w.clients)
+	}
+	return fmt.Sprintf("%s; built-in driver, clients: %s", w.about, formatNumber(float64(w.clients)))
+}
 
 var workloads = []workload{
-	{name: "select-simple", clients: 1000, args: []string{"-S", "-M", "simple"}},
-	{name: "select-extended", clients: 1000, args: []string{"-S", "-M", "extended"}},
-	{name: "select-prepared", clients: 1000, args: []string{"-S", "-M", "prepared"}},
-	{name: "mixed", clients: 1000, args: []string{"-b", "select-only@9"}, updates: true},
-	{name: "tpcb-simple-64", clients: 64, args: []string{"-M", "simple"}, transfers: true},
-	{name: "tpcb-simple-512", clients: 512, args: []string{"-M", "simple"}, transfers: true},
-	{name: "tpcb-prepared-64", clients: 64, args: []string{"-M", "prepared"}, transfers: true},
-	{name: "tpcb-prepared-512", clients: 512, args: []string{"-M", "prepared"}, transfers: true},
+	selects(driver.Simple, directBest, pgbouncer, twoBouncers, stack, unbatched, subject),
+	selects(driver.Extended, directBest, pgbouncer, subject),
+	selects(driver.Prepared, directBest, pgbouncer, subject),
+	sweep("25", 25, directBest),
+	sweep("100", 100),
+	sweep("1000", 1000),
+	sweep("10000", 10000),
+	sweep("max", 0),
+	tpcb(driver.Simple, 64),
+	tpcb(driver.Simple, 512),
+	tpcb(driver.Prepared, 64),
+	tpcb(driver.Prepared, 512),
+	{
+		name: "mixed", about: "90% reads and 10% writes", clients: 1000, contenders: []string{pgbouncer, global, subject},
+		trial: (*bench).throughput, protocol: driver.Simple, script: scaled(driver.Mixed), writes: true,
+		args:  []string{"-b", "select-only@9", "-f", "-@1"},
+		input: "\\set aid random(1, 100000 * :scale)\nUPDATE pgbench_accounts SET abalance = abalance + 1 WHERE aid = :aid;\n",
+	},
+	connect("trust", driver.Trust),
+	connect("scram", driver.SCRAM),
+	// pgbench spends more on deriving SCRAM's keys than any contender on the whole transaction.
+	{
+		name: "connect-scram-cached", about: "a new connection per transaction, scram-sha-256 with the client's keys derived once",
+		clients: 60, contenders: []string{direct, pgbouncer, subject}, trial: (*bench).throughput, auth: driver.SCRAM, writes: true,
+		script: func(_ workload, scale int) driver.Script { return driver.Reconnect(scale) },
+	},
+	{
+		name: "one-client", about: "point reads by one client", clients: 1, contenders: []string{pgbouncer, subject},
+		trial: (*bench).throughput, protocol: driver.Simple, script: scaled(driver.Select), args: []string{"-S"},
+	},
+	bulk("copy-in", "COPY of 1 GB into an unlogged table", 1e9, driver.CopyIn),
+	bulk("copy-out", "COPY of 1 GB out of a query", 1e9, driver.CopyOut),
+	bulk("big-row", "a row of 500 MB", 500e6, driver.Row),
+	{
+		name: "idle", about: "clients that have each run a query and then wait", clients: 10000, contenders: []string{subject},
+		trial: (*bench).idle, localOnly: true,
+	},
+	{
+		name: "logins", about: "SCRAM logins at once, beside running clients", clients: 1000, contenders: []string{subject},
+		trial: (*bench).logins, auth: driver.SCRAM,
+	},
+	{
+		name: "shapes", about: "a million distinct statements", clients: 10, contenders: []string{subject},
+		trial: (*bench).shapes, size: 1e6, once: true, localOnly: true,
+	},
+	inList(500),
+	inList(5000),
+}
+
+func scaled(script func(driver.Protocol, int) driver.Script) func(workload, int) driver.Script {
+	return func(w workload, scale int) driver.Script { return script(w.protocol, scale) }
+}
+
+func sized(script func(int) driver.Script) func(workload, int) driver.Script {
+	return func(w workload, _ int) driver.Script { return script(w.size) }
+}
+
+func selects(p driver.Protocol, contenders ...string) workload {
+	return workload{
+		name: "select-" + string(p), about: "point reads, " + string(p), clients: 1000, contenders: contenders,
+		trial: (*bench).throughput, protocol: p, script: scaled(driver.Select), args: []string{"-S", "-M", string(p)},
+	}
+}
+
+// sweepPrefix begins the names of the chart's workloads.
+const sweepPrefix = "sweep-"
+
+func sweep(name string, clients int, others ...string) workload {
+	w := selects(driver.Simple, append(others, pgbouncer, subject)...)
+	w.name, w.clients, w.args = sweepPrefix+name, clients, nil
+	return w
+}
+
+func tpcb(p driver.Protocol, clients int) workload {
+	w := workload{
+		name: fmt.Sprintf("tpcb-%s-%d", p, clients), about: "TPC-B, " + string(p) + ", balances checked",
+		clients: clients, contenders: []string{pgbouncer, stack, subject},
+		trial: (*bench).throughput, protocol: p, script: scaled(driver.Transfer), args: []string{"-M", string(p)},
+		writes: true, transfers: true,
+	}
+	if p == driver.Prepared {
+		// pgbench blocks a thread on Parse while its other clients hold the whole
+		// pool, and PgBouncer never answers.
+		w.args = nil
+	}
+	return w
+}
+
+func connect(name, auth string) workload {
+	return workload{
+		name: "connect-" + name, about: "a new connection per transaction, " + auth, clients: 60,
+		contenders: []string{direct, pgbouncer, subject}, trial: (*bench).throughput, args: []string{"-C", "-N"}, auth: auth, writes: true,
+	}
+}
+
+func bulk(name, about string, bytes int, script func(int) driver.Script) workload {
+	return workload{
+		name: name, about: about, clients: 1, contenders: []string{direct, subject},
+		trial: (*bench).bulk, script: sized(script), size: bytes, writes: name == "copy-in",
+	}
+}
+
+func inList(tuples int) workload {
+	return workload{
+		name: fmt.Sprint("in-list-", tuples), about: fmt.Sprintf("distinct statements with an IN list of %d tuples", tuples),
+		clients: 2, contenders: []string{subject}, trial: (*bench).inLists, script: sized(driver.InList), size: tuples,
+	}
 }

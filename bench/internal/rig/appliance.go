@@ -4,10 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"syscall"
 
@@ -21,6 +23,8 @@ type Appliance struct {
 	// Configs are files that override the generated configuration.
 	Configs []string
 	LogFile string
+	// Port and AdminPort are free ports on loopback. Zero takes any.
+	Port, AdminPort int
 }
 
 const applianceConfig = `front {
@@ -56,11 +60,11 @@ admin {
 
 // Start runs the appliance in front of cluster and waits until it is ready.
 func (a Appliance) Start(ctx context.Context, cluster *sandbox.Cluster) (*Daemon, error) {
-	port, err := sandbox.FreePort()
+	port, err := orFreePort(a.Port)
 	if err != nil {
 		return nil, err
 	}
-	adminPort, err := sandbox.FreePort()
+	adminPort, err := orFreePort(a.AdminPort)
 	if err != nil {
 		return nil, err
 	}
@@ -82,32 +86,57 @@ func (a Appliance) Start(ctx context.Context, cluster *sandbox.Cluster) (*Daemon
 		return nil, err
 	}
 	url := fmt.Sprintf("http://127.0.0.1:%d/readyz", adminPort)
-	if err := d.await(ctx, func(ctx context.Context) error { return get(ctx, url) }); err != nil {
+	if err := d.await(ctx, func(ctx context.Context) error { _, err := get(ctx, url); return err }); err != nil {
 		d.Stop()
 		return nil, err
 	}
 	return d, nil
 }
 
-// DSN returns the URL of the sandbox's database, as its owner, through a port
-// on loopback.
-func DSN(port int) string {
-	return fmt.Sprintf("postgres://%s:%s@127.0.0.1:%d/%s?sslmode=disable", sandbox.AppUser, sandbox.AppPassword, port, sandbox.Database)
+func orFreePort(port int) (int, error) {
+	if port != 0 {
+		return port, nil
+	}
+	return sandbox.FreePort()
 }
 
-func get(ctx context.Context, url string) error {
+// DSN returns the URL of the sandbox's database, as its owner, through a port
+// on loopback.
+func DSN(port int) string { return UserDSN(port, sandbox.AppUser, sandbox.AppPassword) }
+
+// UserDSN is DSN for another of the sandbox's logins.
+func UserDSN(port int, user, password string) string {
+	return fmt.Sprintf("postgres://%s:%s@127.0.0.1:%d/%s?sslmode=disable", user, password, port, sandbox.Database)
+}
+
+// Metric returns a metric without labels from the appliance at adminPort.
+func Metric(ctx context.Context, adminPort int, name string) (float64, error) {
+	page, err := get(ctx, fmt.Sprintf("http://127.0.0.1:%d/metrics", adminPort))
+	if err != nil {
+		return 0, err
+	}
+	for line := range strings.Lines(page) {
+		if value, ok := strings.CutPrefix(line, name+" "); ok {
+			return strconv.ParseFloat(strings.TrimSpace(value), 64)
+		}
+	}
+	return 0, fmt.Errorf("the appliance has no metric %s", name)
+}
+
+func get(ctx context.Context, url string) (string, error) {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
 	if err != nil {
-		return err
+		return "", err
 	}
 	request.Close = true
 	response, err := http.DefaultClient.Do(request)
 	if err != nil {
-		return err
+		return "", err
 	}
 	defer response.Body.Close()
 	if response.StatusCode != http.StatusOK {
-		return errors.New(url + ": " + response.Status)
+		return "", errors.New(url + ": " + response.Status)
 	}
-	return nil
+	page, err := io.ReadAll(response.Body)
+	return string(page), err
 }

@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strconv"
+	"strings"
 	"syscall"
 	"time"
 )
@@ -94,6 +95,17 @@ func (d *Daemon) listening(ctx context.Context) error {
 		return err
 	}
 	return conn.Close()
+}
+
+// AwaitLog waits until the daemon has logged a text.
+func (d *Daemon) AwaitLog(ctx context.Context, text string) error {
+	return d.await(ctx, func(context.Context) error {
+		log, err := os.ReadFile(d.logFile)
+		if err == nil && !strings.Contains(string(log), text) {
+			err = fmt.Errorf("it has not logged %q", text)
+		}
+		return err
+	})
 }
 
 func (d *Daemon) await(ctx context.Context, ready func(context.Context) error) error {

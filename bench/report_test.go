@@ -1,0 +1,100 @@
+package main
+
+import (
+	"encoding/xml"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+)
+
+func runs(contender string, clients int, throughputs ...float64) outcome {
+	o := outcome{Contender: contender, Clients: clients}
+	for _, value := range throughputs {
+		o.Samples = append(o.Samples, sample{tps: value})
+	}
+	return o
+}
+
+func TestMergedResultsAreJudgedAndDrawn(t *testing.T) {
+	t.Chdir(t.TempDir())
+	for file, all := range map[string]results{
+		"old.json": {[]result{
+			{Name: "sweep-10000", Outcomes: []outcome{runs(subject, 10000, 1)}},
+			{Name: "select-simple", Outcomes: []outcome{
+				runs(subject, 1000, 2700, 3300, 3000), runs(pgbouncer, 1000, 2000), runs(directBest, 8, 4000), {Contender: stack, Failure: "a|b"},
+			}},
+			{Name: "logins", Outcomes: []outcome{{Contender: subject, Samples: []sample{{refused: 0}, {refused: 2}, {refused: 0}}}}},
+			{Name: "one-client", Outcomes: []outcome{{Contender: subject, Failure: "hung"}}},
+		}},
+		"new.json": {[]result{
+			{Name: "sweep-10000", Setup: setup{Date: "later"}, Outcomes: []outcome{runs(subject, 10000, 900)}},
+			{Name: "sweep-25", Setup: setup{Date: "later"}, Outcomes: []outcome{runs(subject, 25, 1000), runs(directBest, 8, 700)}},
+		}},
+	} {
+		if err := (&options{json: file}).save(&all); err != nil {
+			t.Fatal(err)
+		}
+	}
+	o := &options{reportOnly: true, merge: []string{"old.json", "new.json"}, markdown: "table.md", svg: "chart.svg"}
+	var stdout strings.Builder
+	if err := run(t.Context(), o, &stdout, io.Discard); err != nil {
+		t.Fatal(err)
+	}
+	wantTexts(t, strings.Join(strings.Fields(stdout.String()), " "), "pgtandem 1,000 3,000 2,700 3,300 1.00 pgbouncer 1,000 2,000 2,000 2,000 1.50")
+	wantTexts(t, readFile(t, o.markdown),
+		"| select-simple | throughput | 3,000 tps ±10% | PgBouncer: 2,000 tps | 1.50 | at least 1.5 | met |",
+		"| direct at its best (8 clients): 4,000 tps | 0.75 | at least 1 | missed |",
+		"| the stack: failed |  | at least 3 | not measured |",
+		"| 900 tps | its peak (sweep-25): 1,000 tps | 0.90 | at least 0.85 | met |",
+		"| logins | refused | 2 |  |  | at most 0 | missed |",
+		"| one-client | p50 | failed |  |  | at most 1.25 | missed |",
+		`the stack failed: a\|b`, "Measured on later (sweep-25, sweep-10000):")
+
+	var svg struct {
+		Points []struct {
+			X float64 `xml:"cx,attr"`
+			Y float64 `xml:"cy,attr"`
+		} `xml:"circle"`
+	}
+	err := xml.Unmarshal([]byte(readFile(t, o.svg)), &svg)
+	if p := svg.Points; err != nil || len(p) != 2 || p[0].X >= p[1].X || p[0].Y >= p[1].Y {
+		t.Errorf("got the points %v, %v; want two that fall to the right", p, err)
+	}
+
+	o.merge = []string{o.markdown}
+	wantError(t, run(t.Context(), o, io.Discard, io.Discard), "table.md: invalid character")
+	o.merge, o.svg = []string{"old.json"}, filepath.Join("nowhere", "chart.svg")
+	wantError(t, run(t.Context(), o, io.Discard, io.Discard), "does not exist")
+}
+
+func TestEveryTargetHasItsContenders(t *testing.T) {
+	for _, target := range targets() {
+		if !slices.ContainsFunc(workloads, func(w workload) bool {
+			runs := func(name string) bool { return name == "" || slices.Contains(w.contenders, name) }
+			return w.name == target.workload && runs(subject) && runs(target.peer) && runs(target.contender)
+		}) {
+			t.Errorf("the default run does not measure %+v", target)
+		}
+	}
+}
+
+func readFile(t *testing.T, file string) string {
+	t.Helper()
+	text, err := os.ReadFile(file)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return string(text)
+}
+
+func wantTexts(t *testing.T, got string, texts ...string) {
+	t.Helper()
+	for _, text := range texts {
+		if !strings.Contains(got, text) {
+			t.Errorf("%q is missing from:\n%s", text, got)
+		}
+	}
+}
