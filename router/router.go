@@ -78,7 +78,7 @@ func (r *Router) Run(ctx context.Context) {
 		r.tasks.start(func() { cl.topology.Run(r.ctx) })
 	}
 	var workers sync.WaitGroup
-	receivers := make(chan struct{}, runtime.GOMAXPROCS(0))
+	receivers := make(chan struct{}, runtime.NumCPU())
 	for range r.config.Router.Workers {
 		workers.Go(func() { r.work(receivers) })
 	}

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"os"
 	"os/signal"
+	"sync"
 	"syscall"
 
 	"pgtandem/cmd/internal/appliance"
@@ -38,6 +39,13 @@ func serve(ctx context.Context, cfg *conf.Config, logger *slog.Logger) error {
 	hangups := make(chan os.Signal, 1)
 	signal.Notify(hangups, syscall.SIGHUP)
 	defer signal.Stop(hangups)
+
+	tuning, stopTuning := context.WithCancel(context.WithoutCancel(ctx))
+	var tuners sync.WaitGroup
+	defer tuners.Wait()
+	defer stopTuning()
+	tuners.Go(func() { fitCores(tuning) })
+	tuners.Go(func() { returnMemory(tuning) })
 
 	app, err := appliance.Start(ctx, cfg, logger)
 	if err != nil {

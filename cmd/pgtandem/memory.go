@@ -1,0 +1,35 @@
+package main
+
+import (
+	"context"
+	"runtime/debug"
+	"runtime/metrics"
+	"time"
+)
+
+// returnMemory gives the garbage of a burst, such as thousands of logins, back to
+// the system once things are quiet. The runtime would take minutes over that.
+func returnMemory(ctx context.Context) {
+	const (
+		interval = time.Second
+		quiet    = interval / 20 // of CPU time
+		burst    = 32 << 20      // bytes allocated
+	)
+	ticker := time.NewTicker(interval)
+	defer ticker.Stop()
+	allocated := []metrics.Sample{{Name: "/gc/heap/allocs:bytes"}}
+	var returnedAt uint64
+	for used := cpuTime(); ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+		}
+		metrics.Read(allocated)
+		if total := allocated[0].Value.Uint64(); cpuTime()-used < quiet && total-returnedAt > burst {
+			debug.FreeOSMemory()
+			returnedAt = total
+		}
+		used = cpuTime()
+	}
+}
