@@ -2,6 +2,7 @@ package conf
 
 import (
 	"net"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"slices"
@@ -74,6 +75,33 @@ func (b *block) serverAddress(key string) string {
 		return entry
 	}
 	return net.JoinHostPort(host, port)
+}
+
+// peers reads the addresses of appliances.
+func (b *block) peers(key string) (addrs []string) {
+	for _, entry := range b.list(key) {
+		host, port, ok := splitAddress(entry)
+		if !ok || host == "" || host == "*" || port == "0" {
+			b.badAddress(key, entry, "10.0.0.11:"+defaultPort)
+		}
+		addrs = append(addrs, net.JoinHostPort(host, port))
+	}
+	return addrs
+}
+
+// networks reads IP addresses and CIDR ranges.
+func (b *block) networks(key string) (prefixes []netip.Prefix) {
+	for _, entry := range b.list(key) {
+		prefix, err := netip.ParsePrefix(entry)
+		if addr, addrErr := netip.ParseAddr(entry); addrErr == nil {
+			prefix, err = addr.Unmap().Prefix(addr.Unmap().BitLen())
+		}
+		if err != nil {
+			b.fail(key, `cannot hold %s; write an IP address or a range, such as "10.0.0.0/24"`, b.quote(key, entry))
+		}
+		prefixes = append(prefixes, prefix.Masked())
+	}
+	return prefixes
 }
 
 func (b *block) badAddress(key, entry, example string) {

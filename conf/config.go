@@ -4,6 +4,7 @@ package conf
 import (
 	"crypto/tls"
 	"log/slog"
+	"net/netip"
 	"time"
 )
 
@@ -37,6 +38,11 @@ type Front struct {
 	// StallTimeout ends a client that stops in the middle of a message.
 	StallTimeout time.Duration
 	TLS          *ClientTLS // nil without a tls block
+
+	ProxyProtocolFrom []netip.Prefix // who must send a PROXY header
+	Peers             []string       // host:port of the fleet's appliances; may include this one
+	DrainDelay        time.Duration  // from failing readiness to closing the listeners
+	DrainTimeout      time.Duration
 }
 
 // Auth is how clients prove who they are.
@@ -89,6 +95,7 @@ type Cluster struct {
 	TLS            ServerTLS
 	ConnectTimeout time.Duration
 	MaxLag         time.Duration // a replica further behind serves no reads
+	OnNodeEvent    []string      // a program and its first arguments
 }
 
 // Node is one PostgreSQL server.
@@ -133,6 +140,10 @@ type Database struct {
 	CatalogRefresh    time.Duration
 	ServerLifetime    time.Duration
 	ServerIdleTimeout time.Duration
+
+	StatementTimeout       time.Duration
+	IdleTransactionTimeout time.Duration
+	ClientIdleTimeout      time.Duration
 }
 
 // PoolMode says how long a client keeps a server connection.

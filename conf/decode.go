@@ -3,7 +3,9 @@ package conf
 import (
 	"log/slog"
 	"maps"
+	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -51,6 +53,11 @@ func decodeFront(b *block) Front {
 		QueueTimeout: b.timeout("queue_timeout", 30*time.Second),
 		StallTimeout: b.timeout("stall_timeout", time.Minute),
 		TLS:          decodeClientTLS(b.child("tls")),
+
+		ProxyProtocolFrom: b.networks("proxy_protocol_from"),
+		Peers:             b.peers("peers"),
+		DrainDelay:        b.timeout("drain_delay", 0),
+		DrainTimeout:      b.timeout("drain_timeout", 30*time.Second),
 	}
 	if f.Auth == AuthCert && (f.TLS == nil || f.TLS.Config.ClientCAs == nil) {
 		b.fail("auth", `is "cert", which needs a CA to check clients against; add a tls block with cert_file, key_file and ca_file`)
@@ -76,6 +83,10 @@ func decodeCluster(b *block) *Cluster {
 		TLS:            decodeServerTLS(b.child("tls")),
 		ConnectTimeout: b.period("connect_timeout", 5*time.Second),
 		MaxLag:         b.timeout("max_lag", 5*time.Second),
+		OnNodeEvent:    b.list("on_node_event"),
+	}
+	if len(c.OnNodeEvent) > 0 && !filepath.IsAbs(c.OnNodeEvent[0]) || len(c.OnNodeEvent) == 1 && strings.Contains(c.OnNodeEvent[0], " -") {
+		b.fail("on_node_event", `must be a program's absolute path and then its arguments, such as ["/usr/local/bin/alert", "--page"]; no shell is used`)
 	}
 	maxConnections := b.count("max_connections", 100, 1)
 	for _, nb := range b.named("node") {
@@ -129,6 +140,10 @@ func decodeDatabase(b *block, clusters map[string]*Cluster) *Database {
 		CatalogRefresh:      b.period("catalog_refresh", time.Second),
 		ServerLifetime:      b.timeout("server_lifetime", time.Hour),
 		ServerIdleTimeout:   b.timeout("server_idle_timeout", 10*time.Minute),
+
+		StatementTimeout:       b.timeout("statement_timeout", 0),
+		IdleTransactionTimeout: b.timeout("idle_transaction_timeout", 0),
+		ClientIdleTimeout:      b.timeout("client_idle_timeout", 0),
 	}
 	d.MaxPinned = b.count("max_pinned", max(1, d.PoolSize-max(1, d.PoolSize/10)), 1)
 	if d.MaxPinned > d.PoolSize && !b.failed["pool_size"] {

@@ -67,8 +67,8 @@ type seat struct {
 // batched, once its shape has proved quick.
 func (c *client) loneRead() (s seat) {
 	p := &c.req.plan
-	if !p.pure || p.effects || p.sequences || c.req.size > maxBatchedRequest || c.router.config.Router.MaxBatch < 2 ||
-		c.group.config.PoolMode == conf.PoolSession {
+	if !p.pure || p.effects || p.sequences || c.req.size > maxBatchedRequest || c.router.config().Router.MaxBatch < 2 ||
+		c.group.config().PoolMode == conf.PoolSession {
 		return s
 	}
 	l, ok := c.lone()
@@ -145,7 +145,7 @@ func (s *server) runBatch(first ticket) bool {
 	b := &s.batch
 	b.mu.Lock()
 	budget := batchBudget - time.Duration(first.query.Usage.Cost.Load())
-	b.riders = s.pool.Gather(append(b.riders[:0], first), s.pool.router.config.Router.MaxBatch, func(t ticket) bool {
+	b.riders = s.pool.Gather(append(b.riders[:0], first), s.pool.router.config().Router.MaxBatch, func(t ticket) bool {
 		if budget <= 0 || !s.takes(t.seat) {
 			return false
 		}
@@ -329,7 +329,7 @@ func (s *server) checkStall() {
 	if !b.stalled {
 		s.pool.router.stats.stalls.Inc()
 	}
-	if stats := s.pool.Stats(); b.stalled || stats.Open-stats.Idle > s.pool.group.config.PoolSize-2 {
+	if stats := s.pool.Stats(); b.stalled || stats.Open-stats.Idle > s.pool.group.config().PoolSize-2 {
 		s.dissolve(true) // the riders may need its place in the pool
 		return
 	}

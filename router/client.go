@@ -36,12 +36,13 @@ type client struct {
 	closed bool // it only remains to give up the server
 	gone   bool // nobody reads our answers
 
-	in      inbox
-	out     buffer
-	wanted  int  // size of the message that the inbox must hold whole
-	passing int  // bytes to come of a message that is taken piecemeal
-	relayed bool // those bytes go to the server, not nowhere
-	heard   time.Duration
+	in        inbox
+	out       buffer
+	wanted    int           // size of the message that the inbox must hold whole
+	passing   int           // bytes to come of a message that is taken piecemeal
+	relayed   bool          // those bytes go to the server, not nowhere
+	idleSince time.Duration // kept only under a timeout
+	heard     time.Duration
 
 	server *server
 	held   *server // kept for currval and lastval
@@ -96,6 +97,7 @@ const (
 	forCatalog
 	forReplay // for a replica to catch up
 	forPrimary
+	forResume
 	forPool
 	forFeed
 	forProbe

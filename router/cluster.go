@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/VictoriaMetrics/metrics"
 	"github.com/jackc/pgx/v5/pgconn"
@@ -23,10 +24,14 @@ import (
 // A cluster is a primary and its replicas, as the router uses them.
 type cluster struct {
 	router   *Router
-	config   *conf.Cluster
+	name     string
+	current  atomic.Pointer[conf.Cluster] // with nil for each removed node
+	stop     context.CancelFunc
+	removed  bool         // guarded by Router.mu
+	seenAt   atomic.Int64 // when it last had a usable node
 	topology *topology.Cluster
-	nodes    []*node
-	wroteAt  atomic.Int64 // when the last write arrived
+	nodeList atomic.Pointer[[]*node] // may be longer than a view's
+	wroteAt  atomic.Int64            // when the last write arrived
 
 	mu      sync.Mutex
 	parked  []ticket      // requests that no node can take
@@ -34,28 +39,44 @@ type cluster struct {
 }
 
 type node struct {
-	*conf.Node
-	index int
-	slots *backend.Node[*server, ticket]
-	turns *metrics.Counter
+	current atomic.Pointer[conf.Node]
+	removed bool // guarded by Router.mu
+	index   int
+	slots   *backend.Node[*server, ticket]
+	turns   *metrics.Counter
 
 	mu      sync.Mutex
 	servers map[*server]struct{}
 }
 
-func (r *Router) newCluster(config *conf.Cluster, set *metrics.Set) *cluster {
-	cl := &cluster{router: r, config: config, changed: make(chan struct{})}
-	for i, n := range config.Nodes {
-		cl.nodes = append(cl.nodes, &node{
-			Node: n, index: i, servers: map[*server]struct{}{},
-			slots: backend.NewNode[*server, ticket](n.MaxConnections),
-			turns: set.NewCounter(labelled("pgtandem_node_turns_total", "cluster", config.Name, "node", n.Name)),
-		})
+func (cl *cluster) config() *conf.Cluster { return cl.current.Load() }
+
+func (cl *cluster) nodes() []*node { return *cl.nodeList.Load() }
+
+func (n *node) config() *conf.Node { return n.current.Load() }
+
+func (cl *cluster) newNode(config *conf.Node, index int) *node {
+	return &node{
+		index: index, servers: map[*server]struct{}{},
+		slots: backend.NewNode[*server, ticket](config.MaxConnections),
+		turns: cl.router.nodeStats(cl.name, config.Name),
 	}
+}
+
+func (cl *cluster) start() {
+	var ctx context.Context
+	ctx, cl.stop = context.WithCancel(cl.router.ctx)
+	cl.router.tasks.start(func() { cl.topology.Run(ctx) })
+}
+
+func (r *Router) newCluster(config *conf.Cluster) *cluster {
+	cl := &cluster{router: r, name: config.Name, changed: make(chan struct{})}
+	cl.nodeList.Store(new([]*node))
+	cl.reconfigureLocked(config)
 	cl.topology = topology.New(topology.Options{
-		Config: config, OnChange: cl.follow, Logger: r.log, Metrics: set,
+		Config: cl.config(), OnChange: cl.follow, Logger: r.log, Metrics: r.metrics,
 		Connect: func(ctx context.Context, n *conf.Node, applicationName string) (*pgconn.PgConn, error) {
-			l, err := cl.dial(ctx, n, cl.monitor(), config.Monitor.Database, pipeline.Setting{Name: "application_name", Value: applicationName})
+			l, err := cl.dial(ctx, n, cl.monitor(), cl.config().Monitor.Database, pipeline.Setting{Name: "application_name", Value: applicationName})
 			if err != nil {
 				return nil, err
 			}
@@ -72,22 +93,22 @@ type identity struct {
 }
 
 func (cl *cluster) monitor() identity {
-	return identity{cl.config.Monitor.User, pipeline.Credential{Password: cl.config.Monitor.Password}}
+	return identity{cl.config().Monitor.User, pipeline.Credential{Password: cl.config().Monitor.Password}}
 }
 
 func (cl *cluster) dial(ctx context.Context, n *conf.Node, as identity, database string, startup ...pipeline.Setting) (*link.Link, error) {
 	ctx, cancel := cl.withConnectTimeout(ctx)
 	defer cancel()
 	return link.Dial(ctx, link.Target{
-		Address: n.Address, TLS: cl.config.TLS, User: as.user, Credential: as.credential, Database: database, Settings: startup,
+		Address: n.Address, TLS: cl.config().TLS, User: as.user, Credential: as.credential, Database: database, Settings: startup,
 	})
 }
 
 func (cl *cluster) withConnectTimeout(ctx context.Context) (context.Context, context.CancelFunc) {
-	if cl.config.ConnectTimeout == 0 {
+	if cl.config().ConnectTimeout == 0 {
 		return context.WithCancel(ctx)
 	}
-	return context.WithTimeout(ctx, cl.config.ConnectTimeout)
+	return context.WithTimeout(ctx, cl.config().ConnectTimeout)
 }
 
 // role returns what a node may be used as: Primary, Replica, or Down.
@@ -95,7 +116,7 @@ func role(view *topology.View, index int) topology.Role {
 	switch {
 	case view.Primary == index:
 		return topology.Primary
-	case view.Nodes[index].Role == topology.Replica:
+	case index < len(view.Nodes) && view.Nodes[index].Role == topology.Replica:
 		return topology.Replica
 	}
 	return topology.Down
@@ -105,10 +126,10 @@ func role(view *topology.View, index int) topology.Role {
 func (cl *cluster) anyNode() *node {
 	view := cl.topology.View()
 	if view.Primary >= 0 {
-		return cl.nodes[view.Primary]
+		return cl.nodes()[view.Primary]
 	}
 	if i := slices.IndexFunc(view.Nodes, func(n topology.NodeState) bool { return n.Readable }); i >= 0 && view.Settled {
-		return cl.nodes[i]
+		return cl.nodes()[i]
 	}
 	return nil
 }
@@ -136,18 +157,18 @@ func (cl *cluster) awaitNode(ctx context.Context) (*node, error) {
 func (cl *cluster) problems() string {
 	var all []string
 	for i, state := range cl.topology.View().Nodes {
-		if state.Problem != "" {
-			all = append(all, fmt.Sprintf("node %q: %s", cl.nodes[i].Name, state.Problem))
+		if state.Problem != "" && cl.config().Nodes[i] != nil {
+			all = append(all, fmt.Sprintf("node %q: %s", cl.nodes()[i].config().Name, state.Problem))
 		}
 	}
 	return strings.Join(all, "; ")
 }
 
-// park holds t until the roles change, unless they have changed since view.
-func (cl *cluster) park(t ticket, view *topology.View) bool {
+// park holds t until unpark, if there is still a cause to.
+func (cl *cluster) park(t ticket, cause func() bool) bool {
 	cl.mu.Lock()
 	defer cl.mu.Unlock()
-	if cl.topology.View().Primary != view.Primary {
+	if !cause() {
 		return false
 	}
 	if len(cl.parked) == cap(cl.parked) {
@@ -160,39 +181,75 @@ func (cl *cluster) park(t ticket, view *topology.View) bool {
 // follow adapts to a change of roles.
 func (cl *cluster) follow(before, after *topology.View) {
 	var displaced []ticket
-	for _, n := range cl.nodes {
+	for _, n := range cl.nodes()[:len(after.Nodes)] {
 		was, is := role(before, n.index), role(after, n.index)
-		if was == is && (after.Nodes[n.index].Readable || is != topology.Replica) {
+		if was == is && (is != topology.Replica || after.Nodes[n.index].Readable) {
 			continue
+		}
+		if was != is && before.Settled {
+			cl.announce(n, was, is)
 		}
 		for _, g := range cl.router.allGroups() {
 			if g.cluster == cl {
-				displaced = append(displaced, g.pools[n.index].Evict()...)
+				displaced = append(displaced, g.pools()[n.index].Evict()...)
 			}
 		}
 		// What runs on a promoted replica may finish; its connections are
 		// replaced as they come up for use.
-		if was != is && is != topology.Primary {
+		// So may what runs on a node that was only taken out of the configuration.
+		if was != is && is != topology.Primary && cl.config().Nodes[n.index] == nil {
+			cl.retireIdle(n)
+		} else if was != is && is != topology.Primary {
 			n.hangUp(is)
 		}
 	}
 	if before.Primary >= 0 && before.Primary != after.Primary {
 		cl.router.leavePrimary(cl)
 	}
-	cl.mu.Lock()
-	displaced, cl.parked = append(displaced, cl.parked...), nil
-	close(cl.changed)
-	cl.changed = make(chan struct{})
-	cl.mu.Unlock()
 	for _, t := range displaced {
 		t.resume()
 	}
+	cl.unpark()
+}
+
+// unpark has every request and login that waits for a node look again.
+func (cl *cluster) unpark() {
+	cl.mu.Lock()
+	parked := cl.parked
+	close(cl.changed)
+	cl.parked, cl.changed = nil, make(chan struct{})
+	cl.mu.Unlock()
+	for _, t := range parked {
+		t.resume()
+	}
+}
+
+// An Event is a node's change of role. A role is "primary", "replica" or "down".
+type Event struct{ Cluster, Node, Address, Was, Is string }
+
+func (cl *cluster) announce(n *node, was, is topology.Role) {
+	if tell := cl.router.onEvent; tell != nil {
+		tell(Event{cl.name, n.config().Name, n.config().Address, was.String(), is.String()})
+	}
+}
+
+func (cl *cluster) seenLately() bool {
+	at := time.Duration(cl.seenAt.Load())
+	return at != 0 && clock()-at < cl.router.config().Front.QueueTimeout
 }
 
 func (n *node) allServers() []*server {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	return slices.Collect(maps.Keys(n.servers))
+}
+
+func (cl *cluster) retireIdle(n *node) {
+	for _, g := range cl.router.allGroups() {
+		if g.cluster == cl {
+			g.pools()[n.index].RetireIdle()
+		}
+	}
 }
 
 // hangUp breaks the connections that were not opened for the given role.

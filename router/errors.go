@@ -56,18 +56,18 @@ func errCannotMove(reason classify.Reason) *wire.Error {
 }
 
 func (c *client) errTooLarge(m message) *wire.Error {
-	return wire.Errorf("54000", "statement of %d bytes is larger than the limit of %d", m.size, c.router.config.Router.MaxStatementSize).
+	return wire.Errorf("54000", "statement of %d bytes is larger than the limit of %d", m.size, c.router.config().Router.MaxStatementSize).
 		WithHint("The limit is router.max_statement_size. Bind parameters and COPY data do not count.")
 }
 
 func (c *client) errTooManyStatements() *wire.Error {
-	return wire.Errorf("54000", "a connection can have at most %d prepared statements", c.router.config.Router.MaxClientStatements).
+	return wire.Errorf("54000", "a connection can have at most %d prepared statements", c.router.config().Router.MaxClientStatements).
 		WithHint("The limit is router.max_client_statements.")
 }
 
 func (c *client) errPinLimit() *wire.Error {
 	c.router.stats.pinsRefused.Inc()
-	e := wire.Errorf(codeTooMany, "too many clients keep a server connection to themselves: the limit is %d", c.group.config.MaxPinned)
+	e := wire.Errorf(codeTooMany, "too many clients keep a server connection to themselves: the limit is %d", c.group.config().MaxPinned)
 	c.warn(e)
 	e.Detail = "Temporary objects, held cursors and session advisory locks each keep one."
 	return e.WithHint("The limit is max_pinned, of pool_size, in the database's configuration.")
@@ -75,7 +75,7 @@ func (c *client) errPinLimit() *wire.Error {
 
 // errQueueTimeout says what the request was waiting for.
 func (c *client) errQueueTimeout() *wire.Error {
-	waited := fmt.Sprintf("timed out after %v waiting for a server connection", c.router.config.Front.QueueTimeout)
+	waited := fmt.Sprintf("timed out after %v waiting for a server connection", c.router.config().Front.QueueTimeout)
 	if c.server != nil {
 		return errReplicaBehind
 	}
@@ -84,7 +84,7 @@ func (c *client) errQueueTimeout() *wire.Error {
 	}
 	if p := c.req.queued; c.wait == forPool {
 		if stats := p.Stats(); p.failedAt.Load() != 0 && stats.Open == stats.Opening {
-			return wire.Errorf("57P03", "%s: server %q is down or takes no connections", waited, p.node.Name).WithHint(seeLog)
+			return wire.Errorf("57P03", "%s: server %q is down or takes no connections", waited, p.node.config().Name).WithHint(seeLog)
 		}
 	}
 	return wire.Errorf(codeTooMany, "%s: the pool is busy", waited).WithHint("The limits are pool_size and the node's max_connections.")

@@ -39,15 +39,15 @@ func Explain(ctx context.Context, config *conf.Config, database, user, sql strin
 	}
 
 	r := New(Options{Config: config, Intake: make(pipeline.Intake), Logger: slog.New(slog.DiscardHandler), Metrics: metrics.NewSet()})
-	ctx, stop := r.clusters[db.Cluster].withConnectTimeout(ctx)
+	ctx, stop := r.clusterLocked(db.Cluster).withConnectTimeout(ctx)
 	var running sync.WaitGroup
 	defer running.Wait()
 	defer stop()
 	running.Go(func() { r.Run(ctx) })
 
-	g := r.join(session, db)
+	g := r.join(session)
 	if user == "" {
-		g.route, g.consistency = db.Route, db.Consistency
+		g.setRules(db, nil)
 	}
 	profile, err := r.profile(ctx, g, nil)
 	if err != nil {
@@ -69,7 +69,7 @@ func Explain(ctx context.Context, config *conf.Config, database, user, sql strin
 
 func (p *planner) notes(q *classify.Query, g *group) (notes []string) {
 	if p.reason == classify.Read && p.readsData {
-		level := g.consistency
+		level := g.config().Consistency
 		if !p.needsFresh {
 			level = conf.ConsistencyEventual
 		}

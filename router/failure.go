@@ -21,7 +21,7 @@ func (c *client) serverLost(s *server, cause error) {
 		farewell, _ = wire.ParseError(s.fatal[wire.HeaderSize:])
 		cause = farewell
 	}
-	c.router.log.Debug("lost a server connection", "node", s.pool.node.Name, "client", c.session.Addr, "error", cause)
+	c.router.log.Debug("lost a server connection", "node", s.pool.node.config().Name, "client", c.session.Addr, "error", cause)
 	c.router.stats.serversLost.Inc()
 	// PostgreSQL says 57P01 both when it shuts down, which we hide, and for
 	// pg_terminate_backend, which the client should see.
@@ -37,23 +37,47 @@ func (c *client) serverLost(s *server, cause error) {
 	case c.closed:
 	case !shutdown && !conflict && c.stage != preparing:
 		c.endedByServer(loss)
-	case c.carryOn(s):
+	case s.role != primary && c.carryOn(s):
 		t.Recheck(s.pool.node.index, nil)
-	case farewell != nil && farewell.Code == "57P01":
+	case c.stage == preparing || !s.current():
+		c.afterLoss(loss, false)
+	default:
+		// A retry now would only take the next dying connection.
 		wait := c.await(forProbe)
 		t.Recheck(s.pool.node.index, func(state topology.NodeState) {
 			if wait.lock() {
-				if c.stopWaiting(); state.Role == s.role {
-					c.endedByServer(loss)
-				} else {
-					c.failTurn(loss)
-				}
+				c.stopWaiting()
+				c.afterLoss(loss, farewell != nil && farewell.Code == "57P01" && state.Role == s.role)
 				c.unlock()
 			}
 		})
+	}
+}
+
+// afterLoss goes on once it is known whether the backend alone was terminated.
+func (c *client) afterLoss(l loss, terminated bool) {
+	defer c.contain()
+	switch {
+	case c.carryOn(l.s):
+	case terminated:
+		c.endedByServer(l)
 	default:
-		t.Recheck(s.pool.node.index, nil)
-		c.failTurn(loss)
+		c.failTurn(l)
+	}
+}
+
+// reportLoss answers the first request after a transaction's server has died.
+func (c *client) reportLoss() {
+	loss, p := c.txn.loss, &c.req.plan
+	c.txn = transaction{}
+	switch {
+	case p.endsFirst && !p.commits:
+		c.status = wire.Failed // and the ROLLBACK succeeds
+	case p.commits && !p.straddles:
+		c.status = wire.Idle // as after any COMMIT that fails
+		c.reject(loss)
+	default:
+		c.reject(loss)
 	}
 }
 
@@ -127,9 +151,8 @@ func (c *client) failTurn(l loss) {
 		return
 	}
 	c.txn = transaction{}
-	if c.req.mayCommit {
-		c.status = wire.Idle
-	} else {
+	// What the client has sent behind this request must not run outside its block.
+	if c.status = wire.Idle; c.req.inBlock {
 		c.status = wire.Failed
 	}
 	c.req.repeatable = false

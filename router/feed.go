@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/jackc/pgx/v5/pgproto3"
 
@@ -106,6 +107,12 @@ func (f *feed) flushLocked() {
 func (f *feed) run(ctx context.Context, r *Router) {
 	defer f.stop()
 	err := f.serve(ctx)
+	// Nobody is notifying during a pause, so the feed can follow a switchover.
+	for ctx.Err() == nil && r.isPaused(f.db) {
+		f.startOver()
+		time.Sleep(pausePoll)
+		err = f.serve(ctx)
+	}
 	f.db.mu.Lock()
 	f.mu.Lock()
 	f.detachLocked()
@@ -124,13 +131,54 @@ func (f *feed) run(ctx context.Context, r *Router) {
 	}
 }
 
+// startOver prepares the feed for a new connection.
+func (f *feed) startOver() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	waiters := f.waiters
+	f.conn, f.unsent, f.waiters = nil, nil, nil
+	for channel := range f.listeners {
+		f.askLocked("LISTEN "+identifier(channel), ticket{})
+	}
+	for _, t := range waiters {
+		if t.client != nil {
+			f.askLocked("", t)
+		}
+	}
+}
+
+// live reports whether the feed is listening to all that it should.
+func (f *feed) live() bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.closed || f.conn != nil && !f.conn.HungUp() && len(f.waiters) == 0
+}
+
+// hangUp breaks the feed's connection.
+func (f *feed) hangUp() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.conn != nil {
+		f.conn.Hangup()
+	}
+}
+
+func (db *database) eachFeed(do func(*feed)) {
+	db.mu.Lock()
+	feeds := slices.Collect(maps.Values(db.feeds))
+	db.mu.Unlock()
+	for _, f := range feeds {
+		do(f)
+	}
+}
+
 func (f *feed) serve(ctx context.Context) error {
 	cl := f.db.cluster
 	index := cl.topology.View().Primary
 	if index < 0 {
 		return errNoNode
 	}
-	l, err := f.db.dial(ctx, cl.nodes[index],
+	l, err := f.db.dial(ctx, cl.nodes()[index],
 		pipeline.Setting{Name: "application_name", Value: "pgtandem listener"},
 		pipeline.Setting{Name: "client_encoding", Value: f.encoding},
 		pipeline.Setting{Name: "idle_session_timeout", Value: "0"})
@@ -143,6 +191,9 @@ func (f *feed) serve(ctx context.Context) error {
 	f.conn = l.Conn
 	f.flushLocked()
 	f.mu.Unlock()
+	if cl.topology.View().Primary != index {
+		return errNoNode
+	}
 
 	var framer wire.Framer
 	var failure error
@@ -207,10 +258,6 @@ func (r *Router) leavePrimary(cl *cluster) {
 			continue
 		}
 		g.db.catalog.Disconnect(func() {})
-		g.db.mu.Lock()
-		for _, f := range g.db.feeds {
-			f.stop()
-		}
-		g.db.mu.Unlock()
+		g.db.eachFeed((*feed).hangUp)
 	}
 }

@@ -37,7 +37,7 @@ func (c *client) finish() bool {
 		}
 		c.ready(status)
 		c.freeServer()
-	case status != wire.Idle && c.group.config.PoolMode == conf.PoolStatement:
+	case status != wire.Idle && c.group.config().PoolMode == conf.PoolStatement:
 		c.tell(errStatementPooling)
 		c.turn.undone = true
 		c.listenerRollsBack()

@@ -181,7 +181,7 @@ func (c *client) refuse(st *classify.Statement, v *catalog.Verdict) *wire.Error 
 	if namesStatement(st.Kind) && isOwnName(st.Name) {
 		return errReservedName
 	}
-	if st.Kind == classify.Prepare && len(c.statements) >= c.router.config.Router.MaxClientStatements {
+	if st.Kind == classify.Prepare && len(c.statements) >= c.router.config().Router.MaxClientStatements {
 		return c.errTooManyStatements()
 	}
 	if c.server.role == primary {
@@ -204,12 +204,12 @@ func (c *client) refuse(st *classify.Statement, v *catalog.Verdict) *wire.Error 
 // in the transaction's journal.
 func (c *client) runs(st *classify.Statement, v catalog.Verdict) (journalled bool) {
 	c.turn.expect(st, v)
-	c.req.mayCommit = c.req.mayCommit || c.req.rolledBack
+	c.req.mayCommit = c.req.mayCommit || st.Kind == classify.Commit || !c.req.inBlock && st.Kind != classify.Begin
 	switch st.Kind {
-	case classify.Commit:
-		c.req.mayCommit = true
-	case classify.Rollback:
-		c.req.rolledBack = true
+	case classify.Begin:
+		c.req.inBlock = true
+	case classify.Commit, classify.Rollback:
+		c.req.inBlock = c.req.inBlock && st.Effects.Flags&classify.Chains != 0
 	case classify.DropDatabase:
 		c.router.vacate(databaseKey{c.group.cluster, st.Name})
 	default:
@@ -251,7 +251,7 @@ func (c *client) forwardParse(m message) {
 	case c.statements[name] != nil:
 		c.alias(name, placeholder, inline) // so that the server finds the duplicate, or an earlier fault
 		c.relay(m, note{})
-	case len(c.statements) >= c.router.config.Router.MaxClientStatements:
+	case len(c.statements) >= c.router.config().Router.MaxClientStatements:
 		c.fail(m, c.errTooManyStatements())
 	default:
 		st := c.newStatement(sql, types, q)

@@ -3,6 +3,7 @@ package router
 import (
 	"cmp"
 	"context"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -11,6 +12,7 @@ import (
 
 	"pgtandem/conf"
 	"pgtandem/pipeline"
+	"pgtandem/router/backend"
 	"pgtandem/router/catalog"
 	"pgtandem/router/link"
 )
@@ -18,17 +20,20 @@ import (
 // unusedGroupTime is how long a group outlives its last client and connection.
 const unusedGroupTime = time.Minute
 
-type groupKey struct{ database, user string }
+type groupKey struct {
+	database, user string
+	retired        uint64 // not 0 in the key of a group that takes no new clients
+}
 
 // A group is the clients of one database and user, and their pool on each node.
 type group struct {
 	groupKey
-	config      *conf.Database
-	route       conf.Route
-	consistency conf.Consistency
-	cluster     *cluster
-	db          *database
-	pools       []*pool // by node
+	rules    atomic.Pointer[conf.Database] // with the user's overrides
+	cluster  *cluster
+	db       *database
+	poolList atomic.Pointer[[]*pool] // by node
+	paused   atomic.Bool
+	retired  atomic.Bool
 
 	identity    atomic.Pointer[identity] // of the latest login
 	profiles    profiles
@@ -39,6 +44,32 @@ type group struct {
 
 	clients  int // guarded by Router.mu
 	lastUsed time.Duration
+}
+
+func (g *group) config() *conf.Database { return g.rules.Load() }
+
+func (g *group) pools() []*pool { return *g.poolList.Load() }
+
+func (g *group) limits() backend.Limits {
+	return backend.Limits{Size: g.config().PoolSize, IdleTimeout: g.config().ServerIdleTimeout}
+}
+
+// setRules takes the database's block, and the user's unless that is nil.
+func (g *group) setRules(db *conf.Database, user *conf.User) {
+	rules := *db
+	if user != nil {
+		rules.Route, rules.Consistency = cmp.Or(user.Route, db.Route), cmp.Or(user.Consistency, db.Consistency)
+	}
+	g.rules.Store(&rules)
+}
+
+// addPools gives the group a pool on each node that has none yet.
+func (g *group) addPools(r *Router) {
+	pools := slices.Clone(g.pools())
+	for _, n := range g.cluster.nodes()[len(pools):] {
+		pools = append(pools, r.newPool(g, n))
+	}
+	g.poolList.Store(&pools)
 }
 
 type databaseKey struct {
@@ -59,11 +90,16 @@ type database struct {
 	feeds map[string]*feed // by client encoding
 }
 
-// join returns the group of a client, who must leave it in the end.
-func (r *Router) join(s *pipeline.Session, config *conf.Database) *group {
+// join returns the group of a client, who must leave it in the end, or nil if its
+// database is not served.
+func (r *Router) join(s *pipeline.Session) *group {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	key := groupKey{s.Database, s.User}
+	config := r.config().Database(s.Database)
+	if config == nil {
+		return nil
+	}
+	key := groupKey{database: s.Database, user: s.User}
 	g := r.groups[key]
 	if g == nil {
 		g = r.newGroupLocked(key, config)
@@ -83,19 +119,17 @@ func (r *Router) leave(g *group, c *client) {
 }
 
 func (r *Router) newGroupLocked(key groupKey, config *conf.Database) *group {
-	g := &group{groupKey: key, config: config, route: config.Route, consistency: config.Consistency, cluster: r.clusters[config.Cluster]}
-	if user := r.config.Users[key.user]; user != nil {
-		g.route, g.consistency = cmp.Or(user.Route, g.route), cmp.Or(user.Consistency, g.consistency)
-	}
+	g := &group{groupKey: key, cluster: r.clusterLocked(config.Cluster)}
+	g.setRules(config, r.config().Users[key.user])
+	g.paused.Store(r.paused[""] || r.paused[key.database])
 	dbKey := databaseKey{g.cluster, cmp.Or(config.ServerName, key.database)}
 	if g.db = r.databases[dbKey]; g.db == nil {
 		g.db = r.newDatabase(dbKey, config)
 		r.databases[dbKey] = g.db
 	}
 	g.db.groups++
-	for _, n := range g.cluster.nodes {
-		g.pools = append(g.pools, r.newPool(g, n))
-	}
+	g.poolList.Store(new([]*pool))
+	g.addPools(r)
 	return g
 }
 
@@ -103,7 +137,7 @@ func (r *Router) newDatabase(key databaseKey, config *conf.Database) *database {
 	db := &database{databaseKey: key, feeds: map[string]*feed{}}
 	db.catalog = catalog.New(catalog.Options{
 		Refresh: config.CatalogRefresh, SessionFunctions: config.SessionFunctions,
-		Logger: r.log.With("cluster", key.cluster.config.Name, "database", key.name),
+		Logger: r.log.With("cluster", key.cluster.name, "database", key.name),
 		Connect: func(ctx context.Context) (*pgconn.PgConn, error) {
 			l, err := db.dial(ctx, key.cluster.anyNode(), pipeline.Setting{Name: "application_name", Value: "pgtandem catalog"})
 			if err != nil {
@@ -124,9 +158,9 @@ func (db *database) dial(ctx context.Context, n *node, startup ...pipeline.Setti
 	if n == nil {
 		return nil, errNoNode
 	}
-	l, err := db.cluster.dial(ctx, n.Node, db.cluster.monitor(), db.name, startup...)
+	l, err := db.cluster.dial(ctx, n.config(), db.cluster.monitor(), db.name, startup...)
 	if client := db.client.Load(); client != nil && refusal(err) != nil {
-		return db.cluster.dial(ctx, n.Node, *client, db.name, startup...)
+		return db.cluster.dial(ctx, n.config(), *client, db.name, startup...)
 	}
 	return l, err
 }
@@ -135,11 +169,16 @@ func (r *Router) dropUnusedGroups(now time.Duration) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for key, g := range r.groups {
-		if g.clients > 0 || now-g.lastUsed < unusedGroupTime || g.hasServers() {
+		if g.retired.Load() {
+			for _, p := range g.pools() {
+				p.RetireIdle()
+			}
+		}
+		if g.clients > 0 || now-g.lastUsed < unusedGroupTime && !g.retired.Load() || g.hasServers() {
 			continue
 		}
 		delete(r.groups, key)
-		for _, p := range g.pools {
+		for _, p := range g.pools() {
 			p.Remove()
 		}
 		if g.db.groups--; g.db.groups == 0 {
@@ -147,10 +186,21 @@ func (r *Router) dropUnusedGroups(now time.Duration) {
 			g.db.stop()
 		}
 	}
+	r.clusters = slices.DeleteFunc(r.clusters, func(cl *cluster) bool {
+		for key := range r.databases {
+			if key.cluster == cl {
+				return false
+			}
+		}
+		if cl.removed {
+			cl.stop()
+		}
+		return cl.removed
+	})
 }
 
 func (g *group) hasServers() bool {
-	for _, p := range g.pools {
+	for _, p := range g.pools() {
 		if p.Stats().Open > 0 {
 			return true
 		}
@@ -168,7 +218,7 @@ func (r *Router) vacate(key databaseKey) {
 		g.profiles.expire()
 		g.db.catalog.Disconnect(func() {})
 		g.db.catalog.Invalidate()
-		for _, p := range g.pools {
+		for _, p := range g.pools() {
 			p.RetireIdle()
 		}
 	}

@@ -25,6 +25,7 @@ func (c *client) Cancel(ctx context.Context) {
 // interrupt stops the client's request. If that takes a cancel request, it
 // returns the server to call cancelOn with.
 func (c *client) interrupt(why *wire.Error) *server {
+	defer c.contain()
 	if c.closed || c.req.arrived == 0 || c.wait == forProbe {
 		return nil
 	}
@@ -79,8 +80,11 @@ func (c *client) cancelOn(ctx context.Context, s *server) {
 // setAlarm makes sure that watch runs in time. The timer is never stopped or put
 // off, so most requests find it set already, by an earlier one.
 func (c *client) setAlarm() {
+	if at, e := c.deadline(); e != nil {
+		c.ringBy(at)
+	}
 	var at time.Duration
-	limits := &c.router.config.Front
+	limits := &c.router.config().Front
 	switch {
 	case c.wait == forReplay:
 		at = c.req.patience
@@ -95,11 +99,15 @@ func (c *client) setAlarm() {
 	case c.wait == forPrimary && limits.QueueTimeout > 0:
 		at = min(c.req.arrived+limits.QueueTimeout, clock()+watchInterval)
 	case c.server != nil && c.stage != between, // the router's sweep watches it
-		c.wait == forBatch, c.passing == 0 && len(c.in.unread()) == 0:
+		c.wait == forBatch, c.wait == forResume, c.passing == 0 && len(c.in.unread()) == 0:
 		return
 	default:
 		at = clock() + watchInterval
 	}
+	c.ringBy(at)
+}
+
+func (c *client) ringBy(at time.Duration) {
 	if c.alarm != 0 && c.alarm <= at {
 		return
 	}
@@ -112,7 +120,7 @@ func (c *client) setAlarm() {
 
 // queued reports whether the request is waiting to get a server.
 func (c *client) queued() bool {
-	return c.stage == between && c.wait != notWaiting && c.wait != forProbe && c.wait != forBatch
+	return c.stage == between && c.wait != notWaiting && c.wait != forProbe && c.wait != forBatch && c.wait != forResume
 }
 
 func (c *client) ring() {
@@ -124,8 +132,10 @@ func (c *client) ring() {
 
 // watch enforces the client's deadlines.
 func (c *client) watch() {
-	now, limits := clock(), &c.router.config.Front
+	defer c.contain()
+	now, limits := clock(), &c.router.config().Front
 	c.checkHeld(now)
+	c.checkDeadline(now)
 	if c.req.noticeDue != 0 && now >= c.req.noticeDue {
 		c.req.noticeDue, c.req.repeatable = 0, c.req.repeatable && c.req.refused
 	}
@@ -202,6 +212,7 @@ func (c *client) Gone() {
 // vanished handles a client whose connection has ended. What it sent before a
 // Terminate still runs, as it would on a server.
 func (c *client) vanished() {
+	defer c.contain()
 	c.gone = true
 	if _, last := c.unframed(); last != wire.Terminate {
 		c.close(nil)

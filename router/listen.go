@@ -159,6 +159,7 @@ func (c *client) syncFeed() bool {
 
 // notify takes a notification from the feed.
 func (c *client) notify(n pgproto3.NotificationResponse, write topology.Mark) {
+	defer c.contain()
 	l := c.listener
 	if l == nil || c.closed {
 		return

@@ -14,7 +14,7 @@ import (
 // answerLocally answers a request that needs no server, and reports whether it
 // has: a BEGIN that can wait, or the end of a transaction that no server has.
 func (c *client) answerLocally(view *topology.View, reason classify.Reason) bool {
-	if p := &c.req.plan; !p.sequences || p.readsData || c.group.config.PoolMode != conf.PoolTransaction {
+	if p := &c.req.plan; !p.sequences || p.readsData || c.group.config().PoolMode != conf.PoolTransaction {
 		return false
 	}
 	l, ok := c.lone()
@@ -53,7 +53,7 @@ func (c *client) deferBegin(l *lone, view *topology.View, reason classify.Reason
 	if reason != classify.Read {
 		// At a higher isolation level a Parse takes the snapshot, so it could not
 		// go past a full pool.
-		if begun.isolation != classify.ReadCommitted || view.Primary >= 0 && c.group.pools[view.Primary].Load() < c.group.config.PoolSize {
+		if begun.isolation != classify.ReadCommitted || view.Primary >= 0 && c.group.pools()[view.Primary].Load() < c.group.config().PoolSize {
 			return false
 		}
 	}

@@ -65,10 +65,6 @@ func (ps *profiles) likePrimary(as topology.Role) (list []pipeline.Setting) {
 
 // Open implements pipeline.Gate.
 func (r *Router) Open(ctx context.Context, s *pipeline.Session) ([]pipeline.Setting, error) {
-	config := r.config.Database(s.Database)
-	if config == nil {
-		return nil, wire.Errorf("3D000", "database %q does not exist", s.Database).WithHint("It is not in pgtandem's configuration.")
-	}
 	// Every client has its own application_name, so a plain one is kept out of
 	// the profile.
 	var startup []pipeline.Setting
@@ -86,7 +82,10 @@ func (r *Router) Open(ctx context.Context, s *pipeline.Session) ([]pipeline.Sett
 		}
 		startup = append(startup, setting)
 	}
-	g := r.join(s, config)
+	g := r.join(s)
+	if g == nil {
+		return nil, wire.Errorf("3D000", "database %q does not exist", s.Database).WithHint("It is not in pgtandem's configuration.")
+	}
 	p, err := r.profile(ctx, g, nil)
 	if err == nil && len(startup) > 0 {
 		p, err = r.profile(ctx, g, startup)
@@ -98,6 +97,11 @@ func (r *Router) Open(ctx context.Context, s *pipeline.Session) ([]pipeline.Sett
 
 	c := &client{router: r, group: g, session: s, profile: p, id: uniqueNumber.Add(1), status: wire.Idle, startup: p.settings}
 	c.room.L = &c.mu
+	if rules := g.config(); rules.ClientIdleTimeout > 0 {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.setAlarm()
+	}
 	if application != nil {
 		c.told = []pipeline.Setting{*application}
 		c.startup = newSettings(withSetting(slices.Clone(p.settings.list), application.Name, application.Value, true))
@@ -108,7 +112,9 @@ func (r *Router) Open(ctx context.Context, s *pipeline.Session) ([]pipeline.Sett
 	s.Handler = c
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.clients[c] = struct{}{}
+	if r.clients[c] = struct{}{}; g.retired.Load() {
+		c.dismissal = errReconfigured
+	}
 	return params, nil
 }
 
@@ -128,7 +134,7 @@ func (r *Router) profile(ctx context.Context, g *group, startup []pipeline.Setti
 		old, probing := ps.byKey[key.String()], ps.probing
 		usable := old != nil && old.at > ps.since
 		// While there is no primary, or someone is asking it, an old answer will do.
-		if usable && (clock()-old.at < profileLife || probing != nil || g.cluster.topology.View().Primary < 0) {
+		if usable && (clock()-old.at < profileLife || probing != nil || g.paused.Load() || g.cluster.topology.View().Primary < 0) {
 			ps.mu.Unlock()
 			return old, nil
 		}
@@ -184,7 +190,7 @@ func loginError(g *group, err error) error {
 
 // probe logs in to a server. If patient, it waits for one as a request would.
 func (r *Router) probe(ctx context.Context, g *group, startup []pipeline.Setting, patient bool) (*profile, error) {
-	if timeout := r.config.Front.QueueTimeout; timeout > 0 {
+	if timeout := r.config().Front.QueueTimeout; timeout > 0 {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, timeout)
 		defer cancel()
@@ -209,7 +215,7 @@ func (r *Router) probe(ctx context.Context, g *group, startup []pipeline.Setting
 func (g *group) probeNode(ctx context.Context, n *node, startup []pipeline.Setting) (*profile, error) {
 	as := g.identity.Load()
 	p := &profile{at: clock()}
-	l, err := g.cluster.dial(ctx, n.Node, *as, g.db.name, startup...)
+	l, err := g.cluster.dial(ctx, n.config(), *as, g.db.name, startup...)
 	if err != nil {
 		return nil, err
 	}

@@ -70,14 +70,14 @@ func (c *client) setPins(now pins) {
 
 // refusePin refuses a statement that might pin one client too many.
 func (c *client) refusePin(effects classify.Effect) *wire.Error {
-	if c.pins != 0 || pinsFor(effects) == 0 || int(c.group.pinned.Load()) < c.group.config.MaxPinned {
+	if c.pins != 0 || pinsFor(effects) == 0 || int(c.group.pinned.Load()) < c.group.config().MaxPinned {
 		return nil
 	}
 	return c.errPinLimit()
 }
 
 // overPinLimit catches a client that passed refusePin together with others.
-func (c *client) overPinLimit() bool { return c.turn.pinNumber > c.group.config.MaxPinned }
+func (c *client) overPinLimit() bool { return c.turn.pinNumber > c.group.config().MaxPinned }
 
 const sequenceEffects = classify.AdvancesSequence | classify.ReadsSequence
 
@@ -115,7 +115,7 @@ func (c *client) markSequences() {
 // currval or lastval, that is done only where it costs nobody anything.
 func (c *client) hold() bool {
 	g, s := c.group, c.server
-	spare := int(g.holding.Load()) < g.config.PoolSize/2 && s.pool.Load() <= g.config.PoolSize
+	spare := int(g.holding.Load()) < g.config().PoolSize/2 && s.pool.Load() <= g.config().PoolSize
 	if !spare && !g.usesCurrval.Load() || !c.ledger.Reusable() || s.role != primary || s.doubted {
 		return false
 	}
@@ -132,7 +132,7 @@ func (c *client) takeHeld(p *pool) *server {
 	if s == nil || s.pool != p {
 		return nil
 	}
-	if !s.current() || !c.req.plan.currval && p.Load() > c.group.config.PoolSize {
+	if !s.current() || !c.req.plan.currval && p.Load() > c.group.config().PoolSize {
 		c.releaseHeld()
 		return nil
 	}

@@ -18,6 +18,10 @@ func (c *client) place() bool {
 	if c.server != nil {
 		return c.stayOrMove()
 	}
+	if c.txn.loss != nil {
+		c.reportLoss()
+		return true
+	}
 	t := c.group.cluster.topology
 	view := t.View()
 	reason := c.req.plan.reason
@@ -26,6 +30,12 @@ func (c *client) place() bool {
 	}
 	if c.answerLocally(view, reason) {
 		return true
+	}
+	if c.group.paused.Load() {
+		return !c.parkFor(forResume, c.group.paused.Load)
+	}
+	if c.req.wasPaused {
+		c.req.wasPaused, c.req.arrived = false, clock()
 	}
 	if reason == classify.Read {
 		var p *pool
@@ -37,13 +47,18 @@ func (c *client) place() bool {
 		}
 	}
 	if view.Primary < 0 {
-		if !c.group.cluster.park(c.ticket(), view) {
-			return true
-		}
-		c.await(forPrimary)
+		return !c.parkFor(forPrimary, func() bool { return t.View().Primary < 0 })
+	}
+	return c.borrow(c.group.pools()[view.Primary], reason)
+}
+
+func (c *client) parkFor(w wait, cause func() bool) bool {
+	if !c.group.cluster.park(c.ticket(), cause) {
 		return false
 	}
-	return c.borrow(c.group.pools[view.Primary], reason)
+	c.await(w)
+	c.req.wasPaused = w == forResume
+	return true
 }
 
 // pickReplica chooses by weight among the replicas with a connection to spare,
@@ -52,8 +67,8 @@ func (c *client) pickReplica(view *topology.View) (*pool, classify.Reason) {
 	var free, busy *pool
 	var freeWeight, busyLoad int
 	reason := classify.NoReplica
-	for i, p := range c.group.pools {
-		weight := p.node.Weight
+	for i, p := range c.group.pools()[:len(view.Nodes)] {
+		weight := p.node.config().Weight
 		if !view.Nodes[i].Readable || weight == 0 || p.node == c.req.attempts.avoid || p.avoided() {
 			continue
 		}
@@ -61,11 +76,11 @@ func (c *client) pickReplica(view *topology.View) (*pool, classify.Reason) {
 			reason = classify.Stale
 			continue
 		}
-		if load := p.Load(); load < c.group.config.PoolSize {
+		if load := p.Load(); load < c.group.config().PoolSize {
 			if freeWeight += weight; rand.IntN(freeWeight) < weight {
 				free = p
 			}
-		} else if busy == nil || load*busy.node.Weight < busyLoad*weight {
+		} else if busy == nil || load*busy.node.config().Weight < busyLoad*weight {
 			busy, busyLoad = p, load
 		}
 	}
@@ -103,7 +118,7 @@ func (c *client) borrow(p *pool, reason classify.Reason) bool {
 	t, class := c.ticket(), backend.Ordinary
 	if c.req.plan.read.query != nil && !c.req.attempts.alone {
 		t.seat, class = c.req.plan.read, backend.Quick
-	} else if c.req.outside || c.req.plan.brief && c.status == wire.Idle && c.group.config.PoolMode != conf.PoolSession {
+	} else if c.req.outside || c.req.plan.brief && c.status == wire.Idle && c.group.config().PoolMode != conf.PoolSession {
 		class = backend.Brief
 	}
 	s, ok := p.Borrow(t, class, func(s *server) int { return s.fit(c) })
@@ -118,6 +133,7 @@ func (c *client) borrow(p *pool, reason classify.Reason) bool {
 // attach takes a server from the pool. If things have changed on its way here,
 // the request is placed again.
 func (c *client) attach(s *server) {
+	defer c.contain()
 	switch {
 	case !s.current() || s.expired(c.req.arrived) || !c.suits(s):
 		c.freed = append(c.freed, s)
@@ -140,7 +156,7 @@ func (c *client) use(s *server) {
 	c.router.stats.routed(s.role, c.req.reason)
 	c.req.started = clock()
 	c.router.stats.waited(c.req.started - c.req.arrived)
-	if c.group.config.PoolMode == conf.PoolSession {
+	if c.group.config().PoolMode == conf.PoolSession {
 		c.setPins(pinSession)
 	}
 	if s.settings.key != c.settings.key {
@@ -208,7 +224,7 @@ func (c *client) start(repeatable bool) {
 	c.req.serial = c.server.prepared.nextSerial()
 	c.req.saved = c.txn
 	c.req.repeatable = repeatable && c.req.attempts.failed == 0 && c.txn.movable(c.status, c.req.plan.rebinds)
-	c.req.mayCommit = c.status == wire.Idle
+	c.req.inBlock = c.status != wire.Idle
 	c.evictStatements()
 	c.dropEarlyNotifications()
 }

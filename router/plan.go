@@ -22,6 +22,7 @@ type plan struct {
 	readsData  bool
 	needsFresh bool // unless a hint excuses all that does
 	ends       bool // it has a COMMIT or ROLLBACK
+	commits    bool
 	endsFirst  bool // before anything else, and with no AND CHAIN
 	straddles  bool // and something behind that
 	rebinds    bool // it replaces the unnamed portal before any use
@@ -126,7 +127,7 @@ func (c *client) query(n int, sql []byte) *classify.Query {
 func (c *client) makePlan() bool {
 	p := planner{
 		plan: plan{brief: true}, scope: c.scope(), mode: c.txn.mode,
-		defaults: c.settings.defaults(c.profile), policy: c.group.config.ReplicaTransactions,
+		defaults: c.settings.defaults(c.profile), policy: c.group.config().ReplicaTransactions,
 	}
 	p.checkMode()
 	type parsed struct {
@@ -237,6 +238,7 @@ func (p *planner) run(q *classify.Query, values []byte) {
 		p.effects = p.effects || effects.Flags != 0 || len(effects.Locals) > 0
 		p.straddles = p.straddles || p.ends
 		p.ends = p.ends || st.Kind == classify.Commit || st.Kind == classify.Rollback
+		p.commits = p.commits || st.Kind == classify.Commit
 		if !p.ran {
 			p.ran, p.endsFirst = true, p.ends && !p.usedOld && v.Reason == classify.Read && effects.Flags&classify.Chains == 0
 		}
@@ -300,7 +302,7 @@ func (c *client) consistency() conf.Consistency {
 	switch {
 	case level != conf.ConsistencyAuto:
 		return level
-	case c.group.cluster.topology.View().Peers:
+	case len(c.router.config().Front.Peers) > 0, c.group.cluster.topology.View().Peers:
 		return conf.ConsistencyGlobal
 	}
 	return conf.ConsistencyAppliance

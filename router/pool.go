@@ -25,8 +25,7 @@ type pool struct {
 
 func (r *Router) newPool(g *group, n *node) *pool {
 	p := &pool{router: r, group: g, node: n}
-	limits := backend.Limits{Size: g.config.PoolSize, IdleTimeout: g.config.ServerIdleTimeout}
-	p.Pool = n.slots.NewPool(limits, func(spare bool) { r.tasks.start(func() { p.serve(spare) }) })
+	p.Pool = n.slots.NewPool(g.limits(), func(spare bool) { r.tasks.start(func() { p.serve(spare) }) })
 	return p
 }
 
@@ -34,6 +33,13 @@ func (r *Router) newPool(g *group, n *node) *pool {
 func (p *pool) avoided() bool {
 	at := time.Duration(p.failedAt.Load())
 	return at != 0 && clock()-at < avoidTime
+}
+
+// evict has all who wait look for their place again.
+func (p *pool) evict() {
+	for _, t := range p.Evict() {
+		t.resume()
+	}
 }
 
 // wake puts idle servers to work on quick reads, which may have been waiting for
@@ -63,7 +69,7 @@ func (p *pool) connect() (*server, error) {
 	if as == topology.Down {
 		return nil, errNoNode
 	}
-	l, err := cl.dial(p.router.ctx, p.node.Node, *p.group.identity.Load(), p.group.db.name, p.group.profiles.likePrimary(as)...)
+	l, err := cl.dial(p.router.ctx, p.node.config(), *p.group.identity.Load(), p.group.db.name, p.group.profiles.likePrimary(as)...)
 	if err != nil {
 		return nil, err
 	}
@@ -81,7 +87,7 @@ func (p *pool) connect() (*server, error) {
 func (p *pool) connectFailed(spare bool, err error) {
 	cl, r := p.group.cluster, p.router
 	if p.failedAt.Swap(int64(clock())) == 0 && r.ctx.Err() == nil {
-		r.log.Warn("cannot connect to a server", "cluster", cl.config.Name, "node", p.node.Name,
+		r.log.Warn("cannot connect to a server", "cluster", cl.name, "node", p.node.config().Name,
 			"database", p.group.db.name, "user", p.group.user, "error", err)
 	}
 	r.stats.connectFailures.Inc()

@@ -250,7 +250,7 @@ func (c *client) closeAliases() {
 
 // evictStatements closes the least recently used tenth when there are too many.
 func (c *client) evictStatements() {
-	set, limit := &c.server.prepared, c.router.config.Router.MaxServerStatements
+	set, limit := &c.server.prepared, c.router.config().Router.MaxServerStatements
 	if len(set.shared) <= limit {
 		return
 	}

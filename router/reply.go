@@ -42,7 +42,7 @@ func (c *client) fromServer(s *server, p []byte) (settled bool) {
 	}
 	if err != nil {
 		if s == c.server {
-			c.router.log.Warn("closing a server connection that broke the protocol", "node", s.pool.node.Name, "error", err)
+			c.router.log.Warn("closing a server connection that broke the protocol", "node", s.pool.node.config().Name, "error", err)
 		}
 		s.fatal = errServerProtocol.AppendFatal(nil)
 	}
@@ -139,7 +139,14 @@ const noticePatience = 20 * time.Millisecond
 func (c *client) notice(msg []byte) {
 	// A server that is going down warns of that first, which is not for a client
 	// that we may yet carry through.
-	if e, _ := wire.ParseError(msg[wire.HeaderSize:]); c.ours() || strings.HasPrefix(e.Code, "57P") {
+	e, _ := wire.ParseError(msg[wire.HeaderSize:])
+	if c.ours() || strings.HasPrefix(e.Code, "57P") {
+		return
+	}
+	if c.req.timedOut && e.Code == errStatementTimeout.Code {
+		// We have cut short a commit's wait for a standby. The server goes on to
+		// report success, which a failover could take back.
+		c.server.fatal = errOutcomeUnknown.AppendFatal(nil)
 		return
 	}
 	if c.req.repeatable && c.req.noticeDue == 0 {
@@ -180,6 +187,9 @@ func (c *client) failed(d *wire.Debt[note], e *wire.Error, msg []byte) {
 	switch {
 	case n.substitute != nil:
 		c.tell(n.substitute)
+	case c.req.timedOut && e.Code == errStatementTimeout.Code:
+		c.req.repeatable = false
+		c.tell(errStatementTimeout)
 	case c.req.repeatable && c.server.role != primary && !c.req.cancelled && refusedByReplica(e):
 		c.req.refused = true
 		c.out.release()
@@ -219,6 +229,7 @@ func refusedByReplica(e *wire.Error) bool {
 // completed handles a CommandComplete for the client.
 func (c *client) completed(d *wire.Debt[note], tag []byte) {
 	c.req.completed++
+	c.req.runningSince = 0
 	committed := string(tag) == "COMMIT\x00"
 	if committed || c.req.mayCommit {
 		c.countWrite()

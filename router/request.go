@@ -24,6 +24,7 @@ type request struct {
 	plan       plan
 	planned    bool
 	reason     classify.Reason // why it runs where it does
+	wasPaused  bool            // its time in the queue starts over
 	queued     *pool
 	outside    bool          // it runs outside its transaction, which is still to begin
 	patience   time.Duration // when to stop waiting for a replica
@@ -42,16 +43,18 @@ type request struct {
 
 	// repeatable means that it is a read, that all of it is still in the inbox
 	// and that none of its answer has been sent.
-	repeatable bool
-	noticeDue  time.Duration // when to stop holding back for that
-	attempts   attempts
-	saved      transaction // as it was before the request
-	refused    bool        // by a replica; the rest of the answer is dropped
-	cancelled  bool
-	failed     bool        // the client has been sent an error
-	failure    *wire.Error // of something that we did for it
-	mayCommit  bool        // it has a COMMIT, or a statement outside a transaction block
-	rolledBack bool
+	repeatable   bool
+	noticeDue    time.Duration // when to stop holding back for that
+	attempts     attempts
+	saved        transaction   // as it was before the request
+	refused      bool          // by a replica; the rest of the answer is dropped
+	runningSince time.Duration // of its present statement; kept only under a timeout
+	timedOut     bool
+	cancelled    bool
+	failed       bool        // the client has been sent an error
+	failure      *wire.Error // of something that we did for it
+	mayCommit    bool        // it has a COMMIT, or a statement outside a transaction block
+	inBlock      bool
 
 	script     script
 	parameters string   // of the Describe being answered
@@ -128,7 +131,7 @@ func (c *client) peek() (m message, ok bool) {
 }
 
 func (c *client) tooLarge(m message) bool {
-	return m.hasSQL() && m.size > c.router.config.Router.MaxStatementSize
+	return m.hasSQL() && m.size > c.router.config().Router.MaxStatementSize
 }
 
 // consume takes m out of the inbox. What has not arrived of it follows the rest
@@ -184,9 +187,8 @@ func (c *client) begin() bool {
 		c.req.arrived = clock()
 	}
 	switch {
-	case c.txn.loss != nil:
-		c.reject(c.txn.loss)
-		c.txn.loss = nil
+	case c.server != nil && c.status == wire.Idle && !c.server.current():
+		c.close(errStateLost(errRolledBack)) // pinned to a node that has left the configuration
 	case c.server != nil && c.server.role == primary:
 		c.startOnOwnServer()
 	case m.kind == wire.Sync:

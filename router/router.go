@@ -16,6 +16,7 @@ import (
 	"runtime"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/VictoriaMetrics/metrics"
@@ -33,15 +34,18 @@ type Options struct {
 	Intake  pipeline.Intake
 	Logger  *slog.Logger
 	Metrics *metrics.Set
+	// OnEvent, unless nil, is told of changes of role. It must not block.
+	OnEvent func(Event)
 }
 
 // A Router is the back stage. It implements pipeline.Gate.
 type Router struct {
-	config     *conf.Config
+	current    atomic.Pointer[conf.Config]
+	metrics    *metrics.Set
+	onEvent    func(Event)
 	intake     pipeline.Intake
 	log        *slog.Logger
 	classifier *classify.Classifier
-	clusters   map[string]*cluster
 	stats      *stats
 
 	ctx   context.Context // ends when Run does
@@ -49,24 +53,29 @@ type Router struct {
 	tasks tasks
 
 	mu        sync.Mutex
+	clusters  []*cluster      // also removed ones, until nobody uses them
+	paused    map[string]bool // by database; "" means all
 	groups    map[groupKey]*group
 	databases map[databaseKey]*database
 	clients   map[*client]struct{}
 }
 
-// New returns a router that does nothing until Run.
+// New returns a router that has begun to watch the nodes. Run must follow.
 func New(o Options) *Router {
 	r := &Router{
-		config: o.Config, intake: o.Intake, log: o.Logger,
+		metrics: o.Metrics, onEvent: o.OnEvent, intake: o.Intake, log: o.Logger,
 		classifier: classify.New(o.Config.Router.ShapeCacheSize, o.Config.Router.Workers),
-		clusters:   map[string]*cluster{},
+		paused:     map[string]bool{},
 		groups:     map[groupKey]*group{},
 		databases:  map[databaseKey]*database{},
 		clients:    map[*client]struct{}{},
 	}
 	r.ctx, r.stop = context.WithCancel(context.Background())
-	for name, config := range o.Config.Clusters {
-		r.clusters[name] = r.newCluster(config, o.Metrics)
+	r.current.Store(o.Config)
+	for _, name := range slices.Sorted(maps.Keys(o.Config.Clusters)) {
+		cl := r.newCluster(o.Config.Clusters[name])
+		r.clusters = append(r.clusters, cl)
+		cl.start()
 	}
 	r.stats = r.newStats(o.Metrics)
 	return r
@@ -74,12 +83,10 @@ func New(o Options) *Router {
 
 // Run serves until ctx ends, and returns when everything has stopped.
 func (r *Router) Run(ctx context.Context) {
-	for _, cl := range r.clusters {
-		r.tasks.start(func() { cl.topology.Run(r.ctx) })
-	}
 	var workers sync.WaitGroup
+	count := r.config().Router.Workers
 	receivers := make(chan struct{}, runtime.NumCPU())
-	for range r.config.Router.Workers {
+	for range count {
 		workers.Go(func() { r.work(receivers) })
 	}
 	ticker := time.NewTicker(sweepInterval)
@@ -99,7 +106,7 @@ func (r *Router) Run(ctx context.Context) {
 		c.Terminate(errShutdown)
 	}
 	r.stop()
-	for range r.config.Router.Workers {
+	for range count {
 		r.intake <- pipeline.Turn{}
 	}
 	workers.Wait()
@@ -130,13 +137,14 @@ func (r *Router) work(receivers chan struct{}) {
 }
 
 // Ready says why the router cannot serve, or returns nil. A cluster without a
-// primary counts as ready while it has a replica: every appliance would lose
-// the primary together, and each can still read and hold writes.
+// primary counts as ready while it has a replica, and for the queue timeout even
+// without: every appliance would lose the primary together, and each can still
+// hold its clients' requests.
 func (r *Router) Ready() error {
 	var errs []error
-	for _, name := range slices.Sorted(maps.Keys(r.clusters)) {
-		if cl := r.clusters[name]; cl.anyNode() == nil {
-			errs = append(errs, fmt.Errorf("cluster %q has no usable node: %s", name, cl.problems()))
+	for _, cl := range r.allClusters() {
+		if r.config().Clusters[cl.name] != nil && cl.anyNode() == nil && !cl.seenLately() {
+			errs = append(errs, fmt.Errorf("cluster %q has no usable node: %s", cl.name, cl.problems()))
 		}
 	}
 	return errors.Join(errs...)
@@ -144,8 +152,11 @@ func (r *Router) Ready() error {
 
 func (r *Router) sweep() {
 	now := clock()
-	for _, cl := range r.clusters {
-		for _, n := range cl.nodes {
+	for _, cl := range r.allClusters() {
+		if cl.anyNode() != nil {
+			cl.seenAt.Store(int64(now))
+		}
+		for _, n := range cl.nodes() {
 			n.slots.Sweep(now)
 		}
 	}
@@ -154,8 +165,8 @@ func (r *Router) sweep() {
 // watchOwners looks at the clients that have a server, which spares each turn
 // a timer.
 func (r *Router) watchOwners() {
-	for _, cl := range r.clusters {
-		for _, n := range cl.nodes {
+	for _, cl := range r.allClusters() {
+		for _, n := range cl.nodes() {
 			for _, s := range n.allServers() {
 				if c := s.lockOwner(); c != nil {
 					c.watch()
@@ -165,6 +176,23 @@ func (r *Router) watchOwners() {
 		}
 	}
 	r.dropUnusedGroups(clock())
+}
+
+func (r *Router) config() *conf.Config { return r.current.Load() }
+
+func (r *Router) allClusters() []*cluster {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return slices.Clone(r.clusters)
+}
+
+func (r *Router) clusterLocked(name string) *cluster {
+	for _, cl := range r.clusters {
+		if cl.name == name && !cl.removed {
+			return cl
+		}
+	}
+	return nil
 }
 
 func (r *Router) allClients() []*client {

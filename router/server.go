@@ -54,7 +54,7 @@ type server struct {
 
 func newServer(p *pool, l *link.Link, as topology.Role) *server {
 	s := &server{link: l, pool: p, role: as, settings: noSettings, params: l.Params}
-	if life := p.group.config.ServerLifetime; life > 0 {
+	if life := p.group.config().ServerLifetime; life > 0 {
 		s.expires = clock() + life - rand.N(life/10+1) // so that a pool does not expire all at once
 	}
 	l.Conn.OnDrain(func() {
@@ -145,6 +145,11 @@ func (s *server) pass() {
 	now := clock()
 	if s.expired(now) || !s.current() {
 		s.Retire()
+		return
+	}
+	if s.pool.group.paused.Load() {
+		s.Retire()
+		s.pool.evict()
 		return
 	}
 	for {

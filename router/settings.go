@@ -104,14 +104,14 @@ func (s *settings) sameEncoding(other *settings) bool {
 func isRole(name string) bool { return name == "role" || name == "session_authorization" }
 
 func (s *settings) routeOf(g *group) conf.Route {
-	if g.config.PoolMode == conf.PoolSession {
+	if g.config().PoolMode == conf.PoolSession {
 		return conf.RoutePrimary
 	}
-	return cmp.Or(s.route, g.route)
+	return cmp.Or(s.route, g.config().Route)
 }
 
 func (s *settings) consistencyOf(g *group) conf.Consistency {
-	return cmp.Or(s.consistency, g.consistency)
+	return cmp.Or(s.consistency, g.config().Consistency)
 }
 
 // withSetting changes list to have the value, or to be without the setting.

@@ -1,6 +1,7 @@
 package router
 
 import (
+	"slices"
 	"strings"
 	"time"
 
@@ -50,27 +51,29 @@ func (r *Router) newStats(set *metrics.Set) *stats {
 	}
 	set.NewGauge("pgtandem_shape_cache_bytes", func() float64 { return float64(r.classifier.Stats().Bytes) })
 	set.NewGauge("pgtandem_shape_cache_shapes", func() float64 { return float64(r.classifier.Stats().Shapes) })
-	for _, cl := range r.clusters {
-		for _, n := range cl.nodes {
-			gauge := func(name string, pick func(backend.Stats) int, labels ...string) {
-				set.NewGauge(labelled(name, append([]string{"cluster", cl.config.Name, "node", n.Name}, labels...)...),
-					func() float64 { return float64(r.sumPools(n, pick)) })
-			}
-			gauge("pgtandem_server_connections", func(s backend.Stats) int { return s.Open - s.Opening - s.Idle }, "state", "active")
-			gauge("pgtandem_server_connections", func(s backend.Stats) int { return s.Idle }, "state", "idle")
-			gauge("pgtandem_queued_requests", func(s backend.Stats) int { return s.Waiting })
-		}
-	}
 	return s
 }
 
-func (r *Router) sumPools(n *node, pick func(backend.Stats) int) (sum int) {
-	for _, g := range r.allGroups() {
-		if n.index < len(g.pools) && g.pools[n.index].node == n {
-			sum += pick(g.pools[n.index].Stats())
-		}
+// nodeStats publishes a node's gauges, and returns its count of turns. A node
+// that returns to the configuration goes on with the same metrics.
+func (r *Router) nodeStats(cluster, node string) *metrics.Counter {
+	labels := []string{"cluster", cluster, "node", node}
+	gauge := func(name string, pick func(backend.Stats) int, more ...string) {
+		r.metrics.GetOrCreateGauge(labelled(name, slices.Concat(labels, more)...), func() (sum float64) {
+			for _, g := range r.allGroups() {
+				for _, p := range g.pools() {
+					if g.cluster.name == cluster && p.node.config().Name == node {
+						sum += float64(pick(p.Stats()))
+					}
+				}
+			}
+			return sum
+		})
 	}
-	return sum
+	gauge("pgtandem_server_connections", func(s backend.Stats) int { return s.Open - s.Opening - s.Idle }, "state", "active")
+	gauge("pgtandem_server_connections", func(s backend.Stats) int { return s.Idle }, "state", "idle")
+	gauge("pgtandem_queued_requests", func(s backend.Stats) int { return s.Waiting })
+	return r.metrics.GetOrCreateCounter(labelled("pgtandem_node_turns_total", labels...))
 }
 
 func (s *stats) routed(to topology.Role, reason classify.Reason) {

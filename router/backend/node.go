@@ -46,6 +46,15 @@ type Node[S Server, W Waiter] struct {
 // NewNode returns a node that allows limit connections.
 func NewNode[S Server, W Waiter](limit int) *Node[S, W] { return &Node[S, W]{limit: limit} }
 
+// SetLimit changes the limit. Connections beyond it close as they are returned.
+func (n *Node[S, W]) SetLimit(limit int) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	for n.limit = limit; n.open-n.yielding > n.limit+1 && n.yieldIdleLocked(); {
+	}
+	n.balanceLocked()
+}
+
 // Sweep does what depends on time: it closes idle connections, opens spare ones
 // and ends pauses after failed attempts.
 func (n *Node[S, W]) Sweep(now time.Duration) {

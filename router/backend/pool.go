@@ -78,6 +78,16 @@ func (n *Node[S, W]) NewPool(limits Limits, start func(spare bool)) *Pool[S, W] 
 	return p
 }
 
+// SetLimits changes the limits. Connections beyond them close as they are returned.
+func (p *Pool[S, W]) SetLimits(limits Limits) {
+	p.lock()
+	defer p.unlock()
+	for p.limits = limits; p.shareLocked() > limits.Size && len(p.idle) > 0; p.idle = slices.Delete(p.idle, 0, 1) {
+		p.yieldLocked(p.idle[0].server)
+	}
+	p.node.balanceLocked()
+}
+
 // Remove takes a pool that has no connections off its node.
 func (p *Pool[S, W]) Remove() {
 	p.lock()
@@ -183,7 +193,7 @@ func (p *Pool[S, W]) Return(s S, now time.Duration) (w W, ok bool) {
 		p.spare.since, p.spareIdle = now, true
 		return w, false
 	}
-	if p.node.owesLocked(p) {
+	if n := p.node; p.shareLocked() > p.limits.Size || n.open-n.yielding > n.limit+1 || n.owesLocked(p) {
 		p.yieldLocked(s)
 		return w, false
 	}

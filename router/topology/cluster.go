@@ -15,6 +15,7 @@ import (
 	"context"
 	"crypto/rand"
 	"log/slog"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -45,10 +46,11 @@ type Cluster struct {
 	applicationName string
 	warnPrivileges  sync.Once
 
-	clock    clock
-	view     atomic.Pointer[View]
-	watchers []*watcher
-	mail     chan struct{} // tells Run that calls or ready are not empty
+	clock   clock
+	view    atomic.Pointer[View]
+	config  atomic.Pointer[conf.Cluster]
+	watched atomic.Pointer[[]*watcher] // only ever grows
+	mail    chan struct{}              // tells Run that calls or ready are not empty
 
 	mu      sync.Mutex
 	state   *state
@@ -65,22 +67,53 @@ func New(opts Options) *Cluster {
 	}
 	c.log = opts.Logger.With("cluster", opts.Config.Name)
 	c.state = newState(opts.Config, &c.clock)
-	for i, node := range opts.Config.Nodes {
-		c.watchers = append(c.watchers, &watcher{cluster: c, index: i, node: node, kick: make(chan struct{}, 1)})
-	}
+	c.watched.Store(new([]*watcher))
+	c.adopt(opts.Config)
 	c.view.Store(c.viewLocked())
 	return c
+}
+
+func (c *Cluster) watchers() []*watcher { return *c.watched.Load() }
+
+// adopt adds a watcher for each new node, which Run starts.
+func (c *Cluster) adopt(config *conf.Cluster) {
+	watchers := slices.Clone(c.watchers())
+	for _, node := range config.Nodes[len(watchers):] {
+		watchers = append(watchers, &watcher{cluster: c, index: len(watchers), node: node, kick: make(chan struct{}, 1)})
+	}
+	c.config.Store(config)
+	c.watched.Store(&watchers)
+	signal(c.mail)
+}
+
+// Reconfigure switches to config, in which each node keeps its index and its
+// address. New nodes come last, and a removed one is nil from then on.
+func (c *Cluster) Reconfigure(config *conf.Cluster) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	now := time.Now()
+	c.state.reconfigure(config, now)
+	c.adopt(config)
+	c.publishLocked(now)
+	for _, w := range c.watchers() {
+		if w.removed() {
+			w.answerLocked(w.rechecks)
+			w.rechecks = nil
+			signal(w.kick)
+		}
+	}
 }
 
 // Run watches the nodes and makes all callbacks until ctx ends. It returns
 // when everything has stopped, after which no replica is fresh. Call it once.
 func (c *Cluster) Run(ctx context.Context) {
 	var group sync.WaitGroup
-	for _, w := range c.watchers {
-		group.Go(func() { w.run(ctx) })
-	}
 	var spare []wait
-	for ctx.Err() == nil {
+	for started := 0; ctx.Err() == nil; {
+		for _, w := range c.watchers()[started:] {
+			group.Go(func() { w.run(ctx) })
+			started++
+		}
 		select {
 		case <-c.mail:
 			spare = c.deliver(spare)
@@ -91,13 +124,13 @@ func (c *Cluster) Run(ctx context.Context) {
 
 	c.mu.Lock()
 	c.stopped = true
-	for _, w := range c.watchers {
+	for _, w := range c.watchers() {
 		w.fresh.Store(0)
 		w.answerLocked(w.rechecks)
 	}
 	c.mu.Unlock()
 	c.deliver(nil)
-	for _, w := range c.watchers {
+	for _, w := range c.watchers() {
 		w.dropGauges()
 	}
 }
@@ -137,7 +170,7 @@ func (c *Cluster) Now() Mark { return c.clock.now() }
 // need covers. Zero needs nothing. The answer holds for connections that had
 // passed Vet before the call, so ask again after waiting for a new one.
 func (c *Cluster) Fresh(node int, need Mark) bool {
-	return uint64(need) < c.watchers[node].fresh.Load()
+	return uint64(need) < c.watchers()[node].fresh.Load()
 }
 
 // Await asks for evidence that node, or with -1 any replica of positive
@@ -167,13 +200,13 @@ func (c *Cluster) Await(need Mark, node int, w Waiter, token uint64) (patience t
 func (c *Cluster) Recheck(node int, done func(NodeState)) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.stopped {
+	if c.stopped || c.watchers()[node].removed() {
 		if done != nil {
 			go done(c.View().Nodes[node])
 		}
 		return
 	}
-	if w := c.watchers[node]; done != nil {
+	if w := c.watchers()[node]; done != nil {
 		w.rechecks = append(w.rechecks, done)
 	}
 	c.state.nodes[node].pace.urgent = true
@@ -196,9 +229,9 @@ func (c *Cluster) publishLocked(now time.Time) {
 	changed := old.Primary != s.primary || old.Settled != s.settled || old.Peers != s.peers
 	// Freshness goes first: whoever sees a new primary must not find a replica
 	// still fresh for everything.
-	for i, w := range c.watchers {
+	for i, w := range c.watchers() {
 		w.fresh.Store(uint64(s.nodes[i].fresh))
-		changed = changed || old.Nodes[i] != s.nodes[i].verdict
+		changed = changed || i >= len(old.Nodes) || old.Nodes[i] != s.nodes[i].verdict
 	}
 	if changed {
 		view := c.viewLocked()
@@ -223,7 +256,7 @@ func (c *Cluster) viewLocked() *View {
 
 // rouseLocked wakes the watchers that would sleep past their next task.
 func (c *Cluster) rouseLocked(now time.Time) {
-	for i, w := range c.watchers {
+	for i, w := range c.watchers() {
 		if w.sleepsUntil.IsZero() {
 			continue
 		}

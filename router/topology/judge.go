@@ -8,6 +8,7 @@ import (
 // Problems hold no figures, so that a View changes only when a verdict does.
 const (
 	problemUnprobed   = "has not answered yet"
+	problemRemoved    = "was removed from the configuration"
 	problemUnjudged   = "is waiting for the other nodes to answer"
 	problemUnclear    = "the nodes have different system identifiers, and none prevails"
 	problemForeign    = "has the system identifier of another cluster"
@@ -116,7 +117,13 @@ func (s *state) identify() {
 			system = ""
 		}
 	}
-	s.majority = 2*best.nodes > len(s.nodes)
+	configured := 0
+	for _, n := range s.config.Nodes {
+		if n != nil {
+			configured++
+		}
+	}
+	s.majority = 2*best.nodes > configured
 	if system != s.system && (s.system == "" || s.majority) {
 		s.system, s.timeline, s.furthest, s.trail = system, 0, 0, trail{}
 	}

@@ -10,8 +10,11 @@ import (
 // announce logs what differs between two views, and calls OnChange.
 func (c *Cluster) announce(old, view *View) {
 	for i, n := range view.Nodes {
-		was := old.Nodes[i]
-		log := c.log.With("node", c.opts.Config.Nodes[i].Name, "role", n.Role.String())
+		was := NodeState{Problem: problemUnprobed}
+		if i < len(old.Nodes) {
+			was = old.Nodes[i]
+		}
+		log := c.log.With("node", c.watchers()[i].node.Name, "role", n.Role.String())
 		level := slog.LevelInfo
 		if n.Problem != "" {
 			log, level = log.With("problem", n.Problem), slog.LevelWarn
@@ -37,7 +40,7 @@ func (c *Cluster) announce(old, view *View) {
 	if view.Peers != old.Peers {
 		c.log.Info("presence of other appliances changed", "present", view.Peers)
 	}
-	for _, w := range c.watchers {
+	for _, w := range c.watchers() {
 		w.setGauges()
 	}
 	if c.opts.OnChange != nil && !view.routesLike(old) {
@@ -50,7 +53,10 @@ var labelEscaper = strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`)
 // gauges returns the node's metrics by name. An unknown lag is NaN.
 func (w *watcher) gauges() map[string]float64 {
 	c := w.cluster
-	n := c.View().Nodes[w.index]
+	var n NodeState
+	if nodes := c.View().Nodes; w.index < len(nodes) {
+		n = nodes[w.index]
+	}
 	seconds := math.NaN()
 	if lag, known := c.Lag(w.index); known {
 		seconds = lag.Seconds()
@@ -67,10 +73,10 @@ func (w *watcher) gauges() map[string]float64 {
 	return gauges
 }
 
-// setGauges looks the gauges up each time, because a Cluster that this one
+// setGauges looks the gauges up each time, because a node that this one
 // replaces may still remove those of the same name.
 func (w *watcher) setGauges() {
-	if set := w.cluster.opts.Metrics; set != nil {
+	if set := w.cluster.opts.Metrics; set != nil && !w.removed() {
 		for name, value := range w.gauges() {
 			set.GetOrCreateGauge(name, nil).Set(value)
 		}

@@ -95,6 +95,21 @@ func newState(config *conf.Cluster, clock *clock) *state {
 	return s
 }
 
+// reconfigure is described at Cluster.Reconfigure. A new node does not unsettle
+// the verdicts on the others.
+func (s *state) reconfigure(config *conf.Cluster, now time.Time) {
+	old := s.config
+	s.config = config
+	for len(s.nodes) < len(config.Nodes) {
+		s.nodes = append(s.nodes, node{probed: s.settled, problem: problemUnprobed, verdict: NodeState{Problem: problemUnprobed}})
+	}
+	for i, was := range old.Nodes {
+		if was != nil && config.Nodes[i] == nil {
+			s.fail(i, faultSilent, problemRemoved, now)
+		}
+	}
+}
+
 // observe takes in a reading of node i.
 func (s *state) observe(i int, r reading) {
 	n := &s.nodes[i]

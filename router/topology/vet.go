@@ -24,7 +24,7 @@ COMMIT`
 func (c *Cluster) Vet(ctx context.Context, node int, role Role, query func(ctx context.Context, sql string) ([][]string, error)) error {
 	if err := c.vet(ctx, node, role, query); err != nil {
 		c.Recheck(node, nil)
-		return fmt.Errorf("node %s: %w", c.opts.Config.Nodes[node].Name, err)
+		return fmt.Errorf("node %s: %w", c.watchers()[node].node.Name, err)
 	}
 	return nil
 }

@@ -42,7 +42,7 @@ type View struct {
 // routesLike reports whether v and w differ in nothing but their problems.
 func (v *View) routesLike(w *View) bool {
 	for i, n := range v.Nodes {
-		if n.Role != w.Nodes[i].Role || n.Readable != w.Nodes[i].Readable {
+		if i >= len(w.Nodes) || n.Role != w.Nodes[i].Role || n.Readable != w.Nodes[i].Readable {
 			return false
 		}
 	}

@@ -52,7 +52,7 @@ func (ws *waits) learn(took time.Duration, now time.Time) {
 
 // suits reports whether a wait for node may be served by node i.
 func (s *state) suits(node, i int) bool {
-	return node == i || node < 0 && s.config.Nodes[i].Weight > 0
+	return node == i || node < 0 && s.config.Nodes[i] != nil && s.config.Nodes[i].Weight > 0
 }
 
 // freshest returns the mark below which a wait for node is over.

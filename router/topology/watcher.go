@@ -31,6 +31,8 @@ type watcher struct {
 	rechecks    []func(NodeState)
 }
 
+func (w *watcher) removed() bool { return w.cluster.config.Load().Nodes[w.index] == nil }
+
 func (w *watcher) run(ctx context.Context) {
 	defer w.disconnect(ctx)
 	c := w.cluster
@@ -38,6 +40,12 @@ func (w *watcher) run(ctx context.Context) {
 	defer timer.Stop()
 	for ctx.Err() == nil {
 		c.mu.Lock()
+		if w.removed() {
+			w.sleepsUntil = time.Time{}
+			c.mu.Unlock()
+			w.dropGauges()
+			return
+		}
 		now := time.Now()
 		t, due := c.state.next(w.index, now)
 		if due.After(now) {
@@ -65,12 +73,19 @@ func (w *watcher) run(ctx context.Context) {
 // perform does one task, whose outcome answers the oldest rechecks.
 func (w *watcher) perform(ctx context.Context, t task, rechecks int) {
 	c := w.cluster
+	if rechecks > 0 {
+		w.disconnect(ctx) // a server that is shutting down may still answer on an old connection
+	}
 	r, err := w.ask(ctx, t)
 	if ctx.Err() != nil {
 		return
 	}
 
 	c.mu.Lock()
+	if w.removed() {
+		c.mu.Unlock()
+		return
+	}
 	now := time.Now()
 	if err == nil {
 		c.state.observe(w.index, r)
@@ -129,7 +144,7 @@ func (w *watcher) ask(ctx context.Context, t task) (reading, error) {
 		w.disconnect(ctx)
 	}
 	if ctx.Err() != nil {
-		err = fmt.Errorf("no answer within %s", w.cluster.opts.Config.Monitor.Timeout)
+		err = fmt.Errorf("no answer within %s", w.cluster.config.Load().Monitor.Timeout)
 	}
 	return r, err
 }
@@ -149,7 +164,7 @@ func (w *watcher) connect(ctx context.Context) (reading, error) {
 	if !privileged {
 		c.warnPrivileges.Do(func() {
 			c.log.Warn("the monitor lacks the role pg_monitor; without it replicas are slow to serve reads after a failover",
-				"user", c.opts.Config.Monitor.User)
+				"user", c.config.Load().Monitor.User)
 		})
 	}
 	r, err := w.monitor.read(ctx, taskProbe)
@@ -170,7 +185,7 @@ func (w *watcher) disconnect(ctx context.Context) {
 }
 
 func (w *watcher) withTimeout(ctx context.Context) (context.Context, context.CancelFunc) {
-	if timeout := w.cluster.opts.Config.Monitor.Timeout; timeout > 0 {
+	if timeout := w.cluster.config.Load().Monitor.Timeout; timeout > 0 {
 		return context.WithTimeout(ctx, timeout)
 	}
 	return context.WithCancel(ctx)

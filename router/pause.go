@@ -1,0 +1,114 @@
+package router
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"pgtandem/pipeline/wire"
+	"pgtandem/router/topology"
+)
+
+const (
+	pausePoll = 10 * time.Millisecond
+	// resumePatience is how long Resume waits for probes and notification feeds.
+	resumePatience = 5 * time.Second
+)
+
+// Pause holds new turns of a database, or of all if that is "", and returns when
+// the running ones have ended and every pooled connection is closed. Held turns
+// do not time out. If ctx ends first, the database stays paused.
+func (r *Router) Pause(ctx context.Context, database string) error {
+	groups, err := r.setPaused(database, true)
+	if err != nil {
+		return err
+	}
+	drained := poll(ctx, func() bool {
+		for _, g := range groups {
+			for _, p := range g.pools() {
+				p.evict()
+				p.RetireIdle()
+			}
+		}
+		return !slices.ContainsFunc(groups, (*group).hasServers)
+	})
+	if !drained {
+		return wire.Errorf("57014", "paused, but transactions or pinned clients still have server connections").
+			WithHint("Run PAUSE again to go on waiting, or RESUME.")
+	}
+	return nil
+}
+
+// Resume undoes Pause, once it has looked at the nodes afresh: their roles have
+// probably changed.
+func (r *Router) Resume(ctx context.Context, database string) error {
+	ctx, cancel := context.WithTimeout(ctx, resumePatience)
+	defer cancel()
+	var probes sync.WaitGroup
+	for _, cl := range r.allClusters() {
+		for i := range cl.topology.View().Nodes {
+			probes.Add(1)
+			cl.topology.Recheck(i, func(topology.NodeState) { probes.Done() })
+		}
+	}
+	probes.Wait() // each has a deadline
+	for _, g := range r.allGroups() {
+		if g.paused.Load() && (database == "" || g.database == database) {
+			g.db.eachFeed(func(f *feed) {
+				if !poll(ctx, f.live) {
+					f.stop() // it would miss what the clients are about to send
+				}
+			})
+		}
+	}
+	groups, err := r.setPaused(database, false)
+	for _, g := range groups {
+		g.cluster.unpark()
+	}
+	return err
+}
+
+// setPaused returns the groups that it concerns.
+func (r *Router) setPaused(database string, paused bool) (groups []*group, err error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	switch {
+	case database != "" && !r.paused[database] && r.config().Database(database) == nil:
+		return nil, wire.Errorf("3D000", "no such database: %s", database)
+	case paused:
+		r.paused[database] = true
+	case database == "":
+		clear(r.paused)
+	case r.paused[""]:
+		return nil, wire.Errorf("55000", "all databases are paused").WithHint("Run RESUME without a name.")
+	default:
+		delete(r.paused, database)
+	}
+	for _, g := range r.groups {
+		if database == "" || g.database == database {
+			g.paused.Store(paused)
+			groups = append(groups, g)
+		}
+	}
+	r.log.Info("changed pause", "paused", paused, "database", cmp.Or(database, "all"))
+	return groups, nil
+}
+
+// isPaused reports whether all who use db are paused, and have finished.
+func (r *Router) isPaused(db *database) bool {
+	return !slices.ContainsFunc(r.allGroups(), func(g *group) bool { return g.db == db && (!g.paused.Load() || g.hasServers()) })
+}
+
+// poll reports whether done came true before ctx ended.
+func poll(ctx context.Context, done func() bool) bool {
+	for !done() {
+		select {
+		case <-ctx.Done():
+			return false
+		case <-time.After(pausePoll):
+		}
+	}
+	return true
+}
