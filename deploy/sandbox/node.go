@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"sync"
 	"syscall"
+	"time"
 
 	"github.com/jackc/pgx/v5/pgconn"
 )
@@ -28,6 +29,7 @@ type Node struct {
 	server   *server // the latest postmaster, which may have exited; nil before the first
 	upstream *Node   // nil on a primary
 	frozen   bool
+	promoted time.Time
 }
 
 // Address returns the node's host:port.

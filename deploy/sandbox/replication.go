@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
+	"time"
 )
 
 // Promote makes a standby a primary and waits until it accepts writes. The
@@ -17,7 +18,13 @@ func (n *Node) Promote(ctx context.Context) error {
 		return err
 	}
 	n.setUpstream(nil)
-	return n.await(ctx, "select not pg_is_in_recovery()")
+	if err := n.await(ctx, "select not pg_is_in_recovery()"); err != nil {
+		return err
+	}
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.promoted = time.Now()
+	return nil
 }
 
 // Follow makes the node a standby of primary and waits until it streams. A
@@ -52,10 +59,7 @@ func (n *Node) repoint(ctx context.Context, primary *Node, streaming string) err
 	if err != nil {
 		return n.wrap(err)
 	}
-	if err := n.configure(primary); err != nil {
-		return err
-	}
-	if err := n.Exec(ctx, "postgres", "select pg_reload_conf(), pg_wal_replay_resume()"); err != nil {
+	if err := n.streamFrom(ctx, primary); err != nil {
 		return err
 	}
 	return poll(ctx, func(ctx context.Context) (bool, error) {

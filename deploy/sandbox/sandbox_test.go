@@ -152,6 +152,31 @@ func TestFailover(t *testing.T) {
 	wantValue(t, c, rows, "1,2,3,4")
 }
 
+func TestFailoverKeepsAcknowledgedCommits(t *testing.T) {
+	t.Parallel()
+	ctx := t.Context()
+	cluster := start(t, Options{Replicas: 2, Synchronous: true})
+	a, b, c := cluster.Nodes[0], cluster.Nodes[1], cluster.Nodes[2]
+
+	// Only c gets the commit, and has yet to replay it.
+	must(t, b.Stop(ctx))
+	must(t, c.PauseReplay(ctx))
+	must(t, a.Exec(ctx, Database, "create table t as select 1 as i"))
+	must(t, a.Freeze())
+	_, err := cluster.Failover(ctx, a)
+	wantError(t, err, "only copy")
+	must(t, b.Start(ctx))
+
+	promoted, err := cluster.Failover(ctx, a)
+	must(t, err)
+	if promoted != c || c.Promoted().IsZero() {
+		t.Fatalf("promoted %s, and c at %v", promoted.Name, c.Promoted())
+	}
+	must(t, c.Exec(ctx, Database, "insert into t values (2)"))
+	must(t, cluster.CatchUp(ctx))
+	wantValue(t, b, "select sum(i) from t", "3")
+}
+
 func TestBadSettingIsExplained(t *testing.T) {
 	t.Parallel()
 	_, err := Start(t.Context(), Options{Settings: map[string]string{"work_mam": "1MB"}})
