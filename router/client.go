@@ -256,6 +256,7 @@ func (c *client) advance() {
 func (c *client) contain() {
 	if cause := recover(); cause != nil {
 		c.router.log.Error("panic while serving a client", "client", c.session.Addr, "panic", fmt.Sprint(cause), "stack", string(debug.Stack()))
+		c.router.stats.panics.Inc()
 		c.dropServer()
 		c.close(errInternal)
 	}

@@ -22,7 +22,7 @@ type stats struct {
 	pinned    [len(pinKinds)]*metrics.Gauge
 	pins      [len(pinKinds)]*metrics.Counter
 
-	timeoutsBusy, timeoutsDown, pinsRefused, replays, moves, retries, serversLost, connectFailures *metrics.Counter
+	timeoutsBusy, timeoutsDown, pinsRefused, replays, moves, retries, serversLost, connectFailures, panics *metrics.Counter
 }
 
 var secondBuckets = []float64{0.0001, 0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10}
@@ -36,6 +36,7 @@ func (r *Router) newStats(set *metrics.Set) *stats {
 		timeoutsBusy:    set.NewCounter(labelled("pgtandem_queue_timeouts_total", "cause", "pool_busy")),
 		timeoutsDown:    set.NewCounter(labelled("pgtandem_queue_timeouts_total", "cause", "server_down")),
 		pinsRefused:     set.NewCounter("pgtandem_pins_refused_total"),
+		panics:          set.GetOrCreateCounter("pgtandem_client_panics_total"),
 		replays:         set.NewCounter("pgtandem_setting_replays_total"),
 		moves:           set.NewCounter("pgtandem_transaction_moves_total"),
 		retries:         set.NewCounter("pgtandem_read_retries_total"),

@@ -15,6 +15,8 @@ import (
 	"context"
 	"crypto/rand"
 	"log/slog"
+	"net"
+	"net/netip"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -35,8 +37,10 @@ type Options struct {
 	// OnChange is called, in order and with no lock held, when anything in
 	// the View other than a Problem changes. Wake-ups queue behind it.
 	OnChange func(old, new *View)
-	Logger   *slog.Logger
-	Metrics  *metrics.Set
+	// Resolve looks up a host name. The default is the system's resolver.
+	Resolve func(ctx context.Context, network, host string) ([]netip.Addr, error)
+	Logger  *slog.Logger
+	Metrics *metrics.Set
 }
 
 // Cluster watches one primary and its replicas. It is safe for concurrent use.
@@ -61,6 +65,9 @@ type Cluster struct {
 
 // New returns a Cluster in which every node is down until Run has probed it.
 func New(opts Options) *Cluster {
+	if opts.Resolve == nil {
+		opts.Resolve = net.DefaultResolver.LookupNetIP
+	}
 	c := &Cluster{opts: opts, applicationName: monitorPrefix + rand.Text()[:12], mail: make(chan struct{}, 1)}
 	if opts.Logger == nil {
 		opts.Logger = slog.New(slog.DiscardHandler)
@@ -112,6 +119,7 @@ func (c *Cluster) Run(ctx context.Context) {
 	for started := 0; ctx.Err() == nil; {
 		for _, w := range c.watchers()[started:] {
 			group.Go(func() { w.run(ctx) })
+			group.Go(func() { w.followName(ctx) })
 			started++
 		}
 		select {

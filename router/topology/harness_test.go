@@ -116,6 +116,7 @@ func watch(t testing.TB, servers *sandbox.Cluster, tweaks ...func(*conf.Cluster)
 		},
 		Logger:  slog.New(slog.NewTextHandler(r, nil)),
 		Metrics: r.metrics,
+		Resolve: resolve,
 	})
 	ctx, cancel := context.WithCancel(context.Background())
 	var group sync.WaitGroup

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/netip"
 	"strings"
 	"sync/atomic"
 	"syscall"
@@ -25,6 +26,9 @@ type watcher struct {
 	kick    chan struct{}
 	fresh   atomic.Uint64 // the node serves the needs below this
 	monitor *monitor      // nil while not connected; only run uses it
+
+	server   netip.Addr                   // where the node is taken to be; only run uses it
+	resolved atomic.Pointer[[]netip.Addr] // a look-up of its name that run has not seen
 
 	// Guarded by cluster.mu.
 	sleepsUntil time.Time // zero while awake
@@ -129,6 +133,10 @@ func (w *watcher) answerLocked(dones []func(NodeState)) {
 func (w *watcher) ask(ctx context.Context, t task) (reading, error) {
 	ctx, cancel := w.withTimeout(ctx)
 	defer cancel()
+	if w.moved() {
+		w.disconnect(ctx)
+		return reading{}, errMoved
+	}
 	var r reading
 	var err error
 	if w.monitor != nil {
