@@ -8,12 +8,12 @@ PGJDBC := $(DRIVERS)/postgresql-$(PGJDBC_VERSION).jar
 PARITY ?= ../shared/parity
 SETUP := sh deploy/setup.sh
 
-.PHONY: help build demo test test-drivers lint lint-tool bench parity clean
+.PHONY: help build demo test test-drivers lint lint-tool bench soak parity clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-12s %s\n", $$1, $$2 }' Makefile
 	@echo
-	@echo "ARGS passes flags to demo, test, test-drivers, bench and parity: make parity ARGS='-run ^copy/ -v'"
+	@echo "ARGS passes flags to demo, test, test-drivers, bench, soak and parity: make parity ARGS='-run ^copy/ -v'"
 	@echo "PG_BINDIR chooses the directory of PostgreSQL's programs."
 
 build: ## Build ./pgtandem (the first build compiles the SQL parser, which takes minutes)
@@ -26,7 +26,7 @@ demo: ## Run pgtandem on a throwaway primary with two replicas
 	exec ./pgtandem demo $(value ARGS)
 
 test: ## Run every test with the race detector, against real servers
-	@$(SETUP) go cc postgresql
+	@$(SETUP) go cc postgresql haproxy
 	go test -race ./... $(value ARGS)
 
 test-drivers: $(DRIVERS)/python/installed $(DRIVERS)/node/installed $(PGJDBC) ## Run real work through Python, Java, Node and Go drivers
@@ -72,6 +72,12 @@ bench: ## Compare pgtandem with PgBouncer, Pgpool-II and a direct connection (AR
 	@$(MAKE) --no-print-directory build
 	go build -o .cache/bench ./bench
 	exec .cache/bench $(value ARGS)
+
+soak: ## Inject random faults under 1,000 checked clients for 20 minutes (ARGS=-h)
+	@$(SETUP) go cc postgresql
+	@$(MAKE) --no-print-directory build
+	go build -o .cache/soak ./cmd/internal/soak
+	exec .cache/soak $(value ARGS)
 
 parity: ## Run the parity suite in the directory PARITY against pgtandem
 	@$(SETUP) go cc postgresql
