@@ -106,6 +106,7 @@ func (l *login) ask(challenge pgproto3.BackendMessage) ([]byte, error) {
 	case size < 4 || size > maxAuthSize:
 		return nil, wire.Errorf("08P01", "invalid length of password response: %d bytes, where the limit is %d", size, maxAuthSize)
 	}
+	l.maybeCheck = false
 	message := make([]byte, 1+size)
 	_, err = io.ReadFull(l.in, message)
 	return message[5:], err

@@ -1,6 +1,10 @@
 package frontpool
 
-import "pgtandem/pipeline"
+import (
+	"time"
+
+	"pgtandem/pipeline"
+)
 
 // A client is all that the front keeps of a connection after its login.
 type client struct {
@@ -8,7 +12,11 @@ type client struct {
 	front   *Front
 	key     [longKeySize]byte
 	keySize uint8
-	active  bool // its handler takes Cancel and Dismiss; guarded by the roster's mutex
+
+	// Guarded by the roster's mutex.
+	active    bool          // its handler takes Cancel and Dismiss
+	dismissed bool          // by a drain
+	since     time.Duration // from epoch to its greeting
 }
 
 // serve starts with the bytes that came behind the last login message. It runs

@@ -4,11 +4,11 @@ package frontpool
 
 import (
 	"context"
-	"errors"
 	"log/slog"
 	"net"
 	"runtime/debug"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/VictoriaMetrics/metrics"
@@ -18,8 +18,14 @@ import (
 	"pgtandem/pipeline/wire"
 )
 
-// shutdownGrace is how long a dismissed client has to finish its turn.
-const shutdownGrace = time.Second
+const (
+	// shutdownGrace is how long a dismissed client has to finish its turn.
+	shutdownGrace = time.Second
+	// newcomerGrace is how long a drain spares a client after its login. It has
+	// connected in order to do something, and few drivers would try again.
+	newcomerGrace = time.Second
+	drainInterval = 20 * time.Millisecond
+)
 
 var errShutdown = wire.Errorf("57P01", "terminating connection due to administrator command")
 
@@ -34,36 +40,64 @@ type Options struct {
 
 // A Front is a set of listeners and their clients.
 type Front struct {
-	policy    *policy
+	policy    atomic.Pointer[policy]
+	reloading sync.Mutex
 	gate      pipeline.Gate
 	intake    pipeline.Intake
 	log       *slog.Logger
 	stats     stats
-	listeners []net.Listener
+	listeners []*listener
+	accepted  chan struct{} // closed when the listeners have brought their last connection
+	reserve   reserve
 	roster    roster
 	running   sync.WaitGroup // the goroutines of all connections
+
+	fromSiblings *listener // may be nil
+	siblings     []string
+	forwards     chan struct{} // a semaphore
 }
 
 // Listen opens the configured listeners. Serve accepts from them and closes them.
+// It takes over those of an earlier Front, as ListenShared does.
 func Listen(o Options) (*Front, error) {
-	p, err := newPolicy(o.Config)
+	p, err := newPolicy(o.Config, nil)
 	if err != nil {
 		return nil, err
 	}
-	f := &Front{policy: p, gate: o.Gate, intake: o.Intake, log: o.Logger}
+	f := &Front{gate: o.Gate, intake: o.Intake, log: o.Logger, accepted: make(chan struct{}), forwards: make(chan struct{}, maxForwards)}
+	f.policy.Store(p)
 	if f.log == nil {
 		f.log = slog.New(slog.DiscardHandler)
 	}
 	for _, address := range p.Listen {
-		l, err := listen(address)
+		l, err := listen(context.Background(), address)
 		if err != nil {
 			f.closeListeners()
 			return nil, err
 		}
+		if l.tookOver {
+			f.log.Warn("another process serves this address: taking over its new connections", "listener", address)
+		}
 		f.listeners = append(f.listeners, l)
 	}
+	f.listenForSiblings()
 	f.stats = newStats(o.Metrics, &f.roster)
 	return f, nil
+}
+
+// Reload applies c to the logins that begin from now on, but for its listeners.
+// After an error nothing has changed. Should there be more clients than the
+// intake has room for, their readers wait for it.
+func (f *Front) Reload(c *conf.Config) error {
+	f.reloading.Lock()
+	defer f.reloading.Unlock()
+	p, err := newPolicy(c, f.policy.Load())
+	if err != nil {
+		return err
+	}
+	p.deriveAll(context.Background())
+	f.policy.Store(p)
+	return nil
 }
 
 // Addrs returns the listeners' addresses, in the order of the configuration.
@@ -79,11 +113,21 @@ func (f *Front) Addrs() []net.Addr {
 // every client, hangs up on those that remain after a second, and returns when
 // all are gone. The intake must be read until then.
 func (f *Front) Serve(ctx context.Context) {
+	f.reserve.fill()
+	defer f.reserve.release(reservedDescriptors)
 	var accepting sync.WaitGroup
-	for _, l := range f.listeners {
-		accepting.Go(func() { f.accept(ctx, l) })
+	accepting.Go(func() {
+		defer close(f.accepted)
+		var each sync.WaitGroup
+		for _, l := range f.listeners {
+			each.Go(func() { f.accept(ctx, l, false) })
+		}
+		each.Wait()
+	})
+	if f.fromSiblings != nil {
+		accepting.Go(func() { f.accept(ctx, f.fromSiblings, true) })
 	}
-	f.policy.deriveAll(ctx)
+	f.policy.Load().deriveAll(ctx)
 	<-ctx.Done()
 	f.closeListeners()
 	accepting.Wait()
@@ -101,33 +145,44 @@ func (f *Front) Serve(ctx context.Context) {
 	f.running.Wait()
 }
 
-func (f *Front) closeListeners() {
+// Drain closes the listeners without losing a connection, lets logins finish,
+// and dismisses every client between turns. It returns when all are gone or ctx
+// ends. Serve must be running, and ends the rest when its own context does.
+//
+// Cancels still arrive if another process has taken over the listeners.
+func (f *Front) Drain(ctx context.Context) {
+	var closing sync.WaitGroup
 	for _, l := range f.listeners {
-		_ = l.Close() // nothing is left to lose
+		closing.Go(func() { _ = l.Close() }) // nothing is left to lose
+	}
+	closing.Wait()
+	select {
+	case <-f.accepted:
+	case <-ctx.Done():
+	}
+	tick := time.NewTicker(drainInterval)
+	defer tick.Stop()
+	for {
+		for _, c := range f.roster.due(newcomerGrace) {
+			f.dismiss(c)
+		}
+		if clients, logins := f.roster.count(); clients+logins == 0 {
+			return
+		}
+		select {
+		case <-tick.C:
+		case <-ctx.Done():
+			return
+		}
 	}
 }
 
-func (f *Front) accept(ctx context.Context, l net.Listener) {
-	var pause time.Duration
-	for {
-		socket, err := l.Accept()
-		if err == nil {
-			pause = 0
-			f.welcome(ctx, socket)
-			continue
-		}
-		if errors.Is(err, net.ErrClosed) {
-			return
-		}
-		// Most likely out of descriptors, which leaving clients will free.
-		pause = min(max(2*pause, 5*time.Millisecond), time.Second)
-		f.stats.acceptErrors.Inc()
-		f.log.Error("cannot accept a connection", "listener", l.Addr().String(), "error", err, "pause", pause)
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(pause):
-		}
+func (f *Front) closeListeners() {
+	for _, l := range f.listeners {
+		l.abort()
+	}
+	if f.fromSiblings != nil {
+		f.fromSiblings.abort()
 	}
 }
 

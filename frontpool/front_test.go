@@ -6,7 +6,6 @@ import (
 	"io"
 	"net"
 	"os"
-	"path/filepath"
 	"runtime"
 	"slices"
 	"strings"
@@ -242,33 +241,6 @@ func TestShutdown(t *testing.T) {
 	stubborn.rest()
 	if _, err := os.Stat(r.Addrs()[1].String()); !errors.Is(err, os.ErrNotExist) {
 		t.Errorf("socket file: %v", err)
-	}
-}
-
-func TestUnixSocketFile(t *testing.T) {
-	path := filepath.Join(shortDir(t), "socket")
-	check(t, os.WriteFile(path, nil, 0o600))
-	if _, err := listen(path); err == nil {
-		t.Fatal("an ordinary file was replaced")
-	}
-	check(t, os.Remove(path))
-	live, err := listen(path)
-	check(t, err)
-	if _, err := listen(path); err == nil {
-		t.Fatal("a live socket was replaced")
-	}
-	live.(*net.UnixListener).SetUnlinkOnClose(false)
-	check(t, live.Close())
-	var successor net.Listener
-	eventually(t, "the stale file is replaced", func() bool { // a forking test may hold the socket for a moment
-		successor, err = listen(path)
-		return err == nil
-	})
-	defer successor.Close()
-	info, err := os.Stat(path)
-	check(t, err)
-	if info.Mode().Perm() != 0o777 {
-		t.Errorf("mode %v", info.Mode())
 	}
 }
 

@@ -2,53 +2,186 @@ package frontpool
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
+	"fmt"
 	"io/fs"
 	"net"
 	"os"
+	"path/filepath"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
-// keepAlive finds a client whose host has vanished within two minutes.
+const (
+	// handshakeTime is how long a closing listener waits for the TCP handshakes
+	// that it has answered.
+	handshakeTime = 100 * time.Millisecond
+	// queueTime is how long it then waits for its queue to be accepted.
+	queueTime = 2 * time.Second
+	// socketPrefix begins the name that a Unix socket is bound to, by which a
+	// successor knows it from another program's.
+	socketPrefix = ".pgt-"
+)
+
+// keepAlive finds a client whose host has vanished within two minutes. There is
+// no TCP user timeout: Linux applies it to a live client that stops reading, too.
 var keepAlive = net.KeepAliveConfig{Enable: true, Idle: time.Minute, Interval: 15 * time.Second, Count: 4}
 
-func listen(address string) (net.Listener, error) {
-	if strings.HasPrefix(address, "/") {
-		return listenUnix(address)
-	}
-	config := tcpConfig()
-	config.SetMultipathTCP(false) // it makes every accept dearer
-	return config.Listen(context.Background(), "tcp", address)
-}
-
-func listenUnix(path string) (net.Listener, error) {
-	addr := &net.UnixAddr{Net: "unix", Name: path}
-	l, err := net.ListenUnix("unix", addr)
-	if errors.Is(err, syscall.EADDRINUSE) && isStale(addr) {
-		if err := os.Remove(path); err != nil {
-			return nil, err
-		}
-		l, err = net.ListenUnix("unix", addr)
-	}
+// ListenShared listens on host:port, or on the absolute path of a Unix socket.
+// If an earlier ListenShared serves the address, in any process, new connections
+// come here from now on; for TCP that takes Linux and the same user.
+//
+// Close loses no connection, provided that Accept is called until it fails. So
+// close the listener before shutting an http.Server down, not by doing so.
+func ListenShared(ctx context.Context, address string) (net.Listener, error) {
+	l, err := listen(ctx, address)
 	if err != nil {
 		return nil, err
-	}
-	if err := os.Chmod(path, 0o777); err != nil { // as with PostgreSQL, the folder and the login decide who gets in
-		return nil, errors.Join(err, l.Close())
 	}
 	return l, nil
 }
 
-// isStale reports whether addr is a socket file that nobody listens on.
-func isStale(addr *net.UnixAddr) bool {
-	if info, err := os.Lstat(addr.Name); err != nil || info.Mode().Type() != fs.ModeSocket {
-		return false
+type socketListener interface {
+	net.Listener
+	syscall.Conn
+}
+
+// A listener is one that a successor can take over.
+type listener struct {
+	socketListener
+	addr     net.Addr
+	file     fs.FileInfo // of a Unix socket
+	tookOver bool        // from a listener that was open
+	handOver sync.Once
+}
+
+func listen(ctx context.Context, address string) (*listener, error) {
+	if strings.HasPrefix(address, "/") {
+		return listenUnix(address)
+	}
+	return listenTCP(ctx, address)
+}
+
+func bindTCP(ctx context.Context, config net.ListenConfig, address string) (*listener, error) {
+	config.SetMultipathTCP(false) // it makes every accept dearer
+	l, err := config.Listen(ctx, "tcp", address)
+	if err != nil {
+		return nil, err
+	}
+	tcp, _ := l.(*net.TCPListener)
+	return &listener{socketListener: tcp, addr: l.Addr()}, nil
+}
+
+// listenUnix binds another name and renames it, so that path never lacks a listener.
+func listenUnix(path string) (*listener, error) {
+	addr := &net.UnixAddr{Net: "unix", Name: path}
+	served, err := checkSocketFile(addr)
+	if err != nil {
+		return nil, fmt.Errorf("listen unix %s: %w", path, err)
+	}
+	bound := filepath.Join(filepath.Dir(path), socketPrefix+rand.Text()[:6])
+	socket, err := net.ListenUnix("unix", &net.UnixAddr{Net: "unix", Name: bound})
+	if err != nil {
+		return nil, fmt.Errorf("cannot create %s: %w", path, err)
+	}
+	file, err := os.Lstat(bound)
+	if err == nil {
+		err = os.Chmod(bound, 0o777) // as with PostgreSQL, the folder and the login decide who gets in
+	}
+	if err == nil {
+		err = os.Rename(bound, path)
+	}
+	if err != nil {
+		return nil, errors.Join(err, socket.Close())
+	}
+	socket.SetUnlinkOnClose(false)
+	return &listener{socketListener: socket, addr: addr, file: file, tookOver: served}, nil
+}
+
+// checkSocketFile fails unless addr is free, stale, or served by a listener of ours.
+func checkSocketFile(addr *net.UnixAddr) (served bool, err error) {
+	if info, err := os.Lstat(addr.Name); err == nil && info.Mode().Type() != fs.ModeSocket {
+		return false, syscall.EADDRINUSE
 	}
 	probe, err := net.DialUnix("unix", nil, addr)
-	if err == nil {
-		_ = probe.Close()
+	if errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, fs.ErrNotExist) {
+		return false, nil
+	} else if err != nil {
+		return false, err
 	}
-	return errors.Is(err, syscall.ECONNREFUSED)
+	defer func() { _ = probe.Close() }()
+	if !strings.HasPrefix(filepath.Base(probe.RemoteAddr().String()), socketPrefix) {
+		return false, syscall.EADDRINUSE
+	}
+	return true, nil
+}
+
+func (l *listener) Addr() net.Addr { return l.addr }
+
+// Close turns new connections away, and closes once the others have been
+// accepted: the kernel would reset them.
+func (l *listener) Close() (err error) {
+	l.handOver.Do(func() {
+		if l.file != nil {
+			l.unlink()
+		} else {
+			_ = l.control(ignoreNewConnections) // the queue is worth emptying even so
+		}
+		time.Sleep(handshakeTime)
+		for end := time.Now().Add(queueTime); l.hasQueue() && time.Now().Before(end); {
+			time.Sleep(time.Millisecond)
+		}
+		err = l.socketListener.Close()
+	})
+	return err
+}
+
+// abort closes at once.
+func (l *listener) abort() {
+	l.unlink()
+	_ = l.socketListener.Close() // nothing is left to lose
+}
+
+// unlink removes the socket file, unless it is a successor's.
+func (l *listener) unlink() {
+	if l.file == nil {
+		return
+	}
+	// Only an open socket keeps its file's inode from being used again.
+	_ = l.control(func(int) error {
+		if now, err := os.Lstat(l.addr.String()); err != nil || !os.SameFile(now, l.file) {
+			return err
+		}
+		return os.Remove(l.addr.String()) // if it stays, the next start replaces it
+	})
+}
+
+// hasQueue reports whether a connection waits to be accepted.
+func (l *listener) hasQueue() bool {
+	var ready int
+	err := l.control(func(fd int) (err error) {
+		ready, err = unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0)
+		return err
+	})
+	return ready > 0 || errors.Is(err, syscall.EINTR)
+}
+
+func (l *listener) control(f func(fd int) error) error {
+	raw, err := l.SyscallConn()
+	if err != nil {
+		return err
+	}
+	return control(raw, f)
+}
+
+func control(raw syscall.RawConn, f func(fd int) error) (failure error) {
+	if err := raw.Control(func(fd uintptr) { failure = f(int(fd)) }); err != nil {
+		return err
+	}
+	return failure
 }

@@ -1,24 +1,94 @@
 package frontpool
 
 import (
+	"context"
 	"errors"
+	"fmt"
 	"net"
+	"os"
 	"syscall"
+
+	"golang.org/x/sys/unix"
 )
 
-// tcpConfig sets keepalive on the listener. Accepted sockets inherit it, which
-// saves four system calls for each.
-func tcpConfig() net.ListenConfig {
-	return net.ListenConfig{KeepAlive: -1, Control: func(_, _ string, c syscall.RawConn) error {
-		var failure error
-		err := c.Control(func(fd uintptr) {
-			failure = errors.Join(
-				syscall.SetsockoptInt(int(fd), syscall.SOL_SOCKET, syscall.SO_KEEPALIVE, 1),
-				syscall.SetsockoptInt(int(fd), syscall.IPPROTO_TCP, syscall.TCP_KEEPIDLE, int(keepAlive.Idle.Seconds())),
-				syscall.SetsockoptInt(int(fd), syscall.IPPROTO_TCP, syscall.TCP_KEEPINTVL, int(keepAlive.Interval.Seconds())),
-				syscall.SetsockoptInt(int(fd), syscall.IPPROTO_TCP, syscall.TCP_KEEPCNT, keepAlive.Count),
-			)
-		})
-		return errors.Join(err, failure)
-	}}
+// listenTCP asks for the port alone first. That shows whether it is served
+// already, and keeps port 0 from picking one that is.
+func listenTCP(ctx context.Context, address string) (*listener, error) {
+	l, err := bindTCP(ctx, tcpConfig(setKeepAlive), address)
+	finish := sharePort
+	if errors.Is(err, syscall.EADDRINUSE) {
+		finish = attractConnections
+		l, err = bindTCP(ctx, tcpConfig(func(fd int) error { return errors.Join(setKeepAlive(fd), sharePort(fd)) }), address)
+		if err == nil {
+			l.tookOver = true
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	if err := l.control(finish); err != nil {
+		l.abort()
+		return nil, fmt.Errorf("cannot share %s: %w", address, err)
+	}
+	return l, nil
+}
+
+func tcpConfig(prepare func(fd int) error) net.ListenConfig {
+	return net.ListenConfig{KeepAlive: -1, Control: func(_, _ string, c syscall.RawConn) error { return control(c, prepare) }}
+}
+
+// setKeepAlive is for a listener. Accepted sockets inherit it, which saves four
+// system calls for each.
+func setKeepAlive(fd int) error {
+	return errors.Join(
+		unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_KEEPALIVE, 1),
+		unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_KEEPIDLE, int(keepAlive.Idle.Seconds())),
+		unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_KEEPINTVL, int(keepAlive.Interval.Seconds())),
+		unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_KEEPCNT, keepAlive.Count),
+	)
+}
+
+func sharePort(fd int) error { return unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_REUSEPORT, 1) }
+
+// attractConnections gives all new connections to the port's second listener.
+// While there is only one, the kernel ignores the choice.
+func attractConnections(fd int) error {
+	return attach(fd, unix.SO_ATTACH_REUSEPORT_CBPF, []unix.SockFilter{{Code: unix.BPF_RET | unix.BPF_K, K: 1}})
+}
+
+// ignoreNewConnections drops each SYN that still comes to this listener. Its
+// sender repeats it a second later, and finds whoever has the port by then.
+func ignoreNewConnections(fd int) error {
+	const flagsOffset, syn = 13, 0x02
+	return attach(fd, unix.SO_ATTACH_FILTER, []unix.SockFilter{
+		{Code: unix.BPF_LD | unix.BPF_B | unix.BPF_ABS, K: flagsOffset},
+		{Code: unix.BPF_JMP | unix.BPF_JSET | unix.BPF_K, K: syn, Jf: 1},
+		{Code: unix.BPF_RET | unix.BPF_K, K: 0},
+		{Code: unix.BPF_RET | unix.BPF_K, K: ^uint32(0)},
+	})
+}
+
+func attach(fd, option int, program []unix.SockFilter) error {
+	return unix.SetsockoptSockFprog(fd, unix.SOL_SOCKET, option, &unix.SockFprog{Len: uint16(len(program)), Filter: &program[0]})
+}
+
+// siblingNames are the abstract Unix sockets on which the processes that share
+// addr, one each, take each other's cancels.
+func siblingNames(addr net.Addr) []string {
+	names := make([]string, 4)
+	for i := range names {
+		names[i] = fmt.Sprintf("@pgtandem/%d/%.90s", i, addr)
+	}
+	return names
+}
+
+// isOurUser reports whether the far end of a Unix connection runs as our user.
+// Anybody may bind an abstract name.
+func isOurUser(conn *net.UnixConn) bool {
+	raw, err := conn.SyscallConn()
+	var peer *unix.Ucred
+	return err == nil && control(raw, func(fd int) (err error) {
+		peer, err = unix.GetsockoptUcred(fd, unix.SOL_SOCKET, unix.SO_PEERCRED)
+		return err
+	}) == nil && int(peer.Uid) == os.Geteuid()
 }

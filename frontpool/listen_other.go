@@ -2,6 +2,20 @@
 
 package frontpool
 
-import "net"
+import (
+	"context"
+	"errors"
+	"net"
+)
 
-func tcpConfig() net.ListenConfig { return net.ListenConfig{KeepAliveConfig: keepAlive} }
+// Only Linux shares a TCP port, or forwards cancels to a predecessor.
+
+func listenTCP(ctx context.Context, address string) (*listener, error) {
+	return bindTCP(ctx, net.ListenConfig{KeepAliveConfig: keepAlive}, address)
+}
+
+func ignoreNewConnections(int) error { return errors.ErrUnsupported }
+
+func siblingNames(net.Addr) []string { return nil }
+
+func isOurUser(*net.UnixConn) bool { return false }

@@ -44,21 +44,29 @@ type login struct {
 	interrupted atomic.Pointer[wire.Error]
 	started     bool // the startup packet has arrived
 	opened      bool // the gate has admitted the client
+	sibling     bool // it came to the listener for siblings
+	shed        bool // it has a descriptor of the reserve
+	maybeCheck  bool // so far it has behaved like a health check
 }
 
 // welcome starts the login of a new connection.
-func (f *Front) welcome(ctx context.Context, socket net.Conn) {
+func (f *Front) welcome(ctx context.Context, socket net.Conn, sibling bool) {
 	conn, err := pipeline.NewConn(socket)
 	if err != nil {
 		f.log.Error("cannot use a connection", "error", err)
 		_ = socket.Close()
 		return
 	}
-	l := &login{client: &client{Session: pipeline.Session{Addr: socket.RemoteAddr(), Conn: conn}, front: f}, policy: f.policy}
+	l := &login{client: &client{Session: pipeline.Session{Addr: socket.RemoteAddr(), Conn: conn}, front: f}, policy: f.policy.Load()}
+	l.sibling, l.shed = sibling, !f.reserve.fill()
 	if l.Addr == nil { // an unnamed Unix peer, on some systems
 		l.Addr = socket.LocalAddr()
 	}
-	if timeout := l.policy.LoginTimeout; timeout > 0 {
+	timeout := l.policy.LoginTimeout
+	if l.shed {
+		timeout = shedTimeout
+	}
+	if timeout > 0 {
 		l.deadline = time.Now().Add(timeout)
 		_ = conn.SetReadDeadline(l.deadline) // fails only on a closed connection; writes never block
 	}
@@ -93,8 +101,11 @@ func (l *login) run(ctx context.Context) {
 	}()
 
 	code, body, err := l.negotiate()
-	if err == nil && code == cancelCode {
-		l.cancel(ctx, body)
+	if err == nil && (code == cancelCode || code == forwardedCode) {
+		l.cancel(ctx, body, code == forwardedCode)
+		return
+	}
+	if l.sibling {
 		return
 	}
 	if err == nil {
@@ -124,6 +135,9 @@ func (l *login) abort() {
 	} else {
 		l.close()
 	}
+	if l.shed {
+		l.front.reserve.fill()
+	}
 }
 
 // logIn goes from the StartupMessage to the greeting.
@@ -146,6 +160,10 @@ func (l *login) logIn(ctx context.Context, version uint32, params []byte) error 
 	if s.version != version || len(s.unknownOptions) > 0 {
 		// Despite the field's name, PostgreSQL sends the whole version and libpq expects it.
 		l.out = wire.Append(l.out, &pgproto3.NegotiateProtocolVersion{NewestMinorProtocol: s.version, UnrecognizedOptions: s.unknownOptions})
+	}
+	l.maybeCheck = s.version == version && looksLikeCheck(params)
+	if l.shed {
+		return errNoDescriptors
 	}
 	if clients, _ := l.front.roster.count(); clients >= l.policy.MaxClients {
 		return errTooManyClients // spares the work of authentication; admit decides
@@ -234,8 +252,13 @@ func (l *login) fail(ctx context.Context, err error) {
 		l.lose(ctx, err)
 		return
 	}
+	// A check should fail where any client would.
+	if l.maybeCheck && refusal.Code != errTooManyClients.Code && refusal != errClosing && refusal != errTimeout && l.passCheck() {
+		l.report(ctx, slog.LevelDebug, "health check passed")
+		return
+	}
 	level := slog.LevelWarn
-	if refusal == errClosing {
+	if refusal == errClosing || refusal == errNoDescriptors { // the latter is logged at a limited rate
 		level = slog.LevelDebug
 	}
 	l.front.stats.failure(refusal.Code).Inc()
@@ -252,14 +275,17 @@ func (l *login) fail(ctx context.Context, err error) {
 // do that, and so does libpq before it prompts for a password.
 func (l *login) lose(ctx context.Context, err error) {
 	level := slog.LevelDebug
-	left := errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE)
-	if errors.Is(err, errHandshake) && !left {
+	if errors.Is(err, errHandshake) && !hasLeft(err) {
 		level = slog.LevelWarn
 		l.front.stats.refused.Inc()
-	} else if l.started {
+	} else if l.started && !l.maybeCheck {
 		l.front.stats.abandoned.Inc()
 	}
 	l.report(ctx, level, "connection ended before login", slog.String("error", err.Error()))
+}
+
+func hasLeft(err error) bool {
+	return errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE)
 }
 
 func (l *login) report(ctx context.Context, level slog.Level, message string, attrs ...slog.Attr) {

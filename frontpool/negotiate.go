@@ -1,28 +1,28 @@
 package frontpool
 
 import (
-	"context"
 	"crypto/tls"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
 	"net"
-	"time"
 
 	"pgtandem/pipeline/wire"
 )
 
-const (
-	tlsHandshakeRecord = 0x16
-	cancelTimeout      = 10 * time.Second
-)
+const tlsHandshakeRecord = 0x16
 
 var errHandshake = errors.New("TLS handshake")
 
 // negotiate settles encryption, and returns the packet that follows: a
 // StartupMessage or a CancelRequest.
 func (l *login) negotiate() (code uint32, body []byte, err error) {
+	if l.policy.isBalancer(l.Addr) {
+		if err := l.readProxyHeader(); err != nil {
+			return 0, nil, err
+		}
+	}
 	first, err := l.in.Peek(1)
 	if err != nil {
 		return 0, nil, err
@@ -65,6 +65,9 @@ func (l *login) readPacket() (code uint32, body []byte, err error) {
 	}
 	size := binary.BigEndian.Uint32(header)
 	if size < 8 || size > 4+maxStartupSize {
+		if isProxyHeader(header) {
+			return 0, nil, fmt.Errorf("%w: it is the second, or its sender is not in front.proxy_protocol_from", errProxyForbidden)
+		}
 		return 0, nil, wire.Errorf("08P01", "invalid length of startup packet: %d bytes, where the limit is %d", size, maxStartupSize)
 	}
 	packet := make([]byte, size)
@@ -125,22 +128,4 @@ func (c *replayConn) Read(p []byte) (int, error) {
 	n := copy(p, c.unread)
 	c.unread = c.unread[n:]
 	return n, nil
-}
-
-// cancel serves a CancelRequest. Its sender is told nothing, and takes the
-// close that follows to mean that the request has landed.
-func (l *login) cancel(ctx context.Context, body []byte) {
-	var target *client
-	if len(body) > 4 {
-		target = l.front.roster.find(binary.BigEndian.Uint32(body), body[4:])
-	}
-	if target == nil {
-		l.front.stats.unknownCancels.Inc()
-		l.front.log.Debug("cancel request matches no client", "client", l.Addr.String())
-		return
-	}
-	l.front.stats.cancels.Inc()
-	ctx, stop := context.WithTimeout(ctx, cancelTimeout)
-	defer stop()
-	target.Handler.Cancel(ctx)
 }

@@ -44,10 +44,18 @@ type account struct {
 	verifier func() (secret.Verifier, error)
 }
 
-func newPolicy(c *conf.Config) (*policy, error) {
-	p := &policy{Front: c.Front, accounts: make(map[string]*account, len(c.Users)), saltKey: []byte(rand.Text())}
+// newPolicy keeps the salts of old, which may be nil, and its unchanged accounts.
+func newPolicy(c *conf.Config, old *policy) (*policy, error) {
+	if old == nil {
+		old = &policy{saltKey: []byte(rand.Text())}
+	}
+	p := &policy{Front: c.Front, accounts: make(map[string]*account, len(c.Users)), saltKey: old.saltKey}
 	for name, user := range c.Users {
-		p.accounts[name] = p.newAccount(name, user.Password)
+		a := old.accounts[name]
+		if a == nil || a.password != user.Password {
+			a = p.newAccount(name, user.Password)
+		}
+		p.accounts[name] = a
 	}
 	// Without CAs of its own, crypto/tls would believe every public one.
 	if p.needsCertificate() && (p.TLS == nil || p.TLS.Config.ClientCAs == nil) {

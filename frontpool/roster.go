@@ -7,6 +7,7 @@ import (
 	"encoding/binary"
 	"math"
 	"sync"
+	"time"
 
 	"pgtandem/pipeline/wire"
 )
@@ -21,6 +22,9 @@ var (
 	errTooManyLogins  = wire.Errorf("53300", "too many connections are waiting to log in")
 	errClosing        = wire.Errorf("57P03", "the database system is shutting down")
 )
+
+// epoch lets a client keep a time in eight bytes.
+var epoch = time.Now()
 
 // A roster knows every connection: first as a login, then as a client.
 type roster struct {
@@ -84,7 +88,7 @@ func (r *roster) admit(l *login, limit int) error {
 func (r *roster) activate(c *client) (closing bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	c.active = true
+	c.active, c.since = true, time.Since(epoch)
 	return r.closing
 }
 
@@ -115,6 +119,20 @@ func (r *roster) count() (clients, logins int) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return len(r.clients), r.logins.Len()
+}
+
+// due returns, once each, the clients that were greeted at least age ago.
+func (r *roster) due(age time.Duration) (clients []*client) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	latest := time.Since(epoch) - age
+	for _, c := range r.clients {
+		if c.active && !c.dismissed && c.since <= latest {
+			c.dismissed = true
+			clients = append(clients, c)
+		}
+	}
+	return clients
 }
 
 // close interrupts all logins, and returns the clients to dismiss. No login may

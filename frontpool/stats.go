@@ -6,8 +6,8 @@ type stats struct {
 	// Logins by result.
 	ok, denied, full, timedOut, refused, abandoned *metrics.Counter
 
-	cancels, unknownCancels *metrics.Counter
-	acceptErrors, panics    *metrics.Counter
+	cancels, forwardedCancels, unknownCancels *metrics.Counter
+	peerErrors, acceptErrors, panics          *metrics.Counter
 }
 
 func newStats(set *metrics.Set, r *roster) stats {
@@ -23,16 +23,18 @@ func newStats(set *metrics.Set, r *roster) stats {
 		return float64(logins)
 	})
 	return stats{
-		ok:             set.GetOrCreateCounter(`pgtandem_logins_total{result="ok"}`),
-		denied:         set.GetOrCreateCounter(`pgtandem_logins_total{result="auth_failed"}`),
-		full:           set.GetOrCreateCounter(`pgtandem_logins_total{result="too_many_clients"}`),
-		timedOut:       set.GetOrCreateCounter(`pgtandem_logins_total{result="timeout"}`),
-		refused:        set.GetOrCreateCounter(`pgtandem_logins_total{result="refused"}`),
-		abandoned:      set.GetOrCreateCounter(`pgtandem_logins_total{result="abandoned"}`),
-		cancels:        set.GetOrCreateCounter(`pgtandem_cancel_requests_total{result="delivered"}`),
-		unknownCancels: set.GetOrCreateCounter(`pgtandem_cancel_requests_total{result="unknown_key"}`),
-		acceptErrors:   set.GetOrCreateCounter("pgtandem_accept_errors_total"),
-		panics:         set.GetOrCreateCounter("pgtandem_client_panics_total"),
+		ok:               set.GetOrCreateCounter(`pgtandem_logins_total{result="ok"}`),
+		denied:           set.GetOrCreateCounter(`pgtandem_logins_total{result="auth_failed"}`),
+		full:             set.GetOrCreateCounter(`pgtandem_logins_total{result="too_many_clients"}`),
+		timedOut:         set.GetOrCreateCounter(`pgtandem_logins_total{result="timeout"}`),
+		refused:          set.GetOrCreateCounter(`pgtandem_logins_total{result="refused"}`),
+		abandoned:        set.GetOrCreateCounter(`pgtandem_logins_total{result="abandoned"}`),
+		cancels:          set.GetOrCreateCounter(`pgtandem_cancel_requests_total{result="delivered"}`),
+		unknownCancels:   set.GetOrCreateCounter(`pgtandem_cancel_requests_total{result="unknown_key"}`),
+		forwardedCancels: set.GetOrCreateCounter(`pgtandem_cancel_requests_total{result="forwarded"}`),
+		peerErrors:       set.GetOrCreateCounter("pgtandem_cancel_forward_errors_total"),
+		acceptErrors:     set.GetOrCreateCounter("pgtandem_accept_errors_total"),
+		panics:           set.GetOrCreateCounter("pgtandem_client_panics_total"),
 	}
 }
 

@@ -1,0 +1,125 @@
+package frontpool
+
+import (
+	"context"
+	"encoding/binary"
+	"net"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// A cancel can reach a process that does not have its client: another appliance
+// behind the load balancer (a peer), or the one that has taken over the port (a
+// sibling). That process sends it on as a packet with forwardedCode, which the
+// owner answers with cancelLanded. A peer passes such a packet to its siblings
+// only, and a sibling to nobody, so it cannot loop.
+const (
+	forwardedCode = 1234<<16 | 0x7074
+	cancelLanded  = 'Y'
+
+	cancelTimeout   = 10 * time.Second
+	peerDialTimeout = 3 * time.Second
+	maxForwards     = 128 // cancels on their way to the peers
+)
+
+// listenForSiblings takes the first free name, if any, and notes the others.
+func (f *Front) listenForSiblings() {
+	if len(f.listeners) == 0 {
+		return
+	}
+	for _, name := range siblingNames(f.listeners[0].Addr()) {
+		if f.fromSiblings == nil {
+			if l, err := net.ListenUnix("unix", &net.UnixAddr{Net: "unix", Name: name}); err == nil {
+				f.fromSiblings = &listener{socketListener: l, addr: l.Addr()}
+				continue
+			}
+		}
+		f.siblings = append(f.siblings, name)
+	}
+}
+
+// cancel serves a CancelRequest. Its sender is told nothing, and takes the
+// close that follows to mean that the request has landed.
+func (l *login) cancel(ctx context.Context, key []byte, forwarded bool) {
+	f := l.front
+	ctx, stop := context.WithTimeout(ctx, cancelTimeout)
+	defer stop()
+	var target *client
+	size := len(key) - 4
+	wellFormed := size == shortKeySize || size == longKeySize
+	if wellFormed {
+		target = f.roster.find(binary.BigEndian.Uint32(key), key[4:])
+	}
+	switch {
+	case target != nil:
+		f.stats.cancels.Inc()
+		target.Handler.Cancel(ctx)
+	case wellFormed && !l.sibling && f.forward(ctx, "unix", f.siblings, key),
+		wellFormed && !forwarded && f.forwardToPeers(ctx, l.policy.Peers, key):
+		f.stats.forwardedCancels.Inc()
+	case forwarded: // all but one of those asked end here
+		return
+	default:
+		f.stats.unknownCancels.Inc()
+		f.log.Debug("cancel request matches no client", "client", l.Addr.String())
+		return
+	}
+	if forwarded {
+		_, _ = l.Conn.Write([]byte{cancelLanded}) // the sender may be gone
+	}
+}
+
+func (f *Front) forwardToPeers(ctx context.Context, peers []string, key []byte) (landed bool) {
+	select {
+	case f.forwards <- struct{}{}:
+		defer func() { <-f.forwards }()
+		// A second copy could land on the client's next statement.
+		return f.forward(ctx, "tcp", slices.Compact(slices.Sorted(slices.Values(peers))), key)
+	case <-ctx.Done():
+		return false
+	}
+}
+
+// forward asks all addresses at once, until one has the client.
+func (f *Front) forward(ctx context.Context, network string, addresses []string, key []byte) bool {
+	request := binary.BigEndian.AppendUint32(nil, uint32(8+len(key)))
+	request = append(binary.BigEndian.AppendUint32(request, forwardedCode), key...)
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	var landed atomic.Bool
+	var asking sync.WaitGroup
+	for _, address := range addresses {
+		asking.Go(func() {
+			owner, err := askOwner(ctx, network, address, request)
+			if owner {
+				landed.Store(true)
+				stop()
+			} else if err != nil && network == "tcp" && !landed.Load() { // a missing sibling is the rule
+				f.stats.peerErrors.Inc()
+				f.log.Debug("cannot forward a cancel request", "peer", address, "error", err)
+			}
+		})
+	}
+	asking.Wait()
+	return landed.Load()
+}
+
+func askOwner(ctx context.Context, network, address string, request []byte) (owner bool, err error) {
+	conn, err := (&net.Dialer{Timeout: peerDialTimeout}).DialContext(ctx, network, address)
+	if err != nil {
+		return false, err
+	}
+	defer func() { _ = conn.Close() }()
+	if local, ok := conn.(*net.UnixConn); ok && !isOurUser(local) {
+		return false, nil
+	}
+	defer context.AfterFunc(ctx, func() { _ = conn.SetDeadline(time.Unix(1, 0)) })()
+	if _, err := conn.Write(request); err != nil {
+		return false, err
+	}
+	var answer [1]byte
+	_, _ = conn.Read(answer[:]) // the others just close
+	return answer[0] == cancelLanded, ctx.Err()
+}
