@@ -1,0 +1,75 @@
+package console
+
+import (
+	"fmt"
+
+	"github.com/jackc/pgx/v5/pgproto3"
+	"github.com/jackc/pgx/v5/pgtype"
+
+	"pgtandem/pipeline/wire"
+)
+
+// A column is one of a command's result.
+type column struct {
+	name string
+	oid  uint32 // of a type that pgtype knows, such as text, int4, int8 or numeric
+}
+
+// sizes has the lengths of the types that have a fixed one.
+var sizes = map[uint32]int16{pgtype.Int4OID: 4, pgtype.Int8OID: 8}
+
+// A row holds each value as PostgreSQL would print it, or nil for NULL.
+type row [][]byte
+
+// describe returns the columns of c's result in text format, or nil if it has none.
+func (c call) describe() (fields []pgproto3.FieldDescription) {
+	if c.command == nil {
+		return nil
+	}
+	for _, col := range c.columns {
+		size, fixed := sizes[col.oid]
+		if !fixed {
+			size = -1
+		}
+		fields = append(fields, pgproto3.FieldDescription{Name: []byte(col.name), DataTypeOID: col.oid, DataTypeSize: size, TypeModifier: -1})
+	}
+	return fields
+}
+
+// setFormats applies the result formats of a Bind: none, one for all, or one each.
+func setFormats(columns []pgproto3.FieldDescription, formats []int16) error {
+	if len(formats) == 0 || len(columns) == 0 {
+		return nil
+	}
+	if len(formats) > 1 && len(formats) != len(columns) {
+		return wire.Errorf("08P01", "bind message has %d result formats but query has %d columns", len(formats), len(columns))
+	}
+	for i := range columns {
+		format := formats[i%len(formats)]
+		if format != pgproto3.TextFormat && format != pgproto3.BinaryFormat {
+			return wire.Errorf("22023", "unsupported format code: %d", format)
+		}
+		columns[i].Format = format
+	}
+	return nil
+}
+
+// encode returns r's values in the formats of columns.
+func (r row) encode(columns []pgproto3.FieldDescription) ([][]byte, error) {
+	values := make([][]byte, len(columns))
+	types := pgtype.NewMap()
+	for i, col := range columns {
+		if values[i] = r[i]; col.Format == pgproto3.TextFormat || r[i] == nil {
+			continue
+		}
+		t, _ := types.TypeForOID(col.DataTypeOID)
+		value, err := t.Codec.DecodeValue(types, t.OID, pgtype.TextFormatCode, r[i])
+		if err == nil {
+			values[i], err = types.Encode(t.OID, pgtype.BinaryFormatCode, value, []byte{})
+		}
+		if err != nil {
+			return nil, fmt.Errorf("column %s: %w", col.Name, err)
+		}
+	}
+	return values, nil
+}
