@@ -89,7 +89,7 @@ func serveDemo(ctx context.Context, cluster *sandbox.Cluster, port, adminPort ui
 	if err != nil {
 		return err
 	}
-	app, err := appliance.Start(ctx, cfg, newLogger(logs, conf.Log{Level: slog.LevelWarn}))
+	app, err := appliance.Start(ctx, cfg, newLogger(logs, slog.LevelWarn, false))
 	if err != nil {
 		return err
 	}

@@ -45,9 +45,20 @@ var errReported = errors.New("already reported")
 
 var commands = []command{runCommand, checkCommand, explainCommand, demoCommand, versionCommand}
 
+// A signalError is why an action's context has ended.
+type signalError struct{ os.Signal }
+
+func (e signalError) Error() string { return e.String() + " signal received" }
+
 func main() {
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	context.AfterFunc(ctx, stop) // so that a second signal ends the process at once
+	ctx, stop := context.WithCancelCause(context.Background())
+	signals := make(chan os.Signal, 2)
+	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
+	go func() { // lasts as long as the process
+		stop(signalError{<-signals})
+		fmt.Fprintln(os.Stderr, "pgtandem: ending at once:", signalError{<-signals})
+		os.Exit(exitFailure)
+	}()
 	os.Exit(dispatch(ctx, os.Args[1:], os.Stdout, os.Stderr))
 }
 

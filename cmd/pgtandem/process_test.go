@@ -97,7 +97,7 @@ func TestRunStopsCleanly(t *testing.T) {
 			p := spawn(t, os.Args[0], "run", "-config", writeConfig(t, socket, `log { format = "json" }`))
 			p.await(`"msg":"started"`)
 			p.signal(syscall.SIGHUP)
-			p.await("SIGHUP")
+			p.await("reloaded")
 			conn, err := net.Dial("unix", socket)
 			if err != nil {
 				t.Fatal(err)

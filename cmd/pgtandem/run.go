@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"io"
@@ -20,26 +21,39 @@ var runCommand = command{
 	synopsis: configSynopsis,
 	summary:  "serve clients in the foreground",
 	details: `Serves clients in the foreground and logs to standard error. It starts even when
-no server can be reached. SIGINT or SIGTERM disconnects the clients and stops it;
-a second signal ends it at once.`,
+no server can be reached.
+
+SIGHUP reads the files again. If they have a mistake, nothing changes.
+SIGTERM drains: /readyz fails for front.drain_delay, the listeners close, and
+transactions get front.drain_timeout to finish. SIGINT drains without the delay.
+A second SIGTERM or SIGINT ends the process at once.
+
+To replace a running process, start the new one on the same ports, as the same
+user, and then send SIGTERM to the old one.`,
 	setup: func(flags *flag.FlagSet) action {
 		files := configFlag(flags)
 		return func(ctx context.Context, _, stderr io.Writer) error {
+			// From the very start, so that a hangup never kills the process.
+			hangups := make(chan os.Signal, 1)
+			signal.Notify(hangups, syscall.SIGHUP)
+			defer signal.Stop(hangups)
+
 			cfg, err := files.load(stderr)
 			if err != nil {
 				return err
 			}
-			return serve(ctx, cfg, newLogger(stderr, cfg.Log))
+			level := new(slog.LevelVar)
+			level.Set(cfg.Log.Level)
+			return serve(ctx, hangups, appliance.Options{
+				Config: cfg, Logger: newLogger(stderr, level, cfg.Log.JSON), Level: level,
+				Load: func() (*conf.Config, error) { return conf.Load(*files...) },
+			})
 		}
 	},
 }
 
-func serve(ctx context.Context, cfg *conf.Config, logger *slog.Logger) error {
-	// Operators and logrotate send SIGHUP out of habit, and it must not kill a proxy.
-	hangups := make(chan os.Signal, 1)
-	signal.Notify(hangups, syscall.SIGHUP)
-	defer signal.Stop(hangups)
-
+func serve(ctx context.Context, hangups <-chan os.Signal, o appliance.Options) error {
+	logger := o.Logger
 	tuning, stopTuning := context.WithCancel(context.WithoutCancel(ctx))
 	var tuners sync.WaitGroup
 	defer tuners.Wait()
@@ -47,7 +61,7 @@ func serve(ctx context.Context, cfg *conf.Config, logger *slog.Logger) error {
 	tuners.Go(func() { fitCores(tuning) })
 	tuners.Go(func() { returnMemory(tuning) })
 
-	app, err := appliance.Start(ctx, cfg, logger)
+	app, err := appliance.Open(ctx, o)
 	if err != nil {
 		logger.Error("cannot start", "error", err)
 		return errReported
@@ -58,26 +72,34 @@ func serve(ctx context.Context, cfg *conf.Config, logger *slog.Logger) error {
 	if addr := app.AdminAddr(); addr != nil {
 		logger.Info("listening for HTTP", "address", addr.String())
 	}
-	if len(cfg.Users) == 0 {
+	if len(o.Config.Users) == 0 {
 		logger.Warn("nobody can log in; add a user block to the configuration")
 	}
 	logger.Info("started", "version", buildVersion(), "pid", os.Getpid())
+	notify(logger, "READY=1")
 	for {
 		select {
 		case <-hangups:
-			logger.Warn("SIGHUP ignored; restart to apply a changed configuration")
+			notify(logger, reloadingState())
+			_, _ = app.Reread() // it logs the outcome
+			notify(logger, "READY=1")
 		case <-ctx.Done():
 			logger.Info("stopping", "cause", fmt.Sprint(context.Cause(ctx)))
-			app.Close()
+			notify(logger, "STOPPING=1")
+			if errors.Is(context.Cause(ctx), signalError{syscall.SIGTERM}) {
+				app.Drain(context.WithoutCancel(ctx))
+			} else {
+				app.DrainNow(context.WithoutCancel(ctx))
+			}
 			logger.Info("stopped")
 			return nil
 		}
 	}
 }
 
-func newLogger(w io.Writer, cfg conf.Log) *slog.Logger {
-	options := &slog.HandlerOptions{Level: cfg.Level}
-	if cfg.JSON {
+func newLogger(w io.Writer, level slog.Leveler, json bool) *slog.Logger {
+	options := &slog.HandlerOptions{Level: level}
+	if json {
 		return slog.New(slog.NewJSONHandler(w, options))
 	}
 	return slog.New(slog.NewTextHandler(w, options))

@@ -11,7 +11,12 @@ import (
 	"time"
 
 	"github.com/VictoriaMetrics/metrics"
+
+	"pgtandem/frontpool"
 )
+
+// closeGrace is how long requests have to finish at the end.
+const closeGrace = time.Second
 
 // Options configures the HTTP listener.
 type Options struct {
@@ -30,9 +35,10 @@ type Server struct {
 	conns    sync.WaitGroup
 }
 
-// Listen binds the address. The caller must go on to Serve or Close.
+// Listen binds the address, or takes it over from another process. The caller
+// must go on to Serve or Close.
 func Listen(ctx context.Context, o Options) (*Server, error) {
-	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", o.Address)
+	listener, err := frontpool.ListenShared(ctx, o.Address)
 	if err != nil {
 		return nil, fmt.Errorf("admin: %w", err)
 	}
@@ -80,7 +86,10 @@ func (s *Server) Serve(ctx context.Context) {
 	if err := s.http.Serve(s.listener); ctx.Err() == nil {
 		s.logger.Error("the admin listener failed", "error", err)
 	}
-	s.http.Close()
+	// Shutdown would drop a request that is accepted and not yet read, and so fail a health check.
+	s.http.SetKeepAlivesEnabled(false)
+	overdue := time.AfterFunc(closeGrace, func() { s.http.Close() })
+	defer overdue.Stop()
 	s.conns.Wait()
 }
 

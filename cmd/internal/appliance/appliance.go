@@ -1,5 +1,5 @@
-// Package appliance joins the front stage, the router and the admin listener
-// into one running proxy.
+// Package appliance joins the front stage, the router, the console and the admin
+// listener into one running proxy.
 package appliance
 
 import (
@@ -7,57 +7,95 @@ import (
 	"errors"
 	"log/slog"
 	"net"
+	"sync"
 	"sync/atomic"
 
 	"github.com/VictoriaMetrics/metrics"
 
 	"pgtandem/cmd/internal/admin"
+	"pgtandem/cmd/internal/console"
 	"pgtandem/conf"
 	"pgtandem/frontpool"
 	"pgtandem/pipeline"
 	"pgtandem/router"
 )
 
-// An Appliance is a running proxy. Several may share a process.
-type Appliance struct {
-	back      *router.Router
-	addrs     []net.Addr
-	adminAddr net.Addr
-	stops     []func() // in the order of shutdown
-	closing   atomic.Bool
+var errClosing = errors.New("shutting down")
+
+// Options are what an Appliance is made from.
+type Options struct {
+	Config *conf.Config
+	Logger *slog.Logger
+	// Level, unless nil, follows log.level through reloads.
+	Level *slog.LevelVar
+	// Load reads the configuration anew. Only Reread needs it.
+	Load func() (*conf.Config, error)
 }
 
-// Start binds every listener and begins to serve, whether or not any node can
-// be reached. The context bounds only the start; the appliance lasts until Close.
-func Start(ctx context.Context, cfg *conf.Config, logger *slog.Logger) (*Appliance, error) {
-	checkDescriptors(cfg, logger)
-	set := metrics.NewSet()
-	intake := make(pipeline.Intake, cfg.Front.MaxClients)
-	a := &Appliance{back: router.New(router.Options{Config: cfg, Intake: intake, Logger: logger, Metrics: set})}
+// An Appliance is a running proxy. Several may share a process.
+type Appliance struct {
+	log   *slog.Logger
+	level *slog.LevelVar
+	load  func() (*conf.Config, error)
 
-	var web *admin.Server
+	front   *frontpool.Front
+	console *console.Console
+	back    *router.Router
+	web     *admin.Server // nil without admin.listen
+	stops   []func()      // in the order of shutdown
+
+	config                   atomic.Pointer[conf.Config] // as it is in force
+	reloading                sync.Mutex
+	reloaded, reloadsRefused *metrics.Counter
+	closing                  atomic.Bool
+}
+
+// Start is Open for a configuration that does not come from files.
+func Start(ctx context.Context, cfg *conf.Config, logger *slog.Logger) (*Appliance, error) {
+	return Open(ctx, Options{Config: cfg, Logger: logger})
+}
+
+// Open binds every listener and begins to serve, whether or not any node can
+// be reached. The context bounds only the start; the appliance lasts until Close.
+func Open(ctx context.Context, o Options) (_ *Appliance, err error) {
+	cfg, logger, set := o.Config, o.Logger, metrics.NewSet()
+	checkDescriptors(cfg, logger)
+	a := &Appliance{
+		log: logger, level: o.Level, load: o.Load,
+		reloaded:       set.NewCounter(`pgtandem_reloads_total{result="ok"}`),
+		reloadsRefused: set.NewCounter(`pgtandem_reloads_total{result="failed"}`),
+	}
+	a.config.Store(cfg)
+	defer func() {
+		if err != nil {
+			a.Close()
+		}
+	}()
+
+	// Each part outlives those that feed it: departing clients give their servers
+	// back to the router. The admin listener reports on all to the end.
+	hooks := newHooks(a.config.Load, logger, set)
+	intake := make(pipeline.Intake, cfg.Front.MaxClients)
+	a.back = router.New(router.Options{Config: cfg, Intake: intake, Logger: logger, Metrics: set, OnEvent: hooks.enqueue})
+	a.stops = []func(){launch(ctx, a.back.Run), launch(ctx, hooks.run)}
+	a.console = console.New(cfg, a.back, logger)
+
 	if cfg.Admin.Listen != "" {
-		var err error
-		web, err = admin.Listen(ctx, admin.Options{Address: cfg.Admin.Listen, Metrics: set, Ready: a.Ready, Logger: logger})
+		a.web, err = admin.Listen(ctx, admin.Options{Address: cfg.Admin.Listen, Metrics: set, Ready: a.Ready, Logger: logger})
 		if err != nil {
 			return nil, err
 		}
 	}
-	front, err := frontpool.Listen(frontpool.Options{Config: cfg, Gate: a.back, Intake: intake, Logger: logger, Metrics: set})
+	a.front, err = frontpool.Listen(frontpool.Options{Config: cfg, Gate: a.console, Intake: intake, Logger: logger, Metrics: set})
 	if err != nil {
-		if web != nil {
-			web.Close()
+		if a.web != nil {
+			a.web.Close()
 		}
 		return nil, err
 	}
-	a.addrs = front.Addrs()
-
-	// The router outlives the front, because departing clients give their
-	// servers back to it. The admin listener reports on both to the end.
-	a.stops = []func(){launch(ctx, front.Serve), launch(ctx, a.back.Run)}
-	if web != nil {
-		a.adminAddr = web.Addr()
-		a.stops = append(a.stops, launch(ctx, web.Serve))
+	a.stops = append([]func(){launch(ctx, a.front.Serve)}, a.stops...)
+	if a.web != nil {
+		a.stops = append(a.stops, launch(ctx, a.web.Serve))
 	}
 	return a, nil
 }
@@ -78,16 +116,21 @@ func launch(ctx context.Context, run func(context.Context)) (stop func()) {
 }
 
 // Addrs returns where clients connect, in the order of front.listen.
-func (a *Appliance) Addrs() []net.Addr { return a.addrs }
+func (a *Appliance) Addrs() []net.Addr { return a.front.Addrs() }
 
 // AdminAddr returns the address of the HTTP listener, or nil if there is none.
-func (a *Appliance) AdminAddr() net.Addr { return a.adminAddr }
+func (a *Appliance) AdminAddr() net.Addr {
+	if a.web == nil {
+		return nil
+	}
+	return a.web.Addr()
+}
 
 // Ready says why new clients should go elsewhere, or returns nil. It reads
 // cached state and never blocks.
 func (a *Appliance) Ready() error {
 	if a.closing.Load() {
-		return errors.New("shutting down")
+		return errClosing
 	}
 	return a.back.Ready()
 }
@@ -96,6 +139,8 @@ func (a *Appliance) Ready() error {
 // ended. Closing twice is harmless.
 func (a *Appliance) Close() {
 	a.closing.Store(true)
+	a.reloading.Lock()
+	defer a.reloading.Unlock()
 	for _, stop := range a.stops {
 		stop()
 	}
