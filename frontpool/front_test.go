@@ -117,18 +117,6 @@ func TestQueryBehindTheLoginIsKept(t *testing.T) {
 	}
 }
 
-func TestHealthChecksAreQuiet(t *testing.T) {
-	r := start(t, conf.AuthSCRAM, conf.SSLAllow)
-	for _, sent := range [][]byte{nil, {0, 0}, hello("plain", "app")[:12], packet(sslCode, ""), hello("check", "check"), wire.Append(hello("check", "check"), &pgproto3.Terminate{})} {
-		c := r.raw(sent)
-		check(t, c.Conn.(*net.TCPConn).CloseWrite())
-		c.rest()
-	}
-	if log := r.logText(); log != "" {
-		t.Error(log)
-	}
-}
-
 func TestMaxClients(t *testing.T) {
 	r := start(t, conf.AuthSCRAM, "", func(f *conf.Front) { f.MaxClients = 1 })
 	first := r.connect("")

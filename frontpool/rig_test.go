@@ -78,6 +78,7 @@ func code(err error) string {
 type rig struct {
 	*Front
 	t       testing.TB
+	config  *conf.Config
 	certs   sandbox.Certificates
 	dir     string
 	metrics *metrics.Set
@@ -111,6 +112,7 @@ func start(t testing.TB, auth conf.Auth, mode conf.SSLMode, tweaks ...func(*conf
 	for _, tweak := range tweaks {
 		tweak(&config.Front)
 	}
+	r.config = config
 	intake := make(pipeline.Intake)
 	var err error
 	r.Front, err = Listen(Options{Config: config, Gate: r, Intake: intake, Logger: slog.New(slog.NewTextHandler(r, nil)), Metrics: r.metrics})
@@ -299,11 +301,16 @@ type rawClient struct {
 
 func (r *rig) raw(parts ...[]byte) *rawClient {
 	r.t.Helper()
-	conn, err := net.Dial("tcp", r.Addrs()[0].String())
-	check(r.t, err)
-	r.t.Cleanup(func() { conn.Close() })
-	check(r.t, conn.SetDeadline(time.Now().Add(patience)))
-	c := &rawClient{conn, r.t, pgproto3.NewFrontend(conn, conn)}
+	return dial(r.t, r.Addrs()[0].String(), parts...)
+}
+
+func dial(t testing.TB, address string, parts ...[]byte) *rawClient {
+	t.Helper()
+	conn, err := net.Dial("tcp", address)
+	check(t, err)
+	t.Cleanup(func() { conn.Close() })
+	check(t, conn.SetDeadline(time.Now().Add(patience)))
+	c := &rawClient{conn, t, pgproto3.NewFrontend(conn, conn)}
 	c.send(parts...)
 	return c
 }

@@ -1,0 +1,184 @@
+package frontpool
+
+import (
+	"context"
+	"errors"
+	"net"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"testing"
+
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgproto3"
+
+	"pgtandem/conf"
+	"pgtandem/pipeline/secret"
+	"pgtandem/pipeline/wire"
+)
+
+func (r *rig) successor() *rig {
+	return start(r.t, r.config.Front.Auth, "", func(f *conf.Front) { f.Listen = []string{r.Addrs()[0].String(), r.Addrs()[1].String()} })
+}
+
+func (r *rig) drain(ctx context.Context) <-chan struct{} {
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		r.Drain(ctx)
+	}()
+	return done
+}
+
+func TestDrain(t *testing.T) {
+	t.Parallel()
+	r := start(t, conf.AuthMD5, "")
+	idle, late := r.bare(), r.raw(hello("plain", "app"))
+	defer idle.Close()
+	salt := next[*pgproto3.AuthenticationMD5Password](late).Salt
+	done := r.drain(t.Context())
+	(&rawClient{idle, t, pgproto3.NewFrontend(idle, idle)}).expectFatal("57P01")
+	if _, err := r.try(""); !errors.Is(err, syscall.ECONNREFUSED) {
+		t.Errorf("a new connection: %v", err)
+	}
+	select {
+	case <-done:
+		t.Fatal("the drain left a login behind")
+	default:
+	}
+	late.send(wire.Append(nil, &pgproto3.PasswordMessage{Password: secret.MD5Response("plain", password, salt)}))
+	next[*pgproto3.ReadyForQuery](late)
+	late.send(wire.Append(nil, &pgproto3.Query{String: "first"}))
+	next[*pgproto3.CommandComplete](late)
+	late.expectFatal("57P01")
+	await(t, done)
+}
+
+func TestDrainingClientCanBeCancelledThroughTheSuccessor(t *testing.T) {
+	t.Parallel()
+	r := start(t, conf.AuthTrust, "")
+	busy := r.connect("dbname=stubborn")
+	check(t, ping(t, busy))
+	successor := r.successor()
+	ctx, giveUp := context.WithCancel(t.Context())
+	done := r.drain(ctx)
+	await(t, r.accepted)
+	peer := start(t, conf.AuthTrust, "", func(f *conf.Front) { f.Peers = []string{r.Addrs()[0].String()} })
+	successor.expectCancel(r, busy)
+	peer.expectCancel(r, busy)
+
+	giveUp()
+	await(t, done)
+	check(t, ping(t, busy))
+	r.stop()
+	if ping(t, busy) == nil {
+		t.Error("the client outlived Serve")
+	}
+}
+
+func TestTakeoverLosesNoConnection(t *testing.T) {
+	t.Parallel()
+	r := start(t, conf.AuthTrust, "")
+	var served atomic.Int64
+	var load sync.WaitGroup
+	ctx, stop := context.WithTimeout(t.Context(), patience)
+	defer load.Wait()
+	defer stop()
+	for _, dsn := range []string{r.dsn(""), r.dsn(""), r.dsn(""), r.dsn(r.local())} {
+		load.Go(func() {
+			for ctx.Err() == nil {
+				conn, err := pgconn.Connect(t.Context(), dsn)
+				if err == nil {
+					err = errors.Join(ping(t, conn), conn.Close(t.Context()))
+				}
+				if err != nil {
+					t.Error(err)
+					return
+				}
+				served.Add(1)
+			}
+		})
+	}
+	for range 3 {
+		successor := r.successor()
+		if got := strings.Count(successor.logText(), "another process serves"); got != 2 {
+			t.Errorf("log: %s", successor.logText())
+		}
+		await(t, r.drain(t.Context()))
+		r.stop()
+		r = successor
+		goal := served.Load() + 50
+		eventually(t, "the successor serves", func() bool { return served.Load() > goal })
+	}
+	t.Log(served.Load(), "connections")
+}
+
+func TestCloseWaitsForTheQueue(t *testing.T) {
+	t.Parallel()
+	old, err := ListenShared(t.Context(), "127.0.0.1:0")
+	check(t, err)
+	address := old.Addr().String()
+	queued := dial(t, address)
+	successor, err := ListenShared(t.Context(), address)
+	check(t, err)
+	for range 10 {
+		dial(t, address)
+		conn, err := successor.Accept()
+		check(t, err)
+		conn.Close()
+	}
+	closed := make(chan error)
+	go func() { closed <- old.Close() }()
+	check(t, successor.Close()) // by its end, a Close that ignores the queue would be over
+	conn, err := old.Accept()
+	check(t, err)
+	conn.Close()
+	queued.rest()
+	check(t, await(t, closed))
+}
+
+func TestSuccessorCanStepBack(t *testing.T) {
+	t.Parallel()
+	r := start(t, conf.AuthTrust, "")
+	successor := r.successor()
+	done := successor.drain(t.Context())
+	for served := false; !served; {
+		conn := r.connect("")
+		served = r.session(conn.PID()) != nil
+		check(t, conn.Close(t.Context()))
+	}
+	await(t, done)
+}
+
+func TestAnotherProgramKeepsItsAddress(t *testing.T) {
+	dir := shortDir(t)
+	file, socket := filepath.Join(dir, "file"), filepath.Join(dir, "socket")
+	check(t, os.WriteFile(file, nil, 0o600))
+	local, err := net.ListenUnix("unix", &net.UnixAddr{Name: socket})
+	check(t, err)
+	tcp, err := net.Listen("tcp", "127.0.0.1:0")
+	check(t, err)
+	defer tcp.Close()
+	for _, address := range []string{file, socket, tcp.Addr().String()} {
+		if _, err := ListenShared(t.Context(), address); !errors.Is(err, syscall.EADDRINUSE) {
+			t.Fatalf("%s: %v", address, err)
+		}
+	}
+
+	local.SetUnlinkOnClose(false)
+	check(t, local.Close())
+	var successor net.Listener
+	eventually(t, "the stale file is replaced", func() bool { // a forking test may hold the socket for a moment
+		successor, err = ListenShared(t.Context(), socket)
+		return err == nil
+	})
+	defer successor.Close()
+	info, err := os.Stat(socket)
+	check(t, err)
+	if info.Mode().Perm() != 0o777 {
+		t.Errorf("mode %v", info.Mode())
+	}
+}
