@@ -1,0 +1,129 @@
+package fleet
+
+import (
+	"encoding/csv"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+)
+
+// A balancer is a running HAProxy.
+type balancer struct {
+	t       *testing.T
+	address string // where clients connect
+	socket  string // its runtime API
+	logFile string
+}
+
+func haproxyPath(t *testing.T) string {
+	t.Helper()
+	for _, name := range []string{"haproxy", "/usr/sbin/haproxy", "/usr/local/sbin/haproxy"} {
+		if path, err := exec.LookPath(name); err == nil {
+			return path
+		}
+	}
+	t.Fatal("haproxy is missing; make test installs it")
+	return ""
+}
+
+// startBalancer runs deploy/haproxy.cfg until the test ends. It overrides every
+// address in that file.
+func startBalancer(f *fleet, o options) *balancer {
+	t := f.t
+	t.Helper()
+	dir, err := os.MkdirTemp("", "haproxy") // t.TempDir can be too long for a socket
+	must(t, err)
+	t.Cleanup(func() { must(t, os.RemoveAll(dir)) })
+	b := &balancer{t, "127.0.0.1:" + freePort(t), filepath.Join(dir, "socket"), filepath.Join(dir, "log")}
+	log, err := os.Create(b.logFile)
+	must(t, err)
+	defer log.Close()
+
+	// The shell ends HAProxy when its input closes, so even if this process dies.
+	cmd := exec.Command("/bin/sh", "-c", `"$@" & read -r _; kill $!; wait`, "sh",
+		haproxyPath(t), "-db", "-f", filepath.Join(deployDir, "haproxy.cfg"))
+	cmd.Stdout, cmd.Stderr = log, log
+	cmd.Env = []string{
+		"LB_BIND=" + b.address, "LB_SOCKET=" + b.socket, "LB_USER=", "LB_CHECK_INTERVAL=200ms",
+		"PGTANDEM_A=" + f.a.host, "PGTANDEM_B=" + f.b.host, "PGTANDEM_PORT=" + f.port, "PGTANDEM_HTTP_PORT=" + f.httpPort,
+	}
+	if o.check != "" {
+		cmd.Env = append(cmd.Env, "LB_CHECK="+o.check)
+	}
+	if o.proxy != "" {
+		cmd.Env = append(cmd.Env, "LB_PROXY="+o.proxy)
+	}
+	lifeline, err := cmd.StdinPipe()
+	must(t, err)
+	must(t, cmd.Start())
+	t.Cleanup(func() {
+		lifeline.Close()
+		must(t, cmd.Wait())
+		if t.Failed() {
+			t.Logf("HAProxy's log:\n%s", readFile(t, b.logFile))
+		}
+	})
+	eventually(t, func() error {
+		_, err := b.ask("show info")
+		return err
+	})
+	return b
+}
+
+func (b *balancer) ask(command string) (string, error) {
+	conn, err := net.Dial("unix", b.socket)
+	if err != nil {
+		return "", err
+	}
+	defer conn.Close()
+	if err := conn.SetDeadline(time.Now().Add(patience)); err != nil {
+		return "", err
+	}
+	fmt.Fprintln(conn, command) // a failure shows in the read
+	answer, err := io.ReadAll(conn)
+	return strings.TrimSpace(string(answer)), err
+}
+
+// stat returns a column of "show stat" for a member.
+func (b *balancer) stat(m *member, column string) string {
+	b.t.Helper()
+	answer, err := b.ask("show stat")
+	must(b.t, err)
+	rows, err := csv.NewReader(strings.NewReader(answer)).ReadAll()
+	must(b.t, err)
+	i := slices.IndexFunc(rows, func(row []string) bool { return row[1] == m.name })
+	if i < 0 {
+		b.t.Fatalf("no server %s in:\n%s", m.name, answer)
+	}
+	return strings.TrimPrefix(rows[i][slices.Index(rows[0], column)], "* ") // the star marks a check in progress
+}
+
+func (b *balancer) await(m *member, column, want string) {
+	b.t.Helper()
+	eventually(b.t, func() error { return equal(column+" of "+m.name, b.stat(m, column), want) })
+}
+
+// setWeight with 0 keeps new connections from a member.
+func (b *balancer) setWeight(m *member, weight int) {
+	b.t.Helper()
+	answer, err := b.ask(fmt.Sprintf("set weight pgtandem/%s %d", m.name, weight))
+	must(b.t, err)
+	must(b.t, equal("answer to set weight", answer, ""))
+}
+
+// awaitFreshCheck waits for a check that begins after the call to pass: it marks
+// the member down, and only checks bring it back.
+func (b *balancer) awaitFreshCheck(m *member) {
+	b.t.Helper()
+	answer, err := b.ask("set server pgtandem/" + m.name + " health down")
+	must(b.t, err)
+	must(b.t, equal("answer to set server", answer, ""))
+	b.await(m, "status", "UP")
+}
