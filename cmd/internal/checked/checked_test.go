@@ -46,7 +46,7 @@ func TestOnARealServer(t *testing.T) {
 		t.Run(test.name, func(t *testing.T) {
 			must(t, node.Exec(ctx, sandbox.Database, "drop table if exists checked_writes"))
 			must(t, Prepare(ctx, dsn))
-			load, err := Start(ctx, Options{DSNs: []string{dsn}, Clients: 2, Seed: 1})
+			load, err := Start(ctx, Options{DSNs: []string{dsn}, Clients: 2, Plain: 1, Seed: 1})
 			must(t, err)
 			defer load.Stop()
 			must(t, load.Await(ctx, 50, 50))

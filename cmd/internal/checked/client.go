@@ -43,7 +43,12 @@ type client struct {
 	busySince time.Time // guarded by load.mu; zero between operations
 }
 
-func (c *client) setting() string { return "client " + strconv.Itoa(c.number) }
+func (c *client) setting() string {
+	if c.number < c.load.options.Plain {
+		return ""
+	}
+	return "client " + strconv.Itoa(c.number)
+}
 
 func (c *client) connect(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, patience)
@@ -52,7 +57,9 @@ func (c *client) connect(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	err = conn.Exec(ctx, "set checked.client = '"+c.setting()+"'").Close()
+	if c.setting() != "" {
+		err = conn.Exec(ctx, "set checked.client = '"+c.setting()+"'").Close()
+	}
 	for _, s := range []statement{readStatement, writeStatement} {
 		if err == nil {
 			_, err = conn.Prepare(ctx, s.name, s.sql, nil)
@@ -246,5 +253,5 @@ func (c *client) ask(ctx context.Context, s statement, question int64, last stri
 func (c *client) violate(format string, args ...any) {
 	c.load.mu.Lock()
 	defer c.load.mu.Unlock()
-	c.load.violations.add(fmt.Errorf("%s %s: %s", time.Now().Format("15:04:05.000"), c.setting(), fmt.Sprintf(format, args...)))
+	c.load.violations.add(fmt.Errorf("%s client %d: %s", time.Now().Format("15:04:05.000"), c.number, fmt.Sprintf(format, args...)))
 }

@@ -1,7 +1,7 @@
 // Package checked runs a load that knows what every answer must be, for tests
 // that inject faults beneath it.
 //
-// Each client has a session setting of its own, which every answer must reflect.
+// Every answer must reflect the session setting that is its client's own.
 // A read must answer its own question, and see the writes acknowledged before it
 // began: it looks for the latest ones of all clients, and its own client's last.
 // A write has a unique id and the table no constraint, so that doubling shows.
@@ -26,6 +26,9 @@ type Options struct {
 	// the next.
 	DSNs    []string
 	Clients int
+	// Plain is how many of them make no setting. Their requests go to a server
+	// with no preparation, so that a fault meets more of them in flight.
+	Plain int
 	// Seed decides each client's sequence of operations.
 	Seed uint64
 	// Think is a client's mean pause between operations.

@@ -167,13 +167,20 @@ func reload(ctx context.Context, s *soak, _ *result) error {
 	return nil
 }
 
-// terminate ends the pooled connections of one node. As on a direct connection,
-// a client that was using one is told so and disconnected.
+// terminate ends a node's pooled connections, several times over. As on a direct
+// connection, a client that was using one is told so and disconnected.
 func terminate(ctx context.Context, s *soak, r *result) error {
-	rows, err := s.cluster.Nodes[s.random.IntN(3)].Query(ctx, "postgres",
-		"select pg_terminate_backend(pid) from pg_stat_activity where usename = '"+sandbox.AppUser+"'")
-	r.allowed = tolerance{codes: []string{"57P01"}, errors: len(rows), disconnects: len(rows)}
-	return errors.Join(err, s.linger(ctx, time.Second))
+	r.allowed.codes = []string{"57P01"}
+	for range 5 {
+		rows, err := s.cluster.Nodes[s.random.IntN(3)].Query(ctx, "postgres",
+			"select pg_terminate_backend(pid) from pg_stat_activity where usename = '"+sandbox.AppUser+"'")
+		r.allowed.errors += len(rows)
+		r.allowed.disconnects += len(rows)
+		if err := errors.Join(err, s.linger(ctx, time.Second)); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // vanish drops clients without a goodbye. Their reads must be cancelled and

@@ -31,7 +31,7 @@ func main() {
 	o := options{faults: slices.Clone(faults)}
 	flag.StringVar(&o.binary, "binary", "./pgtandem", "the program to try")
 	flag.DurationVar(&o.duration, "duration", 20*time.Minute, "how long to inject faults")
-	flag.DurationVar(&o.think, "think", time.Second, "a client's mean pause between operations")
+	flag.DurationVar(&o.think, "think", 2*time.Second, "a client's mean pause between operations")
 	flag.Uint64Var(&o.seed, "seed", 0, "decides the faults and the operations (default random)")
 	flag.IntVar(&o.clients, "clients", 1000, "the number of clients")
 	flag.Func("faults", "inject only the faults whose name matches this `regexp`", func(text string) error {
@@ -108,7 +108,8 @@ func (s *soak) exercise(ctx context.Context) error {
 	}
 	loading, abort := context.WithCancel(ctx)
 	defer abort()
-	if s.load, err = checked.Start(loading, checked.Options{DSNs: []string{dsn}, Clients: s.clients, Seed: s.seed, Think: s.think}); err != nil {
+	s.load, err = checked.Start(loading, checked.Options{DSNs: []string{dsn}, Clients: s.clients, Plain: s.clients * 3 / 4, Seed: s.seed, Think: s.think})
+	if err != nil {
 		return err
 	}
 	if err = s.injectFaults(ctx); err != nil {
