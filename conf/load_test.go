@@ -2,6 +2,7 @@ package conf
 
 import (
 	"log/slog"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -65,6 +66,10 @@ func TestEveryKeyReachesItsField(t *testing.T) {
 		  login_timeout = "2s"
 		  queue_timeout = 0
 		  stall_timeout = "3 min"
+		  proxy_protocol_from = ["10.1.2.3/16", "::1", "::ffff:10.0.0.9"]
+		  peers = ["a:07000", "[::1]:7000"]
+		  drain_delay = "18s"
+		  drain_timeout = "19s"
 		}
 		router {
 		  workers = "4"
@@ -78,6 +83,7 @@ func TestEveryKeyReachesItsField(t *testing.T) {
 		  connect_timeout = "8ms"
 		  max_lag = "1h30m"
 		  max_connections = 9
+		  on_node_event = ["/bin/alert me", "--to", "a b; c"]
 		  node "b" {
 		    address = "/run/postgresql/"
 		    weight = 0
@@ -104,6 +110,9 @@ func TestEveryKeyReachesItsField(t *testing.T) {
 		  catalog_refresh = "15s"
 		  server_lifetime = "16s"
 		  server_idle_timeout = "17s"
+		  statement_timeout = "20s"
+		  idle_transaction_timeout = "21s"
+		  client_idle_timeout = "22s"
 		}
 		user "app" {
 		  route = "auto"
@@ -118,11 +127,16 @@ func TestEveryKeyReachesItsField(t *testing.T) {
 		  format = "json"
 		}`)
 	const s = time.Second
-	equal(t, cfg.Front, Front{Listen: []string{":7000", "[::1]:7001"}, Auth: AuthMD5, MaxClients: 1, LoginTimeout: 2 * s, StallTimeout: 180 * s})
+	equal(t, cfg.Front, Front{
+		Listen: []string{":7000", "[::1]:7001"}, Auth: AuthMD5, MaxClients: 1, LoginTimeout: 2 * s, StallTimeout: 180 * s,
+		ProxyProtocolFrom: []netip.Prefix{netip.MustParsePrefix("10.1.0.0/16"), netip.MustParsePrefix("::1/128"), netip.MustParsePrefix("10.0.0.9/32")},
+		Peers:             []string{"a:7000", "[::1]:7000"}, DrainDelay: 18 * s, DrainTimeout: 19 * s,
+	})
 	equal(t, cfg.Router, Router{Workers: 4, ShapeCacheSize: 5120, MaxStatementSize: 1 << 30, MaxClientStatements: 6, MaxServerStatements: 7, MaxBatch: 8})
 	cluster := cfg.Clusters["main"]
 	equal(t, *cluster, Cluster{
 		Name: "main", ConnectTimeout: 8 * time.Millisecond, MaxLag: 90 * time.Minute,
+		OnNodeEvent: []string{"/bin/alert me", "--to", "a b; c"},
 		Nodes: []*Node{
 			{Name: "a", Address: "db1:5432", Weight: 1, MaxConnections: 9},
 			{Name: "b", Address: "/run/postgresql/.s.PGSQL.5432", MaxConnections: 10},
@@ -134,6 +148,7 @@ func TestEveryKeyReachesItsField(t *testing.T) {
 		Name: "*", Cluster: "main", ServerName: "real", PoolMode: PoolSession, PoolSize: 14, MaxPinned: 2,
 		Consistency: ConsistencyGlobal, Route: RoutePrimary, ReplicaTransactions: TransactionsUntilWrite,
 		SessionFunctions: []string{"f", "g"}, CatalogRefresh: 15 * s, ServerLifetime: 16 * s, ServerIdleTimeout: 17 * s,
+		StatementTimeout: 20 * s, IdleTransactionTimeout: 21 * s, ClientIdleTimeout: 22 * s,
 	})
 	equal(t, *cfg.Users["app"], User{Name: "app", Password: "hunter2", Route: RouteAuto, Consistency: ConsistencyEventual})
 	equal(t, cfg.Admin, Admin{Listen: "localhost:0", Users: []string{"app"}})

@@ -80,6 +80,19 @@ func TestMistakesSayWhatToDo(t *testing.T) {
 		`user "app" { password = "md5` + strings.Repeat("0", 32) + `" }`: `md5 verifier`,
 		`user "` + strings.Repeat("n", 64) + `" { password = "x" }`:      `limit of 63 bytes`,
 		`front { listen = ["/` + strings.Repeat("d", 107) + `"] }`:       `shorter directory`,
+
+		`front { proxy_protocol_from = ["lb.example"] }`:       `an IP address or a range`,
+		`front { proxy_protocol_from = ["10.0.0.0/33"] }`:      `an IP address or a range`,
+		`front { peers = ["a"] }`:                              `write host:port`,
+		`front { peers = ["*:6432"] }`:                         `write host:port`,
+		`front { peers = ["a:0"] }`:                            `write host:port`,
+		`front { drain_delay = 5 }`:                            `such as "30s"`,
+		`front { drain_timeout = "-1s" }`:                      `such as "30s"`,
+		`database "app" { statement_timeout = 500 }`:           `such as "30s"`,
+		`database "app" { idle_transaction_timeout = "soon" }`: `such as "30s"`,
+		`database "app" { client_idle_timeout = true }`:        `such as "30s"`,
+		inCluster(`on_node_event = ["alert"]`):                 `absolute path`,
+		inCluster(`on_node_event = "/bin/alert --page"`):       `no shell is used`,
 	} {
 		wantMistake(t, src, want)
 	}
