@@ -106,7 +106,7 @@ func (c *client) carryOn(s *server) bool {
 		c.rewind()
 		c.req.attempts.failed++
 		if c.req.attempts.avoid = s.pool.node; refused {
-			c.req.attempts.primary = classify.Retried
+			c.req.attempts.primary, c.req.attempts.alone = classify.Retried, true
 		}
 	default:
 		return false
@@ -135,7 +135,7 @@ func (c *client) failTurn(l loss) {
 	case l.midway:
 		c.close(nil)
 		return
-	case c.pins != 0 || changed && (c.stage == finishing || c.req.mayCommit):
+	case c.pins != 0 || c.turn.flags&classify.TakesLock != 0 || changed && (c.stage == finishing || c.req.mayCommit):
 		c.close(errStateLost(e))
 		return
 	}

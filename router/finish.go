@@ -30,6 +30,7 @@ func (c *client) finish() bool {
 	case c.req.refused:
 		c.router.stats.retries.Inc()
 		c.rewind()
+		c.req.attempts.alone = true // it may be a write after all, which must run only once
 		c.move(classify.Retried)
 	case c.req.outside:
 		if status = wire.InTransaction; c.req.failed {

@@ -25,7 +25,11 @@ func (r *Router) Pause(ctx context.Context, database string) error {
 	if err != nil {
 		return err
 	}
+	resumed := false
 	drained := poll(ctx, func() bool {
+		if resumed = slices.ContainsFunc(groups, func(g *group) bool { return !g.paused.Load() && g.hasServers() }); resumed {
+			return true
+		}
 		for _, g := range groups {
 			for _, p := range g.pools() {
 				p.evict()
@@ -34,6 +38,9 @@ func (r *Router) Pause(ctx context.Context, database string) error {
 		}
 		return !slices.ContainsFunc(groups, (*group).hasServers)
 	})
+	if resumed {
+		return wire.Errorf("55000", "another session has run RESUME")
+	}
 	if !drained {
 		return wire.Errorf("57014", "paused, but transactions or pinned clients still have server connections").
 			WithHint("Run PAUSE again to go on waiting, or RESUME.")

@@ -22,6 +22,10 @@ func (c *client) place() bool {
 		c.reportLoss()
 		return true
 	}
+	if c.group.retired.Load() {
+		c.close(errReconfigured) // its pools lead to where the database used to be
+		return true
+	}
 	t := c.group.cluster.topology
 	view := t.View()
 	reason := c.req.plan.reason
@@ -223,7 +227,7 @@ func (c *client) start(repeatable bool) {
 	c.stage = forwarding
 	c.req.serial = c.server.prepared.nextSerial()
 	c.req.saved = c.txn
-	c.req.repeatable = repeatable && c.req.attempts.failed == 0 && c.txn.movable(c.status, c.req.plan.rebinds)
+	c.req.repeatable = repeatable && c.req.attempts.failed == 0 && !c.turn.wrote && c.txn.movable(c.status, c.req.plan.rebinds)
 	c.req.inBlock = c.status != wire.Idle
 	c.evictStatements()
 	c.dropEarlyNotifications()

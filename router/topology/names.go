@@ -40,7 +40,7 @@ func (w *watcher) followName(ctx context.Context) {
 	}
 }
 
-// moved reports, once, that the name no longer leads to the server that the
+// moved reports that the name no longer leads to the server that the
 // monitor first reached. The node then counts as down for one probe, which closes
 // all connections to it.
 func (w *watcher) moved() bool {
@@ -50,9 +50,5 @@ func (w *watcher) moved() bool {
 		}
 	}
 	addrs := w.resolved.Swap(nil)
-	if addrs == nil || !w.server.IsValid() || slices.ContainsFunc(*addrs, func(a netip.Addr) bool { return a.Unmap() == w.server }) {
-		return false
-	}
-	w.server = netip.Addr{}
-	return true
+	return addrs != nil && w.server.IsValid() && !slices.ContainsFunc(*addrs, func(a netip.Addr) bool { return a.Unmap() == w.server })
 }

@@ -85,6 +85,10 @@ func (w *watcher) perform(ctx context.Context, t task, rechecks int) {
 		return
 	}
 
+	if err != nil && classify(err) != faultCrowded {
+		w.server = netip.Addr{} // no connection to it is left
+	}
+
 	c.mu.Lock()
 	if w.removed() {
 		c.mu.Unlock()

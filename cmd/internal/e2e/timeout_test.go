@@ -1,0 +1,38 @@
+package e2e
+
+import "testing"
+
+func TestStatementTimeoutBlamesNoNode(t *testing.T) {
+	t.Parallel()
+	p := start(t, database(`statement_timeout = "300ms"`))
+	p.setup("CREATE TABLE t (id int)")
+	holder, c := p.direct(), p.connect()
+	holder.value("BEGIN; LOCK t")
+	c.query("INSERT INTO t VALUES (1)").fails(t, "57014", "statement timeout")
+	c.queue(extended(sleep)...).do(syncMsg).fails(t, "57014", "statement timeout")
+	c.query("BEGIN; INSERT INTO t VALUES (2)").expect(t, "Complete BEGIN", "ERROR 57014", "Ready E")
+	holder.value("ROLLBACK")
+	must(t, equal("rows", holder.value("SELECT count(*) FROM t"), "0"))
+	must(t, equal("nodes up", p.metric("pgtandem_node_up"), 3))
+	must(t, equal("reads that ran again", p.metric("pgtandem_read_retries_total"), 0))
+}
+
+func TestIdleTransactionTimeout(t *testing.T) {
+	t.Parallel()
+	p := start(t, poolOfOne, database(`idle_transaction_timeout = "300ms"`))
+	p.setup("CREATE TABLE t (id int)")
+	idle, c := p.connect(), p.connect()
+	c.value("BEGIN; INSERT INTO t SELECT 1 FROM pg_sleep(0.5)") // running is not idle
+	c.until("EOF").fails(t, "25P03", "idle-in-transaction")
+	must(t, equal("rows", idle.value("SELECT count(*) FROM t"), "0"))
+}
+
+func TestClientIdleTimeout(t *testing.T) {
+	t.Parallel()
+	p := start(t, database(`client_idle_timeout = "1500ms"`))
+	busy := p.connect()
+	busy.value("BEGIN")
+	p.connect().until("EOF").fails(t, "57P05", "idle-session")
+	busy.value("SELECT 1; COMMIT")
+	busy.until("EOF").fails(t, "57P05", "idle-session")
+}
