@@ -94,7 +94,8 @@ func TestRunStopsCleanly(t *testing.T) {
 	for _, sig := range []os.Signal{syscall.SIGINT, syscall.SIGTERM} {
 		t.Run(sig.String(), func(t *testing.T) {
 			socket := filepath.Join(t.TempDir(), "s")
-			p := spawn(t, os.Args[0], "run", "-config", writeConfig(t, socket, `log { format = "json" }`))
+			p := spawn(t, os.Args[0], "run", "-config", writeConfig(t, socket, `log { format = "json" }`),
+				"-config", writeFile(t, `front { drain_timeout = "50ms" }`))
 			p.await(`"msg":"started"`)
 			p.signal(syscall.SIGHUP)
 			p.await("reloaded")

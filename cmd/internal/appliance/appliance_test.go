@@ -83,7 +83,7 @@ func leftovers() string {
 	}
 	var found string
 	for stack := range strings.SplitSeq(dump.String(), "\n\n") {
-		for _, pkg := range []string{"pgtandem/router", "pgtandem/frontpool", "pgtandem/pipeline", "pgtandem/cmd/internal/admin"} {
+		for _, pkg := range []string{"pgtandem/router", "pgtandem/frontpool", "pgtandem/pipeline", "pgtandem/cmd/internal/admin", "pgtandem/cmd/internal/console"} {
 			if strings.Contains(stack, "\n"+pkg) {
 				found += stack + "\n\n"
 				break

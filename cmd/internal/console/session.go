@@ -74,8 +74,9 @@ func (s *session) run(ctx context.Context) {
 		case message[0] == wire.Terminate:
 			s.end(nil)
 		default:
-			fatal = d.answer(running, message)
-			_, _ = conn.Write(d.out) // the reader finds out about a failure
+			if fatal = d.answer(running, message); ctx.Err() == nil {
+				_, _ = conn.Write(d.out) // the reader finds out about a failure
+			}
 			d.out = nil
 			conn.Drain()
 		}
