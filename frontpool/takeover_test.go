@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgproto3"
@@ -124,6 +125,7 @@ func TestCloseWaitsForTheQueue(t *testing.T) {
 	queued := dial(t, address)
 	successor, err := ListenShared(t.Context(), address)
 	check(t, err)
+	defer successor.Close()
 	for range 10 {
 		dial(t, address)
 		conn, err := successor.Accept()
@@ -132,7 +134,7 @@ func TestCloseWaitsForTheQueue(t *testing.T) {
 	}
 	closed := make(chan error)
 	go func() { closed <- old.Close() }()
-	check(t, successor.Close()) // by its end, a Close that ignores the queue would be over
+	time.Sleep(2 * handshakeTime) // a Close that ignores the queue would be over
 	conn, err := old.Accept()
 	check(t, err)
 	conn.Close()
