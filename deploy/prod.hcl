@@ -6,6 +6,9 @@ front {
   proxy_protocol_from = ["192.0.2.10"] # HAProxy
   peers               = ["192.0.2.11:6432", "192.0.2.12:6432"] # every appliance
 
+  # Writes wait this long for a new primary. Patroni's default ttl is 30 seconds.
+  queue_timeout = "60s"
+
   # HAProxy needs two failed checks, a second apart, to notice a drain. The sum
   # of these must stay below TimeoutStopSec in pgtandem.service.
   drain_delay   = "5s"
