@@ -24,6 +24,8 @@ const (
 	// newcomerGrace is how long a drain spares a client after its login. It has
 	// connected in order to do something, and few drivers would try again.
 	newcomerGrace = time.Second
+	// silenceGrace is how long a drain waits for a connection's first byte.
+	silenceGrace  = 2 * time.Second
 	drainInterval = 20 * time.Millisecond
 )
 
@@ -162,6 +164,7 @@ func (f *Front) Drain(ctx context.Context) {
 	}
 	tick := time.NewTicker(drainInterval)
 	defer tick.Stop()
+	silence := time.After(silenceGrace)
 	for {
 		for _, c := range f.roster.due(newcomerGrace) {
 			f.dismiss(c)
@@ -171,6 +174,8 @@ func (f *Front) Drain(ctx context.Context) {
 		}
 		select {
 		case <-tick.C:
+		case <-silence:
+			f.roster.interruptSilent()
 		case <-ctx.Done():
 			return
 		}

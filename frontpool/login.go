@@ -42,11 +42,12 @@ type login struct {
 	deadline    time.Time     // zero without a limit
 	place       *list.Element // in the roster
 	interrupted atomic.Pointer[wire.Error]
-	started     bool // the startup packet has arrived
-	opened      bool // the gate has admitted the client
-	sibling     bool // it came to the listener for siblings
-	shed        bool // it has a descriptor of the reserve
-	maybeCheck  bool // so far it has behaved like a health check
+	spoke       atomic.Bool // a byte has arrived, other than of a PROXY header
+	started     bool        // the startup packet has arrived
+	opened      bool        // the gate has admitted the client
+	sibling     bool        // it came to the listener for siblings
+	shed        bool        // it has a descriptor of the reserve
+	maybeCheck  bool        // so far it has behaved like a health check
 }
 
 // welcome starts the login of a new connection.

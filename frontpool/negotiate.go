@@ -27,6 +27,7 @@ func (l *login) negotiate() (code uint32, body []byte, err error) {
 	if err != nil {
 		return 0, nil, err
 	}
+	l.spoke.Store(true)
 	direct := first[0] == tlsHandshakeRecord
 	if direct {
 		if err := l.startDirectTLS(); err != nil {

@@ -135,6 +135,17 @@ func (r *roster) due(age time.Duration) (clients []*client) {
 	return clients
 }
 
+// interruptSilent ends the logins whose clients have sent nothing.
+func (r *roster) interruptSilent() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for e := r.logins.Front(); e != nil; e = e.Next() {
+		if l, ok := e.Value.(*login); ok && !l.spoke.Load() {
+			l.interrupt(errClosing)
+		}
+	}
+}
+
 // close interrupts all logins, and returns the clients to dismiss. No login may
 // arrive afterwards.
 func (r *roster) close() (active []*client) {

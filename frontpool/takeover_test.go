@@ -37,7 +37,7 @@ func (r *rig) drain(ctx context.Context) <-chan struct{} {
 func TestDrain(t *testing.T) {
 	t.Parallel()
 	r := start(t, conf.AuthMD5, "")
-	idle, late := r.bare(), r.raw(hello("plain", "app"))
+	idle, silent, late := r.bare(), r.raw(), r.raw(hello("plain", "app"))
 	defer idle.Close()
 	salt := next[*pgproto3.AuthenticationMD5Password](late).Salt
 	done := r.drain(t.Context())
@@ -45,6 +45,7 @@ func TestDrain(t *testing.T) {
 	if _, err := r.try(""); !errors.Is(err, syscall.ECONNREFUSED) {
 		t.Errorf("a new connection: %v", err)
 	}
+	silent.expectFatal("57P03")
 	select {
 	case <-done:
 		t.Fatal("the drain left a login behind")
