@@ -196,8 +196,8 @@ func (cl *cluster) follow(before, after *topology.View) {
 		}
 		// What runs on a promoted replica may finish; its connections are
 		// replaced as they come up for use.
-		// So may what runs on a node that was only taken out of the configuration.
-		if was != is && is != topology.Primary && cl.config().Nodes[n.index] == nil {
+		// So may what runs on a replica that was only taken out of the configuration.
+		if was == topology.Replica && cl.config().Nodes[n.index] == nil {
 			cl.retireIdle(n)
 		} else if was != is && is != topology.Primary {
 			n.hangUp(is)

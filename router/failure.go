@@ -135,7 +135,7 @@ func (c *client) failTurn(l loss) {
 	case l.midway:
 		c.close(nil)
 		return
-	case c.pins != 0 || c.turn.flags&classify.TakesLock != 0 || changed && (c.stage == finishing || c.req.mayCommit):
+	case c.pins != 0 || c.turn.flags&classify.TakesLock != 0 || changed && (c.stage == finishing || c.req.mayCommit || c.turn.committed):
 		c.close(errStateLost(e))
 		return
 	}

@@ -51,6 +51,9 @@ func (c *client) place() bool {
 		}
 	}
 	if view.Primary < 0 {
+		if reason == classify.UnknownName { // the look-up may have failed with the primary
+			c.req.planned, c.req.lookedUp = false, false
+		}
 		return !c.parkFor(forPrimary, func() bool { return t.View().Primary < 0 })
 	}
 	return c.borrow(c.group.pools()[view.Primary], reason)
@@ -253,6 +256,8 @@ func (c *client) stayOrMove() bool {
 		return false
 	case movable:
 		c.move(classify.Read)
+	case !c.server.current():
+		c.abort(errReplicaBehind)
 	default: // until the queue timeout
 		const retry = 20 * time.Millisecond
 		t.Await(p.need, index, c, c.epoch.Load())

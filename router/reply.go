@@ -231,7 +231,7 @@ func (c *client) completed(d *wire.Debt[note], tag []byte) {
 	c.req.completed++
 	c.req.runningSince = 0
 	committed := string(tag) == "COMMIT\x00"
-	if committed || c.req.mayCommit {
+	if c.turn.committed = c.turn.committed || committed; committed || c.req.mayCommit {
 		c.countWrite()
 	}
 	q, index := d.Note.query, 0

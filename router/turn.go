@@ -25,6 +25,7 @@ type turn struct {
 	async     bool // its commit may not wait for the WAL to be flushed
 	undone    bool // part of it may have been rolled back
 	discarded bool
+	committed bool // one of its transactions has
 }
 
 // touched is a setting that has to be read back, unless it is sure to be reset.

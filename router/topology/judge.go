@@ -79,7 +79,7 @@ func (s *state) elect(now time.Time) {
 	if primary == s.primary {
 		return
 	}
-	s.primary = primary
+	s.primary, s.hidden = primary, false
 	for i := range s.nodes {
 		s.nodes[i].pace.urgent = true
 	}
@@ -172,6 +172,8 @@ func (s *state) judge(now time.Time) {
 			problem = s.lagProblem(i, now)
 		case !compared && n.verdict.Readable:
 			// It serves what it has earned until the replicas are compared.
+		case compared && s.mostAdvanced(n) && s.hidden:
+			fresh = Mark(s.clock.lastWrite.Load()) + 1 // others may be writing
 		case compared && s.mostAdvanced(n):
 			fresh = freshForAll
 		default:

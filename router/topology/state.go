@@ -77,6 +77,7 @@ type state struct {
 
 	primary int
 	lostAt  time.Time // when there ceased to be one
+	hidden  bool      // replicas have got new WAL since, from a primary that we cannot see
 	trail   trail
 
 	peers   bool
@@ -103,9 +104,16 @@ func (s *state) reconfigure(config *conf.Cluster, now time.Time) {
 	for len(s.nodes) < len(config.Nodes) {
 		s.nodes = append(s.nodes, node{probed: s.settled, problem: problemUnprobed, verdict: NodeState{Problem: problemUnprobed}})
 	}
+	kept := false
 	for i, was := range old.Nodes {
-		if was != nil && config.Nodes[i] == nil {
+		if kept = kept || config.Nodes[i] != nil; was != nil && config.Nodes[i] == nil {
 			s.fail(i, faultSilent, problemRemoved, now)
+		}
+	}
+	if !kept { // the name may stand for another cluster now, as after pg_upgrade
+		s.system, s.majority, s.started = "", false, now
+		for i := len(old.Nodes); i < len(s.nodes); i++ {
+			s.nodes[i].probed = false
 		}
 	}
 }
@@ -114,6 +122,7 @@ func (s *state) reconfigure(config *conf.Cluster, now time.Time) {
 func (s *state) observe(i int, r reading) {
 	n := &s.nodes[i]
 	if r.standby {
+		s.hidden = s.hidden || s.primary < 0 && s.inLine(n) && n.last.began.Sub(s.lostAt) > lossGrace && r.receive > s.furthest
 		n.takeStandby(&r)
 	}
 	n.last, n.probed, n.up, n.problem = r, true, true, ""

@@ -234,6 +234,15 @@ func TestLag(t *testing.T) {
 	}
 }
 
+func TestReplacingEveryNodeMayChangeTheCluster(t *testing.T) {
+	s := steady()
+	config := *s.config
+	config.Nodes = []*conf.Node{nil, nil, nil, {Weight: 1}}
+	s.reconfigure(&config, s.now)
+	s.tell(3, foreign(primaryAt(1, 10, 10)))
+	s.wantRoles(t, 3, Down, Down, Down, Primary)
+}
+
 func TestWithoutAPrimary(t *testing.T) {
 	const anything = 1 << 40
 	t.Run("the most advanced serves once all are compared", func(t *testing.T) {
@@ -255,6 +264,15 @@ func TestWithoutAPrimary(t *testing.T) {
 		s.pass(lossGrace)
 		s.tell(1, replicaAt(1, 100, 100))
 		s.wantFresh(t, anything, 1)
+	})
+	t.Run("a primary that only replicas see stops global reads", func(t *testing.T) {
+		s := steady()
+		s.lose(0, faultSilent)
+		s.pass(2 * lossGrace)
+		s.tell(1, replicaAt(1, 100, 100))
+		s.tell(1, replicaAt(1, 200, 200))
+		s.wantFresh(t, Mark(s.clock.lastWrite.Load()), 1)
+		s.wantFresh(t, s.clock.now())
 	})
 	t.Run("half a record does not count", func(t *testing.T) {
 		s := steady()
