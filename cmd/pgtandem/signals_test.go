@@ -107,11 +107,13 @@ func reloadPoolSize(s *site) {
 	for range 4 {
 		conns = append(conns, s.connect("application_name=sized", "BEGIN; SELECT 1"))
 	}
+	servers := func() int { return len(s.servers("application_name = 'sized'")) }
+	s.eventually("grown", func() bool { return servers() == 4 })
 	s.reload(`database "app" { pool_size = 1 }`, reloaded)
 	for _, conn := range conns {
 		s.must(conn.Exec(s.ctx, "COMMIT").Close())
 	}
-	s.eventually("shrunk", func() bool { return len(s.servers("application_name = 'sized'")) <= 1 })
+	s.eventually("shrunk", func() bool { return servers() <= 1 })
 }
 
 func reloadNodes(s *site) {
@@ -151,9 +153,9 @@ func reloadNodes(s *site) {
 func pauseFromTheConsole(s *site) {
 	load := s.load()
 	console := s.connect("dbname=pgtandem", "PAUSE app")
-	if pids := s.servers("state <> 'idle' AND usename = 'app' AND application_name NOT LIKE 'pgtandem%'"); len(pids) > 0 {
-		s.t.Errorf("busy while paused: %v", pids)
-	}
+	s.eventually("without pooled connections", func() bool {
+		return len(s.servers("usename = 'app' AND application_name NOT LIKE 'pgtandem %'")) == 0
+	})
 	s.expectCode("an unknown database", console.Exec(s.ctx, "PAUSE typo").Close(), "3D000")
 	s.connect("dbname=pgtandem", "RESUME app")
 	s.must(load.Await(s.ctx, 50, 20))
