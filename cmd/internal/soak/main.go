@@ -180,6 +180,9 @@ func (s *soak) inject(ctx context.Context, f fault) error {
 	if err == nil {
 		err = s.recovery(ctx)
 	}
+	if errors.Is(ctx.Err(), context.Canceled) {
+		return ctx.Err()
+	}
 	m, scrapeErr := s.scrape(ctx)
 	r.stats, r.holdings = s.load.Lap(), m.holdings()
 	fmt.Println(r)
