@@ -57,6 +57,7 @@ type listener struct {
 	addr     net.Addr
 	file     fs.FileInfo // of a Unix socket
 	tookOver bool        // from a listener that was open
+	former   string      // a link to that listener's Unix socket
 	handOver sync.Once
 }
 
@@ -84,7 +85,7 @@ func listenUnix(path string) (*listener, error) {
 	if err != nil {
 		return nil, fmt.Errorf("listen unix %s: %w", path, err)
 	}
-	bound := filepath.Join(filepath.Dir(path), socketPrefix+rand.Text()[:6])
+	bound := nameBeside(path)
 	socket, err := net.ListenUnix("unix", &net.UnixAddr{Net: "unix", Name: bound})
 	if err != nil {
 		return nil, fmt.Errorf("cannot create %s: %w", path, err)
@@ -93,14 +94,23 @@ func listenUnix(path string) (*listener, error) {
 	if err == nil {
 		err = os.Chmod(bound, 0o777) // as with PostgreSQL, the folder and the login decide who gets in
 	}
+	l := &listener{socketListener: socket, addr: addr, file: file, tookOver: served}
+	if former := nameBeside(path); served && os.Link(path, former) == nil { // or it has just closed
+		l.former = former
+	}
 	if err == nil {
 		err = os.Rename(bound, path)
 	}
 	if err != nil {
-		return nil, errors.Join(err, socket.Close())
+		l.abort()
+		return nil, err
 	}
 	socket.SetUnlinkOnClose(false)
-	return &listener{socketListener: socket, addr: addr, file: file, tookOver: served}, nil
+	return l, nil
+}
+
+func nameBeside(path string) string {
+	return filepath.Join(filepath.Dir(path), socketPrefix+rand.Text()[:6])
 }
 
 // checkSocketFile fails unless addr is free, stale, or served by a listener of ours.
@@ -147,8 +157,12 @@ func (l *listener) abort() {
 	_ = l.socketListener.Close() // nothing is left to lose
 }
 
-// unlink removes the socket file, unless it is a successor's.
+// unlink removes the socket file, unless it is a successor's. A predecessor that
+// still listens gets it back.
 func (l *listener) unlink() {
+	if l.former != "" {
+		defer func() { _ = os.Remove(l.former) }() // it may have been renamed
+	}
 	if l.file == nil {
 		return
 	}
@@ -156,6 +170,11 @@ func (l *listener) unlink() {
 	_ = l.control(func(int) error {
 		if now, err := os.Lstat(l.addr.String()); err != nil || !os.SameFile(now, l.file) {
 			return err
+		}
+		if l.former != "" {
+			if served, _ := checkSocketFile(&net.UnixAddr{Net: "unix", Name: l.former}); served {
+				return os.Rename(l.former, l.addr.String())
+			}
 		}
 		return os.Remove(l.addr.String()) // if it stays, the next start replaces it
 	})

@@ -154,6 +154,45 @@ func TestSuccessorCanStepBack(t *testing.T) {
 		check(t, conn.Close(t.Context()))
 	}
 	await(t, done)
+	check(t, ping(t, r.connect(r.local())))
+}
+
+func TestFailedStartLeavesTheSocketToItsOwner(t *testing.T) {
+	t.Parallel()
+	r := start(t, conf.AuthTrust, "")
+	taken, err := net.Listen("tcp", "127.0.0.1:0")
+	check(t, err)
+	defer taken.Close()
+	config := *r.config
+	config.Front.Listen = []string{r.Addrs()[1].String(), taken.Addr().String()}
+	if _, err := Listen(Options{Config: &config}); !errors.Is(err, syscall.EADDRINUSE) {
+		t.Fatal(err)
+	}
+	check(t, ping(t, r.connect(r.local())))
+}
+
+func TestTakeoverLeavesNoLink(t *testing.T) {
+	t.Parallel()
+	dir := shortDir(t)
+	var listeners []net.Listener
+	for range 3 {
+		l, err := ListenShared(t.Context(), filepath.Join(dir, "socket"))
+		check(t, err)
+		listeners = append(listeners, l)
+	}
+	for _, l := range listeners {
+		var accepting sync.WaitGroup
+		accepting.Go(func() {
+			for conn, err := l.Accept(); err == nil; conn, err = l.Accept() {
+				conn.Close()
+			}
+		})
+		check(t, l.Close())
+		accepting.Wait()
+	}
+	if left, err := filepath.Glob(filepath.Join(dir, socketPrefix+"*")); err != nil || len(left) > 0 {
+		t.Errorf("left %v, error %v", left, err)
+	}
 }
 
 func TestAnotherProgramKeepsItsAddress(t *testing.T) {
