@@ -40,7 +40,7 @@ func startIncident(t *testing.T, overrides ...string) *incident {
 	in.proxy = startOn(t, cluster, append([]string{base}, overrides...)...)
 	must(t, checked.Prepare(t.Context(), in.dsn("app")))
 	var err error
-	in.load, err = checked.Start(context.Background(), checked.Options{DSNs: []string{in.dsn("app")}, Clients: 16, Seed: 1, Think: 40 * time.Millisecond})
+	in.load, err = checked.Start(context.Background(), checked.Options{DSNs: []string{in.dsn("app")}, Clients: 16, Plain: 12, Seed: 1, Think: 40 * time.Millisecond})
 	must(t, err)
 	t.Cleanup(func() { must(t, in.load.Verify(context.Background(), in.primary.DSN(sandbox.AppUser, in.dbname))) })
 	in.await(20, 5)

@@ -168,9 +168,10 @@ func reload(ctx context.Context, s *soak, _ *result) error {
 }
 
 // terminate ends a node's pooled connections, several times over. As on a direct
-// connection, a client that was using one is told so and disconnected.
+// connection, a client that was using one is told so and disconnected. A backend
+// that waits for its standby ends without saying why, which fails the turn instead.
 func terminate(ctx context.Context, s *soak, r *result) error {
-	r.allowed.codes = []string{"57P01"}
+	r.allowed.codes = []string{"57P01", "08007", "40001"}
 	for range 5 {
 		rows, err := s.cluster.Nodes[s.random.IntN(3)].Query(ctx, "postgres",
 			"select pg_terminate_backend(pid) from pg_stat_activity where usename = '"+sandbox.AppUser+"'")
