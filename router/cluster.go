@@ -186,7 +186,7 @@ func (cl *cluster) follow(before, after *topology.View) {
 		if was == is && (is != topology.Replica || after.Nodes[n.index].Readable) {
 			continue
 		}
-		if was != is && before.Settled {
+		if was != is && before.Settled && cl.config().Nodes[n.index] != nil {
 			cl.announce(n, was, is)
 		}
 		for _, g := range cl.router.allGroups() {

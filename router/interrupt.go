@@ -198,7 +198,9 @@ func (c *client) unframed() (rest []byte, last byte) {
 // Dismiss implements pipeline.Handler.
 func (c *client) Dismiss(reason *wire.Error) {
 	c.mu.Lock()
-	c.dismissal = reason
+	if c.dismissal = reason; c.wait == forResume {
+		c.stopWaiting()
+	}
 	c.unlock()
 }
 

@@ -82,8 +82,8 @@ func (r *Router) setPaused(database string, paused bool) (groups []*group, err e
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	switch {
-	case database != "" && !r.paused[database] && r.config().Database(database) == nil:
-		return nil, wire.Errorf("3D000", "no such database: %s", database)
+	case database != "" && !r.paused[database] && !r.knowsLocked(database):
+		return nil, errNoDatabase(database)
 	case paused:
 		r.paused[database] = true
 	case database == "":
@@ -101,6 +101,21 @@ func (r *Router) setPaused(database string, paused bool) (groups []*group, err e
 	}
 	r.log.Info("changed pause", "paused", paused, "database", cmp.Or(database, "all"))
 	return groups, nil
+}
+
+// knowsLocked reports whether a database has a block or clients. One that only
+// "*" would match is probably mistyped, and a command must not seem to succeed.
+func (r *Router) knowsLocked(database string) bool {
+	for key := range r.groups {
+		if key.database == database {
+			return true
+		}
+	}
+	return r.config().Databases[database] != nil
+}
+
+func errNoDatabase(name string) error {
+	return wire.Errorf("3D000", "no such database: %s", name).WithHint("It has no block of its own and no clients. Names are case-sensitive.")
 }
 
 // isPaused reports whether all who use db are paused, and have finished.

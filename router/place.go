@@ -35,6 +35,10 @@ func (c *client) place() bool {
 	if c.answerLocally(view, reason) {
 		return true
 	}
+	if c.group.paused.Load() && c.dismissal != nil {
+		c.close(c.dismissal) // no server has seen its turn, and nobody may be left to resume it
+		return true
+	}
 	if c.group.paused.Load() {
 		return !c.parkFor(forResume, c.group.paused.Load)
 	}

@@ -42,7 +42,8 @@ type Appliance struct {
 	console *console.Console
 	back    *router.Router
 	web     *admin.Server // nil without admin.listen
-	stops   []func()      // in the order of shutdown
+	stopWeb func()
+	stops   []func() // in the order of shutdown
 
 	config                   atomic.Pointer[conf.Config] // as it is in force
 	reloading                sync.Mutex
@@ -61,7 +62,7 @@ func Open(ctx context.Context, o Options) (_ *Appliance, err error) {
 	cfg, logger, set := o.Config, o.Logger, metrics.NewSet()
 	checkDescriptors(cfg, logger)
 	a := &Appliance{
-		log: logger, level: o.Level, load: o.Load,
+		log: logger, level: o.Level, load: o.Load, stopWeb: func() {},
 		reloaded:       set.NewCounter(`pgtandem_reloads_total{result="ok"}`),
 		reloadsRefused: set.NewCounter(`pgtandem_reloads_total{result="failed"}`),
 	}
@@ -95,7 +96,8 @@ func Open(ctx context.Context, o Options) (_ *Appliance, err error) {
 	}
 	a.stops = append([]func(){launch(ctx, a.front.Serve)}, a.stops...)
 	if a.web != nil {
-		a.stops = append(a.stops, launch(ctx, a.web.Serve))
+		a.stopWeb = launch(ctx, a.web.Serve)
+		a.stops = append(a.stops, a.stopWeb)
 	}
 	return a, nil
 }

@@ -13,8 +13,13 @@ import (
 // so a load balancer hears nothing of the drain and keeps the machine.
 func (a *Appliance) Drain(ctx context.Context) { a.drain(ctx, a.config.Load().Front.DrainDelay) }
 
-// DrainNow is Drain without the delay.
-func (a *Appliance) DrainNow(ctx context.Context) { a.drain(ctx, 0) }
+// DrainNow is Drain without the delay. It gives up the admin port at once, so
+// that after backing out of a takeover the older process answers /readyz.
+func (a *Appliance) DrainNow(ctx context.Context) {
+	a.closing.Store(true)
+	a.stopWeb()
+	a.drain(ctx, 0)
+}
 
 func (a *Appliance) drain(ctx context.Context, delay time.Duration) {
 	a.closing.Store(true)

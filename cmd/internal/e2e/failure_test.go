@@ -159,6 +159,18 @@ func TestASwitchoverInAPauseCausesNoError(t *testing.T) {
 	in.noticed()
 }
 
+func TestADrainEndsTurnsThatAPauseHolds(t *testing.T) {
+	t.Parallel()
+	p := start(t, block("admin", `users = ["app"]`), block(`database "*"`, `cluster = "main"`), front(`drain_timeout = "0"`))
+	console, held := p.dial(strings.Replace(p.dsn("app"), "/app?", "/pgtandem?", 1)), p.connect()
+	console.query("PAUSE App").fails(t, "3D000", "App")
+	console.value("PAUSE app")
+	held.send(query("SELECT 1"))
+	p.Drain(t.Context())
+	held.until("EOF").fails(t, "57P01", "")
+	p.drained = true
+}
+
 func TestARestartOfThePrimaryKeepsClientsConnected(t *testing.T) {
 	t.Parallel()
 	in := startIncident(t)

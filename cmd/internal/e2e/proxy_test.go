@@ -30,6 +30,7 @@ type proxy struct {
 	dbname  string // on the servers
 	log     *logBuffer
 	clients []*client
+	drained bool
 }
 
 var databases atomic.Int32
@@ -108,9 +109,11 @@ func (p *proxy) finish() {
 	for _, c := range p.clients {
 		c.drop()
 	}
-	check(func() error {
-		return equal("active servers without a client", p.metric("pgtandem_server_connections", `state="active"`), 0)
-	})
+	if !p.drained {
+		check(func() error {
+			return equal("active servers without a client", p.metric("pgtandem_server_connections", `state="active"`), 0)
+		})
+	}
 	p.Close()
 	check(func() error { return goroutines(fmt.Sprintf(`"proxy":%q`, p.dbname)) })
 	for _, n := range p.cluster.Nodes {
