@@ -7,7 +7,6 @@ import (
 	"errors"
 	"io"
 	"net"
-	"os"
 	"sync"
 	"testing"
 	"time"
@@ -144,7 +143,7 @@ func TestCloseGivesUpOnAPeerThatDoesNotRead(t *testing.T) {
 	closed := make(chan error, 1)
 	go func() { closed <- conn.Close() }()
 	check(t, await(t, closed))
-	if _, err := conn.Write([]byte("x")); !errors.Is(err, os.ErrDeadlineExceeded) {
+	if _, err := conn.Write([]byte("x")); !errors.Is(err, net.ErrClosed) {
 		t.Errorf("write after the backlog was dropped: %v", err)
 	}
 }
