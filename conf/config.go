@@ -197,8 +197,10 @@ type User struct {
 
 // Admin configures the HTTP listener and the console.
 type Admin struct {
-	Listen string // empty means no HTTP listener
-	Users  []string
+	Listen     string // empty means no HTTP listener
+	Users      []string
+	StatsUsers []string // may only look
+	Profiling  bool
 }
 
 // Log configures logging.

@@ -175,15 +175,19 @@ func decodeUser(b *block, auth Auth) *User {
 
 func decodeAdmin(b *block, c *Config) Admin {
 	a := Admin{
-		Listen: b.text("listen", ""),
-		Users:  b.list("users"),
+		Listen:     b.text("listen", ""),
+		Users:      b.list("users"),
+		StatsUsers: b.list("stats_users"),
+		Profiling:  b.flag("profiling"),
 	}
 	if a.Listen != "" {
 		a.Listen = b.tcpListener("listen", a.Listen, "127.0.0.1:9432", c.Front.Listen)
 	}
-	for _, name := range a.Users {
-		if c.Users[name] == nil {
-			b.fail("users", "lists %s, who has no user block; add one, or correct the name", b.quote("users", name))
+	for key, names := range map[string][]string{"users": a.Users, "stats_users": a.StatsUsers} {
+		for _, name := range names {
+			if c.Users[name] == nil {
+				b.fail(key, "lists %s, who has no user block; add one, or correct the name", b.quote(key, name))
+			}
 		}
 	}
 	return a

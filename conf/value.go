@@ -103,6 +103,14 @@ func number[T ~int | ~int64](b *block, key string, def T, want string, parse fun
 	return n
 }
 
+// flag reads a switch that is off by default.
+func (b *block) flag(key string) bool {
+	return number(b, key, 0, "true or false", func(s string) (int, bool) {
+		i := slices.Index([]string{"false", "true"}, s)
+		return i, i >= 0
+	}) == 1
+}
+
 // count reads a whole number from least to maxCount.
 func (b *block) count(key string, def, least int) int {
 	want := "a whole number from " + strconv.Itoa(least) + " to " + strconv.Itoa(maxCount)

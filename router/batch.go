@@ -212,13 +212,14 @@ func (s *server) board() (left []ticket) {
 // ride queues the client's request on s.
 func (c *client) ride(s *server, now time.Duration) {
 	c.wait = forBatch
-	c.router.stats.routed(s.role, c.req.reason)
-	c.router.stats.waited(now - c.req.arrived)
+	c.countAssignment(s, now)
 	l, _ := c.lone()
+	c.req.shape = l.query
 	c.takeUnnamed(&l)
 	request := c.in.unread()[:c.req.size]
 	if l.bound != nil {
 		shared := s.sharedFor(c.req.plan.read)
+		c.group.tally.binds.Add(1)
 		shared.usedIn = s.prepared.serial
 		_, request = cut(request)
 		s.out = appendBind(s.out, len(l.values), nil, shared.name, l.values)
@@ -297,7 +298,7 @@ func (t ticket) deliver(answer []byte, unusual bool) {
 	}
 	c := t.client
 	if c.stopWaiting(); unusual {
-		c.req.attempts.alone = true
+		c.req.attempts.alone, c.req.started = true, 0
 	} else {
 		if len(answer) > quickAnswer {
 			t.query.Usage.Penalty.Store(demotion)

@@ -20,12 +20,13 @@ import (
 // in the inbox until that is answered. So each request starts from a known
 // transaction status and known prepared statements, and is routed on its own.
 type client struct {
-	router  *Router
-	group   *group
-	session *pipeline.Session
-	profile *profile
-	id      uint64
-	epoch   atomic.Uint64 // changes, under mu, whenever a wait ends
+	router    *Router
+	group     *group
+	session   *pipeline.Session
+	profile   *profile
+	id        uint64
+	connected time.Duration
+	epoch     atomic.Uint64 // changes, under mu, whenever a wait ends
 
 	mu   sync.Mutex
 	room sync.Cond // signalled when the inbox can take more
@@ -62,6 +63,7 @@ type client struct {
 	pins       pins
 	sequences  uint64 // names its currval and lastval; see server.sequences
 	heldSince  time.Duration
+	pinnedAt   time.Duration
 	listener   *listener
 	lastWrite  topology.Mark
 	dismissal  *wire.Error
@@ -163,6 +165,7 @@ func (c *client) Receive(p []byte) pipeline.Flow {
 		return pipeline.Flow{}
 	}
 	c.heard = clock()
+	c.group.tally.received.Add(uint64(len(p)))
 	c.in.add(p)
 	c.advance()
 	flow := pipeline.Flow{Begins: c.claimTurn(), Size: c.req.size, Full: c.full()}
@@ -308,6 +311,7 @@ func (c *client) flush() {
 	}
 	c.req.repeatable = false
 	if !c.gone {
+		c.group.tally.sent.Add(uint64(len(c.out.b)))
 		_, _ = c.session.Conn.Write(c.out.b) // the reader finds out about a broken connection
 	}
 	c.out.release()
@@ -320,6 +324,7 @@ func (c *client) tell(e *wire.Error) {
 
 // ready ends the request with a ReadyForQuery.
 func (c *client) ready(status byte) {
+	c.countRequest(status)
 	c.reportParameters()
 	if status == wire.Idle {
 		c.deliverNotifications()

@@ -39,11 +39,13 @@ type cluster struct {
 }
 
 type node struct {
-	current atomic.Pointer[conf.Node]
-	removed bool // guarded by Router.mu
-	index   int
-	slots   *backend.Node[*server, ticket]
-	turns   *metrics.Counter
+	current   atomic.Pointer[conf.Node]
+	removed   bool // guarded by Router.mu
+	index     int
+	slots     *backend.Node[*server, ticket]
+	turns     *metrics.Counter
+	drained   atomic.Bool
+	changedAt atomic.Int64 // when it got its role
 
 	mu      sync.Mutex
 	servers map[*server]struct{}
@@ -185,6 +187,9 @@ func (cl *cluster) follow(before, after *topology.View) {
 		was, is := role(before, n.index), role(after, n.index)
 		if was == is && (is != topology.Replica || after.Nodes[n.index].Readable) {
 			continue
+		}
+		if was != is {
+			n.changedAt.Store(int64(clock()))
 		}
 		if was != is && before.Settled && cl.config().Nodes[n.index] != nil {
 			cl.announce(n, was, is)

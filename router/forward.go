@@ -173,6 +173,10 @@ func (c *client) admit(m message, q *classify.Query, values []byte, verdicts []c
 			return nil, false
 		}
 	}
+	// In a pipeline, BEGIN and the like are not what takes the time.
+	if old := c.req.shape; old == nil || len(old.Statements) == 1 && !readsData(old.Statements[0].Kind) {
+		c.req.shape = q
+	}
 	return verdicts, !c.subscribe(q)
 }
 
@@ -256,6 +260,7 @@ func (c *client) forwardParse(m message) {
 	default:
 		st := c.newStatement(sql, types, q)
 		st.intern(name)
+		c.group.tally.clientParses.Add(1)
 		c.change(name, st)
 		c.parseShared(st, note{changes: true})
 		c.consume(m, true)
@@ -306,6 +311,9 @@ func (c *client) forwardBind(m message) {
 		c.txn.anchored = true
 	}
 	c.server.out = appendBind(c.server.out, len(values)+m.size-len(m.data), portalName, onServer, values)
+	if len(name) > 0 {
+		c.group.tally.binds.Add(1)
+	}
 	c.ledger.Sent(wire.Bind, note{binds: st})
 	c.forwarded(m)
 }

@@ -41,6 +41,7 @@ type group struct {
 	holding     atomic.Int32 // servers kept for currval and lastval
 	usesCurrval atomic.Bool
 	nextWarning atomic.Int64
+	tally       *tally
 
 	clients  int // guarded by Router.mu
 	lastUsed time.Duration
@@ -119,7 +120,7 @@ func (r *Router) leave(g *group, c *client) {
 }
 
 func (r *Router) newGroupLocked(key groupKey, config *conf.Database) *group {
-	g := &group{groupKey: key, cluster: r.clusterLocked(config.Cluster)}
+	g := &group{groupKey: key, cluster: r.clusterLocked(config.Cluster), tally: r.tallyLocked(key.database)}
 	g.setRules(config, r.config().Users[key.user])
 	g.paused.Store(r.paused[""] || r.paused[key.database])
 	dbKey := databaseKey{g.cluster, cmp.Or(config.ServerName, key.database)}
@@ -186,6 +187,7 @@ func (r *Router) dropUnusedGroups(now time.Duration) {
 			g.db.stop()
 		}
 	}
+	r.dropTalliesLocked()
 	r.clusters = slices.DeleteFunc(r.clusters, func(cl *cluster) bool {
 		for key := range r.databases {
 			if key.cluster == cl {

@@ -82,6 +82,9 @@ func (r *Router) Open(ctx context.Context, s *pipeline.Session) ([]pipeline.Sett
 		}
 		startup = append(startup, setting)
 	}
+	if err := r.refuseDisabled(s.Database); err != nil {
+		return nil, err
+	}
 	g := r.join(s)
 	if g == nil {
 		return nil, wire.Errorf("3D000", "database %q does not exist", s.Database).WithHint("It is not in pgtandem's configuration.")
@@ -95,7 +98,7 @@ func (r *Router) Open(ctx context.Context, s *pipeline.Session) ([]pipeline.Sett
 		return nil, err
 	}
 
-	c := &client{router: r, group: g, session: s, profile: p, id: uniqueNumber.Add(1), status: wire.Idle, startup: p.settings}
+	c := &client{router: r, group: g, session: s, profile: p, id: uniqueNumber.Add(1), status: wire.Idle, startup: p.settings, connected: clock()}
 	c.room.L = &c.mu
 	if rules := g.config(); rules.ClientIdleTimeout > 0 {
 		c.mu.Lock()

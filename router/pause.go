@@ -93,11 +93,9 @@ func (r *Router) setPaused(database string, paused bool) (groups []*group, err e
 	default:
 		delete(r.paused, database)
 	}
-	for _, g := range r.groups {
-		if database == "" || g.database == database {
-			g.paused.Store(paused)
-			groups = append(groups, g)
-		}
+	groups = r.groupsOfLocked(database)
+	for _, g := range groups {
+		g.paused.Store(paused)
 	}
 	r.log.Info("changed pause", "paused", paused, "database", cmp.Or(database, "all"))
 	return groups, nil

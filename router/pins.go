@@ -65,6 +65,9 @@ func (c *client) setPins(now pins) {
 	} else if was && !is {
 		c.group.pinned.Add(-1)
 	}
+	if c.pins == 0 && now != 0 {
+		c.pinnedAt = clock()
+	}
 	c.pins = now
 }
 

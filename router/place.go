@@ -80,7 +80,7 @@ func (c *client) pickReplica(view *topology.View) (*pool, classify.Reason) {
 	reason := classify.NoReplica
 	for i, p := range c.group.pools()[:len(view.Nodes)] {
 		weight := p.node.config().Weight
-		if !view.Nodes[i].Readable || weight == 0 || p.node == c.req.attempts.avoid || p.avoided() {
+		if !view.Nodes[i].Readable || weight == 0 || p.node.drained.Load() || p.node == c.req.attempts.avoid || p.avoided() {
 			continue
 		}
 		if !c.group.cluster.topology.Fresh(i, c.req.plan.need) {
@@ -164,9 +164,7 @@ func (c *client) use(s *server) {
 	c.ledger.Reset()
 	c.stage = preparing
 	s.pool.node.turns.Inc()
-	c.router.stats.routed(s.role, c.req.reason)
-	c.req.started = clock()
-	c.router.stats.waited(c.req.started - c.req.arrived)
+	c.countAssignment(s, clock())
 	if c.group.config().PoolMode == conf.PoolSession {
 		c.setPins(pinSession)
 	}
@@ -224,6 +222,7 @@ func (c *client) replayFailed(e *wire.Error) {
 // startOnOwnServer starts a request of a client that has the primary already.
 func (c *client) startOnOwnServer() {
 	if c.status == wire.Idle {
+		c.turn.reason = classify.Pinned
 		c.router.stats.routed(primary, classify.Pinned)
 		c.claimSequences()
 	}
@@ -231,7 +230,9 @@ func (c *client) startOnOwnServer() {
 }
 
 func (c *client) start(repeatable bool) {
-	c.stage = forwarding
+	if c.stage = forwarding; c.req.started == 0 {
+		c.req.started = clock()
+	}
 	c.req.serial = c.server.prepared.nextSerial()
 	c.req.saved = c.txn
 	c.req.repeatable = repeatable && c.req.attempts.failed == 0 && !c.turn.wrote && c.txn.movable(c.status, c.req.plan.rebinds)

@@ -17,10 +17,11 @@ const avoidTime = time.Second
 // A pool is a group's connections to one node.
 type pool struct {
 	*backend.Pool[*server, ticket]
-	router   *Router
-	group    *group
-	node     *node
-	failedAt atomic.Int64 // when connecting last failed; 0 after a success
+	router    *Router
+	group     *group
+	node      *node
+	failedAt  atomic.Int64 // when connecting last failed; 0 after a success
+	renewedAt atomic.Int64 // older connections are not lent again
 }
 
 func (r *Router) newPool(g *group, n *node) *pool {

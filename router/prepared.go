@@ -129,6 +129,7 @@ func sharedKeyOf(st *statement, now *settings, private uint64) sharedKey {
 // parseShared parses st on the server, replacing any copy that is there. So the
 // client's own Parse always sees the schema as it is now.
 func (c *client) parseShared(st *statement, n note) {
+	c.group.tally.serverParses.Add(1)
 	set, key := &c.server.prepared, c.sharedKey(st)
 	shared := set.shared[key]
 	if shared == nil {

@@ -38,8 +38,9 @@ type request struct {
 	marks     []int             // the journal's length before each statement
 	completed int               // statements
 	serial    uint64
-	started   time.Duration // when it got its server
-	answered  int           // bytes so far
+	shape     *classify.Query // the first that it runs, which gets all its time
+	started   time.Duration   // when it got its server
+	answered  int             // bytes so far
 
 	// repeatable means that it is a read, that all of it is still in the inbox
 	// and that none of its answer has been sent.

@@ -53,8 +53,10 @@ type Router struct {
 	tasks tasks
 
 	mu        sync.Mutex
-	clusters  []*cluster      // also removed ones, until nobody uses them
-	paused    map[string]bool // by database; "" means all
+	clusters  []*cluster        // also removed ones, until nobody uses them
+	paused    map[string]bool   // by database; "" means all
+	disabled  map[string]bool   // by database
+	tallies   map[string]*tally // by database
 	groups    map[groupKey]*group
 	databases map[databaseKey]*database
 	clients   map[*client]struct{}
@@ -66,6 +68,8 @@ func New(o Options) *Router {
 		metrics: o.Metrics, onEvent: o.OnEvent, intake: o.Intake, log: o.Logger,
 		classifier: classify.New(o.Config.Router.ShapeCacheSize, o.Config.Router.Workers),
 		paused:     map[string]bool{},
+		disabled:   map[string]bool{},
+		tallies:    map[string]*tally{},
 		groups:     map[groupKey]*group{},
 		databases:  map[databaseKey]*database{},
 		clients:    map[*client]struct{}{},

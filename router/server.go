@@ -30,7 +30,10 @@ type server struct {
 	link    *link.Link
 	pool    *pool
 	role    topology.Role
+	id      uint64
+	opened  time.Duration
 	expires time.Duration // 0 means never
+	usedAt  atomic.Int64
 	// owner is nil while the server is idle or on its way to a client. It
 	// changes from a client only under that client's lock.
 	owner      atomic.Pointer[client]
@@ -53,7 +56,8 @@ type server struct {
 }
 
 func newServer(p *pool, l *link.Link, as topology.Role) *server {
-	s := &server{link: l, pool: p, role: as, settings: noSettings, params: l.Params}
+	s := &server{link: l, pool: p, role: as, settings: noSettings, params: l.Params, id: uniqueNumber.Add(1), opened: clock()}
+	s.usedAt.Store(int64(s.opened))
 	if life := p.group.config().ServerLifetime; life > 0 {
 		s.expires = clock() + life - rand.N(life/10+1) // so that a pool does not expire all at once
 	}
@@ -168,8 +172,11 @@ func (s *server) pass() {
 
 // expired lets a server serve one turn, however short its lifetime.
 func (s *server) expired(now time.Duration) bool {
-	return s.expires != 0 && now >= s.expires && s.lastClient != 0
+	return s.expires != 0 && now >= s.expires && s.lastClient != 0 || s.outdated()
 }
+
+// outdated reports whether an operator has asked for new connections since s was opened.
+func (s *server) outdated() bool { return int64(s.opened) < s.pool.renewedAt.Load() }
 
 // current reports whether the node still has the role that s was opened for.
 func (s *server) current() bool {

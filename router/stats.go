@@ -3,7 +3,6 @@ package router
 import (
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/VictoriaMetrics/metrics"
 
@@ -19,6 +18,7 @@ type stats struct {
 	batchSize *metrics.PrometheusHistogram
 	stalls    *metrics.Counter
 	queueWait *metrics.PrometheusHistogram
+	turnTime  *metrics.PrometheusHistogram
 	pinned    [len(pinKinds)]*metrics.Gauge
 	pins      [len(pinKinds)]*metrics.Counter
 
@@ -33,6 +33,7 @@ func (r *Router) newStats(set *metrics.Set) *stats {
 		batchSize:       set.NewPrometheusHistogramExt("pgtandem_batch_size", []float64{2, 4, 8, 16, 32, 64}),
 		stalls:          set.NewCounter("pgtandem_batch_stalls_total"),
 		queueWait:       set.NewPrometheusHistogramExt("pgtandem_queue_wait_seconds", secondBuckets),
+		turnTime:        set.NewPrometheusHistogramExt("pgtandem_turn_seconds", secondBuckets),
 		timeoutsBusy:    set.NewCounter(labelled("pgtandem_queue_timeouts_total", "cause", "pool_busy")),
 		timeoutsDown:    set.NewCounter(labelled("pgtandem_queue_timeouts_total", "cause", "server_down")),
 		pinsRefused:     set.NewCounter("pgtandem_pins_refused_total"),
@@ -86,8 +87,6 @@ func (s *stats) routed(to topology.Role, reason classify.Reason) {
 }
 
 func (s *stats) batched(reads int) { s.batchSize.Update(float64(reads)) }
-
-func (s *stats) waited(d time.Duration) { s.queueWait.Update(d.Seconds()) }
 
 var labelEscaper = strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`)
 

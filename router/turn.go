@@ -3,6 +3,7 @@ package router
 import (
 	"cmp"
 	"slices"
+	"time"
 
 	"pgtandem/pipeline"
 	"pgtandem/router/catalog"
@@ -11,6 +12,8 @@ import (
 
 // A turn is what may have happened to the session since it was last idle.
 type turn struct {
+	began     time.Duration   // when it first got a server; set at the end of that request
+	reason    classify.Reason // why it runs where it does
 	flags     classify.Effect
 	touched   []touched
 	reported  []string  // parameters whose change a server has announced

@@ -2,8 +2,6 @@
 // without a database. It is the only user of the SQL grammar.
 package classify
 
-import "sync/atomic"
-
 // A Query is the facts of one query string. All strings of one shape share it,
 // so nothing but Usage may change.
 type Query struct {
@@ -14,12 +12,6 @@ type Query struct {
 	Unparsed   bool   // judged lexically, because the parser refused it or was not asked
 	Hint       Hint
 	Usage      Usage
-}
-
-// Usage is what the router has measured of a shape.
-type Usage struct {
-	Cost    atomic.Int64 // nanoseconds that a run takes when nothing is in its way; 0 if unknown
-	Penalty atomic.Int32 // runs that have to go well before it is batched again
 }
 
 // A Hint is a routing wish in a comment: /* pgtandem: primary */.

@@ -1,0 +1,56 @@
+package classify
+
+import (
+	"cmp"
+	"slices"
+	"sync/atomic"
+	"time"
+)
+
+// Usage is what the router has measured of a shape.
+type Usage struct {
+	Cost    atomic.Int64 // nanoseconds that a run takes when nothing is in its way; 0 if unknown
+	Penalty atomic.Int32 // runs that have to go well before it is batched again
+	route   atomic.Uint32
+
+	Calls, OnReplicas atomic.Uint64
+	Time              atomic.Int64 // nanoseconds, of all calls
+}
+
+// Count adds a call, which ran on a replica if the reason is Read.
+func (u *Usage) Count(took time.Duration, route Reason) {
+	u.Calls.Add(1)
+	u.Time.Add(int64(took))
+	if route == Read {
+		u.OnReplicas.Add(1)
+	}
+	if u.Route() != route {
+		u.route.Store(uint32(route))
+	}
+}
+
+// Route returns why the latest call ran where it did.
+func (u *Usage) Route() Reason { return Reason(u.route.Load()) }
+
+// Costliest returns the limit shapes in the cache whose calls have taken the
+// most time, the costliest first.
+func (c *Classifier) Costliest(limit int) []*Query {
+	type ranked struct {
+		query *Query
+		time  int64
+	}
+	var all []ranked
+	for i := range c.cache.buckets {
+		for e := c.cache.buckets[i].Load(); e != nil; e = e.next.Load() {
+			if e.query.Usage.Calls.Load() > 0 {
+				all = append(all, ranked{e.query, e.query.Usage.Time.Load()})
+			}
+		}
+	}
+	slices.SortFunc(all, func(a, b ranked) int { return cmp.Compare(b.time, a.time) })
+	queries := make([]*Query, min(limit, len(all)))
+	for i := range queries {
+		queries[i] = all[i].query
+	}
+	return queries
+}
