@@ -13,15 +13,26 @@ import (
 // A Session is one client that has logged in. The front fills in every field
 // but Handler before Gate.Open, and nothing changes afterwards.
 type Session struct {
-	ProcessID  uint32 // of the client's cancel key: positive, and unique among live sessions
-	User       string
-	Database   string
-	Settings   []Setting // from the startup packet, "options" taken apart, in the order that PostgreSQL applies them
-	Addr       net.Addr
-	Credential Credential
-	Conn       *Conn
-	Handler    Handler
+	ProcessID   uint32 // of the client's cancel key: positive, and unique among live sessions
+	User        string
+	Database    string
+	Settings    []Setting // from the startup packet, "options" taken apart, in the order that PostgreSQL applies them
+	Replication Replication
+	Addr        net.Addr
+	Credential  Credential
+	Conn        *Conn
+	Handler     Handler
 }
+
+// Replication is the kind of a replication connection, as a startup packet
+// gives it. It is empty for an ordinary one.
+type Replication string
+
+// The kinds of replication connection.
+const (
+	Physical Replication = "true"
+	Logical  Replication = "database"
+)
 
 // A Setting is a run-time parameter and its value.
 type Setting struct{ Name, Value string }

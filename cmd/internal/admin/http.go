@@ -12,7 +12,9 @@ import (
 
 	"github.com/VictoriaMetrics/metrics"
 
+	"pgtandem/conf"
 	"pgtandem/frontpool"
+	"pgtandem/router"
 )
 
 // closeGrace is how long requests have to finish at the end.
@@ -25,6 +27,9 @@ type Options struct {
 	// Ready says why clients should go elsewhere, or returns nil. It must not block.
 	Ready  func() error
 	Logger *slog.Logger
+	Router *router.Router
+	// Config returns the configuration in force.
+	Config func() *conf.Config
 }
 
 // A Server answers /metrics, /healthz and /readyz.

@@ -82,7 +82,7 @@ func Open(ctx context.Context, o Options) (_ *Appliance, err error) {
 	a.console = console.New(cfg, a.back, logger)
 
 	if cfg.Admin.Listen != "" {
-		a.web, err = admin.Listen(ctx, admin.Options{Address: cfg.Admin.Listen, Metrics: set, Ready: a.Ready, Logger: logger})
+		a.web, err = admin.Listen(ctx, admin.Options{Address: cfg.Admin.Listen, Metrics: set, Ready: a.Ready, Logger: logger, Router: a.back, Config: a.config.Load})
 		if err != nil {
 			return nil, err
 		}
