@@ -7,13 +7,15 @@ CLIENTS := cmd/internal/drivers/testdata
 PGJDBC := $(DRIVERS)/postgresql-$(PGJDBC_VERSION).jar
 PARITY ?= ../shared/parity
 SETUP := sh deploy/setup.sh
+TEST_NEEDS := postgresql haproxy
+TOOL_NEEDS := postgresql pgbouncer pgpool2 chromium promtool prometheus-pgbouncer-exporter dpkg-deb
 
-.PHONY: help build demo test test-drivers lint lint-tool bench soak parity clean
+.PHONY: help build demo test test-tools test-setup test-drivers lint lint-tool bench soak parity clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-12s %s\n", $$1, $$2 }' Makefile
 	@echo
-	@echo "ARGS passes flags to demo, test, test-drivers, bench, soak and parity: make parity ARGS='-run ^copy/ -v'"
+	@echo "ARGS passes flags to demo, test, test-tools, test-drivers, bench, soak and parity: make parity ARGS='-run ^copy/ -v'"
 	@echo "PG_BINDIR chooses the directory of PostgreSQL's programs."
 
 build: ## Build ./pgtandem (the first build compiles the SQL parser, which takes minutes)
@@ -26,8 +28,17 @@ demo: ## Run pgtandem on a throwaway primary with two replicas
 	exec ./pgtandem demo $(value ARGS)
 
 test: ## Run every test with the race detector, against real servers
-	@$(SETUP) go cc postgresql haproxy
+	@$(SETUP) go cc $(TEST_NEEDS)
 	go test -race ./... $(value ARGS)
+
+# Naming the packages saves linking the tests of all the others.
+test-tools: ## Test with Chromium, promtool, an exporter, PgBouncer, Pgpool-II and dpkg-deb
+	@$(SETUP) go cc $(TOOL_NEEDS)
+	go test -race -count=1 -tags tools -run '^TestTool' \
+		$$(grep -rl --include='*_test.go' '^func TestTool' */ | sed 's|^|./|; s|/[^/]*$$||' | sort -u) $(value ARGS)
+
+test-setup: ## Only install the programs that test and test-tools need
+	@$(SETUP) cc $(sort $(TEST_NEEDS) $(TOOL_NEEDS))
 
 test-drivers: $(DRIVERS)/python/installed $(DRIVERS)/node/installed $(PGJDBC) ## Run real work through Python, Java, Node and Go drivers
 	@$(SETUP) go cc postgresql node java
@@ -52,8 +63,8 @@ $(PGJDBC):
 # With -race the linters share the tests' build of the SQL parser.
 lint: lint-tool ## Run gofmt, go vet and golangci-lint
 	@files=$$("$$(go env GOROOT)/bin/gofmt" -l */) && [ -z "$$files" ] || { echo "gofmt would change: $$files"; exit 1; }
-	go vet -race -tags drivers ./...
-	GOFLAGS="$$(go env GOFLAGS) -race" "$(GOLANGCI_LINT)" run --build-tags drivers --allow-parallel-runners
+	go vet -race -tags drivers,tools ./...
+	GOFLAGS="$$(go env GOFLAGS) -race" "$(GOLANGCI_LINT)" run --build-tags drivers,tools --allow-parallel-runners
 
 # Downloading conda-forge's build saves minutes of compiling.
 lint-tool:

@@ -2,6 +2,7 @@
 # Makes sure that the named prerequisites are present:
 #
 #   sh deploy/setup.sh go cc postgresql pgbouncer pgpool2 haproxy make python node java maven
+#   sh deploy/setup.sh chromium promtool prometheus-pgbouncer-exporter dpkg-deb
 #
 # On Debian and Ubuntu it says which packages are missing and installs them,
 # through sudo if need be, without starting or enabling their services.
@@ -64,11 +65,20 @@ install_packages() {
 		;;
 	esac
 
-	apt-get -q -y -o DPkg::Lock::Timeout=120 --no-install-recommends install "$@"
+	# Before Debian 13, promtool comes only with the Prometheus server.
+	for package; do
+		shift
+		if [ "$package" = promtool ] && ! apt-cache show promtool 2>/dev/null | grep -q '^Version:'; then
+			package=prometheus
+		fi
+		set -- "$@" "$package"
+	done
+
+	apt-get -q -y -o DPkg::Lock::Timeout=300 --no-install-recommends install "$@"
 
 	# PostgreSQL's own unit starts nothing while there is no cluster.
 	for package; do
-		case $package in pgbouncer | pgpool2 | haproxy)
+		case $package in pgbouncer | pgpool2 | haproxy | prometheus | prometheus-pgbouncer-exporter)
 			if has systemctl; then systemctl -q disable "$package" || true; fi
 			;;
 		esac
@@ -83,7 +93,7 @@ fi
 
 debian='' fedora='' brew=''
 missing() {
-	debian="$debian $1" fedora="$fedora $2" brew="$brew $3"
+	debian="$debian $1" fedora="$fedora${2:+ $2}" brew="$brew${3:+ $3}"
 }
 
 for need; do
@@ -99,6 +109,10 @@ for need; do
 	node) { has node && has npm; } || missing "nodejs npm" "nodejs npm" node ;;
 	java) has javac || missing default-jdk-headless java-latest-openjdk-devel openjdk ;;
 	maven) has mvn || missing maven maven maven ;;
+	chromium) has chromium || missing chromium chromium chromium ;;
+	promtool) has promtool || missing promtool golang-github-prometheus prometheus ;;
+	prometheus-pgbouncer-exporter) has "$need" || missing "$need" "" "" ;;
+	dpkg-deb) has dpkg-deb || missing dpkg dpkg dpkg ;;
 	*) fail "$0: unknown prerequisite '$need'" ;;
 	esac
 done
