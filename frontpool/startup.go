@@ -28,6 +28,7 @@ type startup struct {
 	version        uint32   // that we will speak
 	unknownOptions []string // protocol extensions
 	user, database string
+	replication    pipeline.Replication
 	settings       []pipeline.Setting
 }
 
@@ -54,7 +55,8 @@ func parseStartup(version uint32, params string) (startup, error) {
 		case name == "options":
 			options = value
 		case name == "replication":
-			if err := refuseReplication(value); err != nil {
+			var err error
+			if s.replication, err = parseReplication(value); err != nil {
 				return startup{}, err
 			}
 		case strings.HasPrefix(name, "_pq_."):
@@ -74,14 +76,16 @@ func parseStartup(version uint32, params string) (startup, error) {
 	return s, err
 }
 
-func refuseReplication(value string) error {
+func parseReplication(value string) (pipeline.Replication, error) {
 	v := strings.ToLower(value)
 	abbreviates := func(word string) bool { return v != "" && strings.HasPrefix(word, v) }
 	switch {
 	case abbreviates("false") || abbreviates("no") || v == "of" || v == "off" || v == "0":
-		return nil
-	case abbreviates("true") || abbreviates("yes") || v == "on" || v == "1" || value == "database":
-		return wire.Errorf("0A000", "pgtandem does not carry replication connections").WithHint("Connect to the PostgreSQL server directly.")
+		return "", nil
+	case abbreviates("true") || abbreviates("yes") || v == "on" || v == "1":
+		return pipeline.Physical, nil
+	case value == "database":
+		return pipeline.Logical, nil
 	}
-	return wire.Errorf("22023", `invalid value for parameter "replication": "%s"`, value)
+	return "", wire.Errorf("22023", `invalid value for parameter "replication": "%s"`, value)
 }

@@ -28,8 +28,8 @@ func TestParseStartup(t *testing.T) {
 		"b|2|options|-ca=1|user|u|a|||":                     "u u a=1 b=2 a=",
 		"user|u|replication|Off||":                          "u u",
 		"user|u|database|" + strings.Repeat("d", 70) + "||": "u " + strings.Repeat("d", 63),
-		"user|u|replication|database||":                     "0A000",
-		"user|u|replication|T||":                            "0A000",
+		"user|u|replication|database||":                     "u udatabase",
+		"user|u|replication|T||":                            "u utrue",
 		"user|u|replication|o||":                            "22023",
 		"|":                                                 "28000",
 		"":                                                  "08P01",
@@ -38,7 +38,7 @@ func TestParseStartup(t *testing.T) {
 		"user|u||x":                                         "08P01",
 	} {
 		s, err := parseStartup(pgproto3.ProtocolVersion30, strings.ReplaceAll(params, "|", "\x00"))
-		got := s.user + " " + s.database
+		got := s.user + " " + s.database + string(s.replication)
 		for _, setting := range s.settings {
 			got += " " + setting.Name + "=" + setting.Value
 		}

@@ -124,6 +124,14 @@ func role(view *topology.View, index int) topology.Role {
 	return topology.Down
 }
 
+// primary returns nil unless there is exactly one.
+func (cl *cluster) primary() *node {
+	if i := cl.topology.View().Primary; i >= 0 {
+		return cl.nodes()[i]
+	}
+	return nil
+}
+
 // anyNode returns the primary, or else a readable replica, or nil.
 func (cl *cluster) anyNode() *node {
 	view := cl.topology.View()

@@ -60,6 +60,7 @@ type Router struct {
 	groups    map[groupKey]*group
 	databases map[databaseKey]*database
 	clients   map[*client]struct{}
+	tunnels   map[*tunnel]struct{}
 }
 
 // New returns a router that has begun to watch the nodes. Run must follow.
@@ -73,6 +74,7 @@ func New(o Options) *Router {
 		groups:     map[groupKey]*group{},
 		databases:  map[databaseKey]*database{},
 		clients:    map[*client]struct{}{},
+		tunnels:    map[*tunnel]struct{}{},
 	}
 	r.ctx, r.stop = context.WithCancel(context.Background())
 	r.current.Store(o.Config)
@@ -103,6 +105,7 @@ func (r *Router) Run(ctx context.Context) {
 			r.sweep()
 		case <-watch.C:
 			r.watchOwners()
+			r.watchTunnels()
 		case <-ctx.Done():
 		}
 	}
