@@ -7,20 +7,38 @@ CLIENTS := cmd/internal/drivers/testdata
 PGJDBC := $(DRIVERS)/postgresql-$(PGJDBC_VERSION).jar
 PARITY ?= ../shared/parity
 SETUP := sh deploy/setup.sh
+VERSION ?= $(shell sh deploy/version.sh)
 TEST_NEEDS := postgresql haproxy
 TOOL_NEEDS := postgresql pgbouncer pgpool2 chromium promtool prometheus-pgbouncer-exporter dpkg-deb
 
-.PHONY: help build demo test test-tools test-setup test-drivers lint lint-tool bench soak parity clean
+.PHONY: help build install uninstall package demo test test-tools test-setup test-drivers lint lint-tool bench soak parity clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-12s %s\n", $$1, $$2 }' Makefile
 	@echo
 	@echo "ARGS passes flags to demo, test, test-tools, test-drivers, bench, soak and parity: make parity ARGS='-run ^copy/ -v'"
+	@echo "PREFIX (/usr/local), SYSCONFDIR and DESTDIR say where to install. VERSION overrides git's."
 	@echo "PG_BINDIR chooses the directory of PostgreSQL's programs."
 
 build: ## Build ./pgtandem (the first build compiles the SQL parser, which takes minutes)
 	@$(SETUP) go cc
-	go build -o pgtandem ./cmd/pgtandem
+	go build -ldflags '-X main.version=$(VERSION)' -o pgtandem ./cmd/pgtandem
+
+# Under sudo there may be no Go, and a build would leave root's files in the checkout.
+install: ## Install the binary, the unit, an example configuration and the manual
+	@if command -v go >/dev/null && { [ -z "$$SUDO_USER" ] || [ "$$(id -u)" != 0 ]; }; then \
+		$(MAKE) --no-print-directory build; \
+	elif [ ! -x pgtandem ] || [ -n "$$(find go.mod */ -newer pgtandem \( -name go.mod -o -name '*.go' \) ! -name '*_test.go')" ]; then \
+		echo './pgtandem is missing or out of date. Run "make build" first, as a user who has Go.' >&2; exit 1; \
+	fi
+	sh deploy/install.sh
+
+uninstall: ## Remove what install added, except the configuration and the user
+	sh deploy/install.sh uninstall
+
+package: build ## Build a tarball and a .deb into dist/
+	@$(SETUP) dpkg-deb
+	sh deploy/package.sh pgtandem '$(VERSION)' dist
 
 demo: ## Run pgtandem on a throwaway primary with two replicas
 	@$(SETUP) go cc postgresql
@@ -96,5 +114,5 @@ parity: ## Run the parity suite in the directory PARITY against pgtandem
 	go build -o .cache/parity ./bench/parity
 	exec .cache/parity -suite "$(PARITY)" -log .cache/parity.log -- $(value ARGS)
 
-clean: ## Remove the binary and the cached tools
-	rm -rf pgtandem .cache
+clean: ## Remove the binary, the packages and the cached tools
+	rm -rf pgtandem dist .cache
