@@ -1,0 +1,195 @@
+package diagnose
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+
+	"pgtandem/conf"
+	"pgtandem/router/link"
+)
+
+// minVersion is the oldest release that knows the monitor's settings.
+const minVersion = 14
+
+const (
+	versionSQL = `SET search_path = pg_catalog, pg_temp; SELECT current_setting('server_version_num')::int / 10000`
+
+	stateSQL = `SELECT system_identifier, pg_is_in_recovery(), pg_has_role('pg_read_all_stats', 'usage'),
+		CASE WHEN pg_is_in_recovery() THEN greatest((SELECT received_tli FROM pg_stat_wal_receiver),
+			(pg_control_checkpoint()).timeline_id, (pg_control_recovery()).min_recovery_end_timeline)
+			ELSE ('x' || left(pg_walfile_name(pg_current_wal_lsn()), 8))::bit(32)::int END,
+		EXISTS (SELECT FROM pg_stat_wal_receiver WHERE coalesce(status, 'streaming') = 'streaming'),
+		CASE WHEN pg_is_in_recovery() THEN pg_is_wal_replay_paused() END,
+		current_setting('max_connections'),
+		current_setting('superuser_reserved_connections')::int + coalesce(current_setting('reserved_connections', true)::int, 0)
+		FROM pg_control_system()`
+
+	rolesSQL     = `SELECT rolname, rolvaliduntil < now() FROM pg_roles`
+	databasesSQL = `SELECT datname FROM pg_database WHERE datallowconn AND NOT datistemplate ORDER BY datname = 'postgres', datname`
+)
+
+// A node is a server as its monitor sees it.
+type node struct {
+	*conf.Node
+	fault *fault // nil if the monitor has learned all that follows
+
+	version, timeline                      int
+	system                                 string
+	replica, privileged, streaming, paused bool
+	maxConnections, reserved               int
+	expired                                map[string]bool // has every role as a key
+	databases                              []string
+}
+
+func (s *survey) probeNodes(ctx context.Context) {
+	var group sync.WaitGroup
+	monitor := account{s.cluster.Monitor.User, s.cluster.Monitor.Database, s.cluster.Monitor.Password}
+	for _, config := range s.cluster.Nodes {
+		n := &node{Node: config}
+		s.nodes = append(s.nodes, n)
+		group.Go(func() { n.fault = explain(s.visit(ctx, n, monitor, n.read), monitor, n) })
+	}
+	group.Wait()
+}
+
+func (n *node) read(ctx context.Context, l *link.Link) error {
+	row, err := queryRow(ctx, l, versionSQL, 1)
+	if err != nil {
+		return err
+	}
+	n.version = number(row[0])
+	if err := checkVersion(n.version); err != nil {
+		return err
+	}
+	if row, err = queryRow(ctx, l, stateSQL, 8); err != nil {
+		return err
+	}
+	n.system, n.replica, n.privileged, n.timeline = row[0], row[1] == "t", row[2] == "t", number(row[3])
+	n.streaming, n.paused, n.maxConnections, n.reserved = row[4] == "t", row[5] == "t", number(row[6]), number(row[7])
+
+	roles, err := l.Query(ctx, rolesSQL)
+	if err != nil {
+		return err
+	}
+	n.expired = make(map[string]bool, len(roles))
+	for _, role := range roles {
+		n.expired[role[0]] = role[1] == "t"
+	}
+	databases, err := l.Query(ctx, databasesSQL)
+	n.databases = slices.Concat(databases...)
+	return err
+}
+
+func checkVersion(version int) error {
+	if version < minVersion {
+		return &fault{causeNode, fmt.Sprintf("PostgreSQL %d is not supported; upgrade to %d or later", version, minVersion)}
+	}
+	return nil
+}
+
+func queryRow(ctx context.Context, l *link.Link, sql string, columns int) ([]string, error) {
+	rows, err := l.Query(ctx, sql)
+	row := slices.Concat(rows...)
+	if err == nil && len(row) != columns {
+		err = errors.New("the server's answer has the wrong shape")
+	}
+	return row, err
+}
+
+// number reads a column that the query has made an integer.
+func number(text string) int {
+	n, _ := strconv.Atoi(text)
+	return n
+}
+
+// lacksRole is false when the roles are unknown.
+func (n *node) lacksRole(name string) bool {
+	_, exists := n.expired[name]
+	return n.expired != nil && !exists
+}
+
+// judgeNodes gives each node a line, one more for each thing wrong with it, and
+// the cluster one unless it has exactly one primary.
+func judgeNodes(cluster *conf.Cluster, nodes []*node, appliances int) []Finding {
+	system, timeline := prevailing(nodes)
+	var findings []Finding
+	var primaries []string
+	for _, n := range nodes {
+		before := len(findings)
+		add := func(level Level, format string, args ...any) {
+			subject := fmt.Sprintf("node %s/%s (%s)", cluster.Name, n.Name, n.Address)
+			findings = append(findings, Finding{level, subject, fmt.Sprintf(format, args...)})
+		}
+		switch {
+		case n.fault != nil && n.fault.cause == causeNode:
+			add(Fix, "%s", n.fault)
+			continue
+		case n.fault != nil:
+			add(Fix, "the monitor %q: %s", cluster.Monitor.User, n.fault)
+			continue
+		case n.system != system:
+			add(Fix, "belongs to another cluster (system identifier %s, not %s); correct its address, or rebuild it as a replica", n.system, system)
+		case n.timeline < timeline && !n.replica:
+			add(Fix, "is a primary on the old timeline %d, and another node is on %d; stop it, and rewind or rebuild it as a replica", n.timeline, timeline)
+		case n.timeline < timeline:
+			add(Fix, "is a replica on the old timeline %d, and another node is on %d; point its primary_conninfo at the new primary", n.timeline, timeline)
+		case !n.replica:
+			primaries = append(primaries, n.Name)
+		case !n.streaming:
+			add(Fix, "is a replica that is not streaming; check its primary_conninfo and its log")
+		case n.paused:
+			add(Fix, "is a replica whose replay is paused; run SELECT pg_wal_replay_resume() on it")
+		}
+		if !n.privileged {
+			add(Fix, "the monitor cannot see the state of replication; on the primary, run GRANT pg_monitor TO %s", identifier(cluster.Monitor.User))
+		}
+		if len(findings) == before {
+			role := "primary"
+			if n.replica {
+				role = "streaming replica"
+			}
+			add(OK, "%s, PostgreSQL %d, timeline %d", role, n.version, n.timeline)
+		}
+		room, need := n.maxConnections-n.reserved, (n.MaxConnections+1)*appliances // each has a monitor
+		if n.maxConnections < n.MaxConnections {
+			add(Fix, "the server's max_connections is %d, below the %d configured here; raise the one or lower the other", n.maxConnections, n.MaxConnections)
+		} else if room < need {
+			add(Note, "the server has room for %d connections, and pgtandem may open %d; lower max_connections here, or raise the server's", room, need)
+		}
+	}
+	switch subject := "cluster " + cluster.Name; {
+	case len(primaries) > 1:
+		findings = append(findings, Finding{Fix, subject, "has several primaries (" + strings.Join(primaries, ", ") +
+			"), so it takes no writes; stop all but one, or remove a node that is listed twice"})
+	case len(primaries) == 0 && system != "":
+		findings = append(findings, Finding{Fix, subject, "no primary was found, so it takes no writes; start it, list it as a node, or promote a replica"})
+	}
+	return findings
+}
+
+// prevailing returns the system identifier of the most nodes, with a primary
+// and then the order breaking ties, and that system's latest timeline.
+func prevailing(nodes []*node) (system string, timeline int) {
+	scores, timelines := map[string]int{}, map[string]int{}
+	for _, n := range nodes {
+		if n.fault != nil {
+			continue
+		}
+		scores[n.system] += 2
+		if !n.replica {
+			scores[n.system] |= 1
+		}
+		timelines[n.system] = max(timelines[n.system], n.timeline)
+		if scores[n.system] > scores[system] {
+			system = n.system
+		}
+	}
+	return system, timelines[system]
+}
+
+func identifier(name string) string { return `"` + strings.ReplaceAll(name, `"`, `""`) + `"` }
