@@ -52,7 +52,7 @@ test: ## Run every test with the race detector, against real servers
 # Naming the packages saves linking the tests of all the others.
 test-tools: ## Test with Chromium, promtool, an exporter, PgBouncer, Pgpool-II and dpkg-deb
 	@$(SETUP) go cc $(TOOL_NEEDS)
-	go test -race -count=1 -tags tools -run '^TestTool' \
+	go test -race -count=1 -tags programs -run '^TestTool' \
 		$$(grep -rl --include='*_test.go' '^func TestTool' */ | sed 's|^|./|; s|/[^/]*$$||' | sort -u) $(value ARGS)
 
 test-setup: ## Only install the programs that test and test-tools need
@@ -81,8 +81,8 @@ $(PGJDBC):
 # With -race the linters share the tests' build of the SQL parser.
 lint: lint-tool ## Run gofmt, go vet and golangci-lint
 	@files=$$("$$(go env GOROOT)/bin/gofmt" -l */) && [ -z "$$files" ] || { echo "gofmt would change: $$files"; exit 1; }
-	go vet -race -tags drivers,tools ./...
-	GOFLAGS="$$(go env GOFLAGS) -race" "$(GOLANGCI_LINT)" run --build-tags drivers,tools --allow-parallel-runners
+	go vet -race -tags drivers,programs ./...
+	GOFLAGS="$$(go env GOFLAGS) -race" "$(GOLANGCI_LINT)" run --build-tags drivers,programs --allow-parallel-runners
 
 # Downloading conda-forge's build saves minutes of compiling.
 lint-tool:

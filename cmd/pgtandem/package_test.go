@@ -1,4 +1,4 @@
-//go:build tools
+//go:build programs
 
 package main
 
@@ -38,7 +38,7 @@ func TestToolPackagesServeQueries(t *testing.T) {
 		}
 	}
 	shell(`cd "$dir"/deb; md5sum --check DEBIAN/md5sums; ls DEBIAN/postinst usr/lib/systemd/system/pgtandem@.service
-		cd usr/share/doc/pgtandem; ls README.md docs/operations.md deploy/haproxy.cfg deploy/*.json deploy/*.yml`)
+		cd usr/share/doc/pgtandem; ls README.md docs/operations.md deploy/haproxy.cfg deploy/grafana-dashboard.json deploy/prometheus-alerts.yml`)
 	const install = `cd "$dir"; PREFIX=$dir/opt sh pgtandem-*/deploy/install.sh`
 	shell(install + `; echo '# mine' >>opt/etc/pgtandem/pgtandem.hcl; ` + install)
 
