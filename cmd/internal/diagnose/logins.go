@@ -96,7 +96,9 @@ func (s *survey) serverNames(db *conf.Database) (names []string, guessed bool) {
 	}
 	for _, n := range s.nodes {
 		if n.databases != nil {
-			return slices.DeleteFunc(slices.Clone(n.databases), func(name string) bool { return s.cfg.Database(name) != db }), true
+			return slices.DeleteFunc(slices.Clone(n.databases), func(name string) bool {
+				return s.cfg.Database(name) != db || s.cfg.IsConsole(name)
+			}), true
 		}
 	}
 	return []string{s.cluster.Monitor.Database}, true
