@@ -4,20 +4,24 @@ package conf
 import (
 	"crypto/tls"
 	"log/slog"
+	"maps"
 	"net/netip"
+	"slices"
 	"time"
 )
 
 // Config is a whole configuration with every default filled in. Nothing
-// changes it after Load. A zero timeout means no limit.
+// changes it after Load, but for what Logins returns. A zero timeout means no limit.
 type Config struct {
 	Front     Front
 	Router    Router
 	Clusters  map[string]*Cluster
 	Databases map[string]*Database
-	Users     map[string]*User
+	Users     map[string]*User // from blocks and auth_file
 	Admin     Admin
 	Log       Log
+
+	files *loginFiles // nil without auth_file and hba_file
 }
 
 // Database returns the block that serves name, which may be "*", or nil.
@@ -28,10 +32,35 @@ func (c *Config) Database(name string) *Database {
 	return c.Databases["*"]
 }
 
+// ReplicationDatabase returns the block that decides a physical replication
+// connection, whose database name means little, or nil if that is unclear.
+func (c *Config) ReplicationDatabase(name string) *Database {
+	if db := c.Database(name); db != nil {
+		return db
+	}
+	var first *Database
+	for _, name := range slices.Sorted(maps.Keys(c.Databases)) {
+		if db := c.Databases[name]; first == nil {
+			first = db
+		} else if db.Cluster != first.Cluster {
+			return nil
+		}
+	}
+	return first
+}
+
+// IsConsole reports whether a database name leads to the console.
+func (c *Config) IsConsole(name string) bool {
+	return (name == "pgtandem" || name == "pgbouncer") && c.Databases[name] == nil
+}
+
 // Front configures listeners, login and admission.
 type Front struct {
 	Listen       []string // host:port, or the absolute path of a Unix socket
-	Auth         Auth
+	Auth         Auth     // not used with an HBAFile
+	AuthFile     string
+	HBAFile      string
+	HBA          []HBARule
 	MaxClients   int
 	LoginTimeout time.Duration
 	QueueTimeout time.Duration
@@ -45,15 +74,20 @@ type Front struct {
 	DrainTimeout      time.Duration
 }
 
+func (f *Front) checksCertificates() bool { return f.TLS != nil && f.TLS.Config.ClientCAs != nil }
+
 // Auth is how clients prove who they are.
 type Auth string
 
-// The values of front.auth.
+// The values of front.auth, and the two more that an hba_file has.
 const (
-	AuthSCRAM Auth = "scram-sha-256"
-	AuthMD5   Auth = "md5"
-	AuthCert  Auth = "cert"
-	AuthTrust Auth = "trust"
+	AuthSCRAM    Auth = "scram-sha-256"
+	AuthMD5      Auth = "md5"
+	AuthCert     Auth = "cert"
+	AuthTrust    Auth = "trust"
+	AuthPassword Auth = "password"
+	AuthPeer     Auth = "peer"
+	AuthReject   Auth = "reject"
 )
 
 // ClientTLS is TLS towards clients.
@@ -144,7 +178,17 @@ type Database struct {
 	StatementTimeout       time.Duration
 	IdleTransactionTimeout time.Duration
 	ClientIdleTimeout      time.Duration
+
+	AuthUser       string // unless empty, runs AuthQuery for users who are not configured
+	AuthQuery      string
+	AuthDatabase   string // on the servers; empty means the client's
+	ServerUser     string // unless empty, the servers' user for every client
+	ServerPassword Secret // empty means that of the user of that name
 }
+
+// DefaultAuthQuery qualifies every name, since a database's owner can set its search_path.
+const DefaultAuthQuery = `SELECT rolname, CASE WHEN rolvaliduntil OPERATOR(pg_catalog.<) pg_catalog.now() THEN NULL ELSE rolpassword END ` +
+	`FROM pg_catalog.pg_authid WHERE rolname OPERATOR(pg_catalog.=) $1 AND rolcanlogin`
 
 // PoolMode says how long a client keeps a server connection.
 type PoolMode string

@@ -32,7 +32,13 @@ func decode(root *block) *Config {
 		c.Databases[b.name()] = decodeDatabase(b, c.Clusters)
 	}
 	for _, b := range root.named("user") {
-		c.Users[b.name()] = decodeUser(b, c.Front.Auth)
+		c.Users[b.name()] = decodeUser(b)
+	}
+	c.addLoginFiles(root.loader)
+	for _, b := range root.children {
+		if b.kind == "user" && b.accepted && c.Front.HBAFile == "" {
+			checkPassword(b, c.Users[b.name()].Password, c.Front.Auth)
+		}
 	}
 	c.Admin = decodeAdmin(root.child("admin"), c)
 	if len(c.Clusters) == 0 {
@@ -47,7 +53,9 @@ func decode(root *block) *Config {
 func decodeFront(b *block) Front {
 	f := Front{
 		Listen:       b.listeners("listen", "127.0.0.1:"+defaultPort),
-		Auth:         choice(b, "auth", AuthSCRAM, AuthSCRAM, AuthMD5, AuthCert, AuthTrust),
+		Auth:         choice(b, "auth", AuthSCRAM, AuthSCRAM, AuthMD5, AuthPassword, AuthCert, AuthTrust),
+		AuthFile:     b.path("auth_file"),
+		HBAFile:      b.path("hba_file"),
 		MaxClients:   b.count("max_clients", 10000, 1),
 		LoginTimeout: b.timeout("login_timeout", time.Minute),
 		QueueTimeout: b.timeout("queue_timeout", 30*time.Second),
@@ -59,7 +67,7 @@ func decodeFront(b *block) Front {
 		DrainDelay:        b.timeout("drain_delay", 0),
 		DrainTimeout:      b.timeout("drain_timeout", 30*time.Second),
 	}
-	if f.Auth == AuthCert && (f.TLS == nil || f.TLS.Config.ClientCAs == nil) {
+	if f.Auth == AuthCert && f.HBAFile == "" && !f.checksCertificates() {
 		b.fail("auth", `is "cert", which needs a CA to check clients against; add a tls block with cert_file, key_file and ca_file`)
 	}
 	return f
@@ -112,17 +120,13 @@ func decodeMonitor(b *block) Monitor {
 		b.parent.fail("monitor", `is required; add monitor { user = "postgres" }, or name a role that has pg_monitor`)
 		b.failed = map[string]bool{"user": true}
 	}
-	m := Monitor{
+	return Monitor{
 		User:     b.required("user", "postgres"),
-		Password: b.password("password"),
+		Password: b.serverPassword("password"),
 		Database: b.text("database", "postgres"),
 		Interval: b.period("interval", 250*time.Millisecond),
 		Timeout:  b.period("timeout", 2*time.Second),
 	}
-	if isSCRAMVerifier(m.Password) {
-		b.fail("password", "is a SCRAM verifier, which cannot log in to a server by itself; give the plain password")
-	}
-	return m
 }
 
 func decodeDatabase(b *block, clusters map[string]*Cluster) *Database {
@@ -144,7 +148,14 @@ func decodeDatabase(b *block, clusters map[string]*Cluster) *Database {
 		StatementTimeout:       b.timeout("statement_timeout", 0),
 		IdleTransactionTimeout: b.timeout("idle_transaction_timeout", 0),
 		ClientIdleTimeout:      b.timeout("client_idle_timeout", 0),
+
+		AuthUser:       b.text("auth_user", ""),
+		AuthQuery:      b.text("auth_query", DefaultAuthQuery),
+		AuthDatabase:   b.text("auth_dbname", ""),
+		ServerUser:     b.text("server_user", ""),
+		ServerPassword: b.serverPassword("server_password"),
 	}
+	checkLogins(b, d)
 	d.MaxPinned = b.count("max_pinned", max(1, d.PoolSize-max(1, d.PoolSize/10)), 1)
 	if d.MaxPinned > d.PoolSize && !b.failed["pool_size"] {
 		b.fail("max_pinned", "is %d, above the pool_size of %d; lower it, or raise pool_size", d.MaxPinned, d.PoolSize)
@@ -155,22 +166,38 @@ func decodeDatabase(b *block, clusters map[string]*Cluster) *Database {
 	return d
 }
 
-func decodeUser(b *block, auth Auth) *User {
+func checkLogins(b *block, d *Database) {
+	switch {
+	case !strings.Contains(d.AuthQuery, "$1"):
+		b.fail("auth_query", "must take the user's name as $1, and return that name and its password")
+	case d.AuthUser == "" && d.AuthQuery != DefaultAuthQuery:
+		b.fail("auth_query", "needs auth_user, the role that runs it")
+	case d.AuthUser == "" && d.AuthDatabase != "":
+		b.fail("auth_dbname", "needs auth_user, the role that looks passwords up")
+	}
+	if d.ServerUser == "" && d.ServerPassword != "" {
+		b.fail("server_password", "needs server_user")
+	}
+}
+
+func decodeUser(b *block) *User {
 	checkName(b)
-	u := &User{
+	return &User{
 		Name:        b.name(),
 		Password:    b.password("password"),
 		Route:       choice(b, "route", "", RouteAuto, RoutePrimary),
 		Consistency: consistency(b, ""),
 	}
+}
+
+func checkPassword(b *block, password Secret, auth Auth) {
 	switch {
 	case b.parent.find("front", nil).failed["auth"]:
-	case u.Password == "" && (auth == AuthSCRAM || auth == AuthMD5):
+	case password == "" && auth != AuthCert && auth != AuthTrust:
 		b.fail("password", `is missing or empty, but auth is %q; set it, for example with password = env("NAME")`, auth)
-	case isMD5Verifier(u.Password) && auth == AuthSCRAM:
+	case isMD5Verifier(password) && auth == AuthSCRAM:
 		b.fail("password", `is an md5 verifier, which cannot check a SCRAM login; give the plain password or a SCRAM verifier, or set auth = "md5"`)
 	}
-	return u
 }
 
 func decodeAdmin(b *block, c *Config) Admin {
@@ -186,7 +213,7 @@ func decodeAdmin(b *block, c *Config) Admin {
 	for key, names := range map[string][]string{"users": a.Users, "stats_users": a.StatsUsers} {
 		for _, name := range names {
 			if c.Users[name] == nil {
-				b.fail(key, "lists %s, who has no user block; add one, or correct the name", b.quote(key, name))
+				b.fail(key, "lists %s, who has no user block and is not in auth_file; add the user, or correct the name", b.quote(key, name))
 			}
 		}
 	}

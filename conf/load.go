@@ -78,8 +78,7 @@ func (l *loader) report(at hcl.Range, text string) {
 
 func (l *loader) add(name string, src []byte) {
 	l.files = append(l.files, name)
-	src = bytes.ReplaceAll(toUTF8(src), []byte("\r\n"), []byte("\n"))
-	src = bytes.ReplaceAll(src, []byte("\r"), []byte("\n"))
+	src = []byte(DecodeText(src))
 	file, diags := hclsyntax.ParseConfig(src, name, hcl.InitialPos)
 	if body, ok := file.Body.(*hclsyntax.Body); ok && !diags.HasErrors() {
 		l.root.merge(body)

@@ -113,6 +113,11 @@ func TestEveryKeyReachesItsField(t *testing.T) {
 		  statement_timeout = "20s"
 		  idle_transaction_timeout = "21s"
 		  client_idle_timeout = "22s"
+		  auth_user = "au"
+		  auth_query = "SELECT f($1)"
+		  auth_dbname = "ad"
+		  server_user = "su"
+		  server_password = "sp"
 		}
 		user "app" {
 		  route = "auto"
@@ -149,6 +154,7 @@ func TestEveryKeyReachesItsField(t *testing.T) {
 		Consistency: ConsistencyGlobal, Route: RoutePrimary, ReplicaTransactions: TransactionsUntilWrite,
 		SessionFunctions: []string{"f", "g"}, CatalogRefresh: 15 * s, ServerLifetime: 16 * s, ServerIdleTimeout: 17 * s,
 		StatementTimeout: 20 * s, IdleTransactionTimeout: 21 * s, ClientIdleTimeout: 22 * s,
+		AuthUser: "au", AuthQuery: "SELECT f($1)", AuthDatabase: "ad", ServerUser: "su", ServerPassword: "sp",
 	})
 	equal(t, *cfg.Users["app"], User{Name: "app", Password: "hunter2", Route: RouteAuto, Consistency: ConsistencyEventual})
 	equal(t, cfg.Admin, Admin{Listen: "localhost:0", Users: []string{"app"}})

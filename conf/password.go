@@ -20,9 +20,24 @@ func isSCRAMVerifier(s Secret) bool { return scramVerifier.MatchString(string(s)
 // as plain text, it would lock the user out and admit whoever saw the hash.
 func (b *block) password(key string) Secret {
 	s := Secret(b.text(key, ""))
-	if strings.HasPrefix(strings.TrimSpace(string(s)), "SCRAM-SHA-256") && !isSCRAMVerifier(s) {
-		b.fail(key, "is not a whole SCRAM verifier (SCRAM-SHA-256$iterations:salt$storedkey:serverkey); "+
-			"copy rolpassword from pg_authid, and keep a shell from expanding its dollar signs")
+	if isDamagedVerifier(s) {
+		b.fail(key, damagedVerifier)
 	}
 	return s
+}
+
+// serverPassword reads a password that must work without a client's help.
+func (b *block) serverPassword(key string) Secret {
+	s := b.password(key)
+	if isSCRAMVerifier(s) {
+		b.fail(key, "is a SCRAM verifier, which cannot log in to a server by itself; give the plain password")
+	}
+	return s
+}
+
+const damagedVerifier = "is not a whole SCRAM verifier (SCRAM-SHA-256$iterations:salt$storedkey:serverkey); " +
+	"copy rolpassword from pg_authid, and keep a shell from expanding its dollar signs"
+
+func isDamagedVerifier(s Secret) bool {
+	return strings.HasPrefix(strings.TrimSpace(string(s)), "SCRAM-SHA-256") && !isSCRAMVerifier(s)
 }

@@ -51,6 +51,14 @@ func (b *block) required(key, example string) string {
 	return s
 }
 
+// path reads the name of a file, which may be relative to the one that names it.
+func (b *block) path(key string) string {
+	if s := b.text(key, ""); s != "" {
+		return beside(b.attr(key).SrcRange.Filename, s)
+	}
+	return ""
+}
+
 // list reads strings. A lone string is a list of one.
 func (b *block) list(key string, def ...string) []string {
 	v, ok := b.eval(key)

@@ -4,7 +4,9 @@ package pipeline
 
 import (
 	"context"
+	"errors"
 	"net"
+	"time"
 
 	"pgtandem/conf"
 	"pgtandem/pipeline/wire"
@@ -43,7 +45,20 @@ type Credential struct {
 	// ClientKey is recovered from a client's SCRAM proof. With a SCRAM verifier
 	// as Password, it stands in for the plain text.
 	ClientKey conf.Secret
+	ReadAt    time.Time // when Password was known to be current
+	LookedUp  bool      // Password is from a Directory
 }
+
+// A Directory finds the users who are not in the configuration.
+type Directory interface {
+	// LookUp runs the auth_query of db, for a client that asked for database.
+	// The answer is from after the call began. An error wraps ErrNoSuchUser,
+	// or a *wire.Error that is meant for the client.
+	LookUp(ctx context.Context, db *conf.Database, database, user string) (Credential, error)
+}
+
+// ErrNoSuchUser must look to a client like a wrong password.
+var ErrNoSuchUser = errors.New("auth_query found no such user")
 
 // A Gate is the back stage as a login sees it.
 type Gate interface {

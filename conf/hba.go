@@ -1,0 +1,55 @@
+package conf
+
+import (
+	"net/netip"
+	"slices"
+)
+
+// An HBARule is one line of a pg_hba.conf.
+type HBARule struct {
+	At               Place
+	Type             string // local, host, hostssl or hostnossl
+	Databases, Users []HBAName
+	Network          netip.Prefix // not valid for "all", or with local
+	Method           Auth
+	ClientCert       SSLMode // empty, verify-ca or verify-full
+}
+
+// An HBAName is a name, or a keyword unless it is quoted.
+type HBAName struct {
+	Text   string
+	Quoted bool
+}
+
+func (n HBAName) is(keyword string) bool { return !n.Quoted && n.Text == keyword }
+
+// An Attempt is what the rules know of a login.
+type Attempt struct {
+	Addr           netip.Addr // not valid on a Unix socket
+	TLS            bool
+	Database, User string
+	Physical       bool // replication; the logical kind counts as an ordinary login
+}
+
+func (r *HBARule) hasUser(user string) bool {
+	return slices.ContainsFunc(r.Users, func(n HBAName) bool { return n.is("all") || n.Text == user })
+}
+
+// Matches reports whether the rule decides a.
+func (r *HBARule) Matches(a Attempt) bool {
+	switch {
+	case (r.Type == "local") == a.Addr.IsValid(), r.Type == "hostssl" && !a.TLS, r.Type == "hostnossl" && a.TLS,
+		r.Network.IsValid() && !r.Network.Contains(a.Addr.Unmap().WithZone("")):
+		return false
+	}
+	return r.hasUser(a.User) &&
+		slices.ContainsFunc(r.Databases, func(n HBAName) bool {
+			switch {
+			case a.Physical || n.is("replication"):
+				return a.Physical && n.is("replication")
+			case n.is("sameuser"):
+				return a.Database == a.User
+			}
+			return n.is("all") || n.Text == a.Database
+		})
+}
