@@ -24,19 +24,25 @@ func (r *Router) Reconnect(database string) error {
 	return err
 }
 
+// WaitClose returns when a database has no connection left that is to be closed.
+func (r *Router) WaitClose(ctx context.Context, database string) error {
+	if _, err := r.groupsOf(database); err != nil {
+		return err
+	}
+	lingers := func(s ServerReport) bool { return s.Closing && (database == "" || s.Database == database) }
+	if !poll(ctx, func() bool { return !slices.ContainsFunc(r.Servers(), lingers) }) {
+		return wire.Errorf("57014", "transactions or pinned clients still have old server connections")
+	}
+	return nil
+}
+
 // Kill disconnects a database's clients and closes its pooled connections,
 // whatever they are doing. It leaves the database paused.
 func (r *Router) Kill(database string) error {
 	groups, err := r.setPaused(database, true)
 	for _, c := range r.allClients() {
 		if slices.Contains(groups, c.group) {
-			c.mu.Lock()
-			midway := c.server != nil && c.server.framer.Midway()
-			if c.dropServer(); midway {
-				c.close(nil)
-			}
-			c.close(errShutdown)
-			c.unlock()
+			c.kill()
 		}
 	}
 	for _, g := range groups {
@@ -45,6 +51,28 @@ func (r *Router) Kill(database string) error {
 		}
 	}
 	return err
+}
+
+// KillClient is Kill for the client whose report has this ID, and pauses nothing.
+func (r *Router) KillClient(id uint64) error {
+	for _, c := range r.allClients() {
+		if c.id == id {
+			c.kill()
+			return nil
+		}
+	}
+	return wire.Errorf("42704", "no such client: %d", id)
+}
+
+func (c *client) kill() {
+	c.mu.Lock()
+	defer c.unlock()
+	reason := errShutdown
+	if c.server != nil && c.server.framer.Midway() {
+		reason = nil // it would land inside a message
+	}
+	c.dropServer()
+	c.close(reason)
 }
 
 // Disable refuses or again admits new clients of one database.

@@ -41,11 +41,15 @@ func (o *Occupancy) add(p *pool) {
 
 // Nodes reports on the nodes, by cluster and then in the order of their arrival.
 func (r *Router) Nodes() (reports []NodeReport) {
-	groups := r.allGroups()
-	for _, cl := range r.allClusters() {
-		for i, state := range cl.topology.View().Nodes {
+	r.mu.Lock()
+	clusters := slices.DeleteFunc(slices.Clone(r.clusters), func(cl *cluster) bool { return cl.removed })
+	r.mu.Unlock()
+	for _, cl := range clusters {
+		// In this order, each group has a pool for each node of the view.
+		view, groups := cl.topology.View(), r.allGroups()
+		for i, state := range view.Nodes {
 			n, config := cl.nodes()[i], cl.config().Nodes[i]
-			if config == nil || r.config().Clusters[cl.name] == nil {
+			if config == nil {
 				continue
 			}
 			report := NodeReport{
@@ -175,6 +179,7 @@ type ClientReport struct {
 	InTransaction bool
 	Pins          []string // the reasons
 	PinnedSince   time.Time
+	Backend       uint32 // the process ID of the server in Link
 }
 
 // Clients reports on the clients.
@@ -196,7 +201,7 @@ func (c *client) report() ClientReport {
 	}}
 	report.Application, _ = c.settings.lookup("application_name")
 	if s := cmp.Or(c.server, c.held); s != nil {
-		report.Link, report.Node = s.id, s.pool.node.config().Name
+		report.Link, report.Node, report.Backend = s.id, s.pool.node.config().Name, s.link.ProcessID
 	}
 	for _, kind := range pinKinds {
 		if c.pins&kind.pin != 0 {

@@ -4,15 +4,17 @@ import (
 	"context"
 	"errors"
 	"flag"
-	"fmt"
 	"io"
 	"log/slog"
+	"maps"
 	"os"
 	"os/signal"
+	"slices"
 	"sync"
 	"syscall"
 
 	"pgtandem/cmd/internal/appliance"
+	"pgtandem/cmd/internal/console"
 	"pgtandem/conf"
 )
 
@@ -45,7 +47,7 @@ user, and then send SIGTERM to the old one.`,
 			level := new(slog.LevelVar)
 			level.Set(cfg.Log.Level)
 			return serve(ctx, hangups, appliance.Options{
-				Config: cfg, Logger: newLogger(stderr, level, cfg.Log.JSON), Level: level,
+				Config: cfg, Logger: newLogger(stderr, level, cfg.Log.JSON), Level: level, Version: buildVersion(),
 				Load: func() (*conf.Config, error) { return conf.Load(*files...) },
 			})
 		}
@@ -72,27 +74,33 @@ func serve(ctx context.Context, hangups <-chan os.Signal, o appliance.Options) e
 	if addr := app.AdminAddr(); addr != nil {
 		logger.Info("listening for HTTP", "address", addr.String())
 	}
-	if len(o.Config.Users) == 0 {
+	looksUp := func(db *conf.Database) bool { return db.AuthUser != "" }
+	if len(o.Config.Users) == 0 && !slices.ContainsFunc(slices.Collect(maps.Values(o.Config.Databases)), looksUp) {
 		logger.Warn("nobody can log in; add a user block to the configuration")
 	}
 	logger.Info("started", "version", buildVersion(), "pid", os.Getpid())
 	notify(logger, "READY=1")
+	stop := func(how console.Shutdown, cause string) error {
+		logger.Info("stopping", "cause", cause)
+		notify(logger, "STOPPING=1")
+		app.Stop(context.WithoutCancel(ctx), how)
+		logger.Info("stopped")
+		return nil
+	}
 	for {
 		select {
 		case <-hangups:
 			notify(logger, reloadingState())
 			_, _ = app.Reread() // it logs the outcome
 			notify(logger, "READY=1")
+		case how := <-app.Shutdowns():
+			return stop(how, "SHUTDOWN in the console")
 		case <-ctx.Done():
-			logger.Info("stopping", "cause", fmt.Sprint(context.Cause(ctx)))
-			notify(logger, "STOPPING=1")
-			if errors.Is(context.Cause(ctx), signalError{syscall.SIGTERM}) {
-				app.Drain(context.WithoutCancel(ctx))
-			} else {
-				app.DrainNow(context.WithoutCancel(ctx))
+			cause := context.Cause(ctx)
+			if errors.Is(cause, signalError{syscall.SIGTERM}) {
+				return stop(console.DrainLater, cause.Error())
 			}
-			logger.Info("stopped")
-			return nil
+			return stop(console.DrainNow, cause.Error())
 		}
 	}
 }

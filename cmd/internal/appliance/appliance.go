@@ -30,6 +30,8 @@ type Options struct {
 	Level *slog.LevelVar
 	// Load reads the configuration anew. Only Reread needs it.
 	Load func() (*conf.Config, error)
+	// Version is what the console and the admin listener report.
+	Version string
 }
 
 // An Appliance is a running proxy. Several may share a process.
@@ -49,6 +51,7 @@ type Appliance struct {
 	reloading                sync.Mutex
 	reloaded, reloadsRefused *metrics.Counter
 	closing                  atomic.Bool
+	shutdowns                chan console.Shutdown
 }
 
 // Start is Open for a configuration that does not come from files.
@@ -60,9 +63,9 @@ func Start(ctx context.Context, cfg *conf.Config, logger *slog.Logger) (*Applian
 // be reached. The context bounds only the start; the appliance lasts until Close.
 func Open(ctx context.Context, o Options) (_ *Appliance, err error) {
 	cfg, logger, set := o.Config, o.Logger, metrics.NewSet()
-	checkDescriptors(cfg, logger)
+	logWarnings(cfg, logger)
 	a := &Appliance{
-		log: logger, level: o.Level, load: o.Load, stopWeb: func() {},
+		log: logger, level: o.Level, load: o.Load, stopWeb: func() {}, shutdowns: make(chan console.Shutdown, 1),
 		reloaded:       set.NewCounter(`pgtandem_reloads_total{result="ok"}`),
 		reloadsRefused: set.NewCounter(`pgtandem_reloads_total{result="failed"}`),
 	}
@@ -78,16 +81,24 @@ func Open(ctx context.Context, o Options) (_ *Appliance, err error) {
 	hooks := newHooks(a.config.Load, logger, set)
 	intake := make(pipeline.Intake, cfg.Front.MaxClients)
 	a.back = router.New(router.Options{Config: cfg, Intake: intake, Logger: logger, Metrics: set, OnEvent: hooks.enqueue})
-	a.stops = []func(){launch(ctx, a.back.Run), launch(ctx, hooks.run)}
-	a.console = console.New(cfg, a.back, logger)
+	gauge := func(name string) int { return int(set.GetOrCreateGauge(name, nil).Get()) }
+	a.console = console.New(console.Options{
+		Config: cfg, Router: a.back, Logger: logger, Version: o.Version, Reread: a.Reread, Shutdown: a.askToStop,
+		Census: func() (int, int) { return gauge("pgtandem_clients_connected"), gauge("pgtandem_logins_pending") },
+	})
+	a.stops = []func(){launch(ctx, a.console.Run), launch(ctx, a.back.Run), launch(ctx, hooks.run)}
 
 	if cfg.Admin.Listen != "" {
-		a.web, err = admin.Listen(ctx, admin.Options{Address: cfg.Admin.Listen, Metrics: set, Ready: a.Ready, Logger: logger, Router: a.back, Config: a.config.Load})
+		a.web, err = admin.Listen(ctx, admin.Options{
+			Address: cfg.Admin.Listen, Metrics: set, Ready: a.Ready, Logger: logger, Router: a.back, Config: a.config.Load, Version: o.Version,
+		})
 		if err != nil {
 			return nil, err
 		}
 	}
-	a.front, err = frontpool.Listen(frontpool.Options{Config: cfg, Gate: a.console, Intake: intake, Logger: logger, Metrics: set})
+	a.front, err = frontpool.Listen(frontpool.Options{
+		Config: cfg, Gate: a.console, Directory: router.NewDirectory(a.back), Intake: intake, Logger: logger, Metrics: set,
+	})
 	if err != nil {
 		if a.web != nil {
 			a.web.Close()
@@ -100,6 +111,14 @@ func Open(ctx context.Context, o Options) (_ *Appliance, err error) {
 		a.stops = append(a.stops, a.stopWeb)
 	}
 	return a, nil
+}
+
+// logWarnings tells of what is unwise in a configuration that takes force.
+func logWarnings(cfg *conf.Config, logger *slog.Logger) {
+	for _, warning := range cfg.Warnings() {
+		logger.Warn("check the configuration", "warning", warning)
+	}
+	checkDescriptors(cfg, logger)
 }
 
 // launch runs a part in a goroutine. The function that it returns stops the
@@ -140,9 +159,11 @@ func (a *Appliance) Ready() error {
 // Close disconnects clients and servers, and returns when every goroutine has
 // ended. Closing twice is harmless.
 func (a *Appliance) Close() {
-	a.closing.Store(true)
+	// A running reload ends first. The lock is not kept, since the front waits for
+	// the console's clients, who may be asking for another.
 	a.reloading.Lock()
-	defer a.reloading.Unlock()
+	a.closing.Store(true)
+	a.reloading.Unlock()
 	for _, stop := range a.stops {
 		stop()
 	}

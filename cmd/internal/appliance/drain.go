@@ -3,7 +3,31 @@ package appliance
 import (
 	"context"
 	"time"
+
+	"pgtandem/cmd/internal/console"
 )
+
+// Shutdowns delivers the console's SHUTDOWN, for the appliance's owner to pass to Stop.
+func (a *Appliance) Shutdowns() <-chan console.Shutdown { return a.shutdowns }
+
+func (a *Appliance) askToStop(how console.Shutdown) {
+	select {
+	case a.shutdowns <- how:
+	default: // one is pending
+	}
+}
+
+// Stop is Close, DrainNow or Drain.
+func (a *Appliance) Stop(ctx context.Context, how console.Shutdown) {
+	switch how {
+	case console.AtOnce:
+		a.Close()
+	case console.DrainNow:
+		a.DrainNow(ctx)
+	case console.DrainLater:
+		a.Drain(ctx)
+	}
+}
 
 // Drain fails readiness, goes on accepting for front.drain_delay, gives the
 // running transactions front.drain_timeout, and closes the appliance. When ctx

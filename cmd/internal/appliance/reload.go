@@ -1,6 +1,7 @@
 package appliance
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"reflect"
@@ -11,7 +12,12 @@ import (
 )
 
 // Reread is Reload with what Options.Load returns.
-func (a *Appliance) Reread() (needRestart []string, err error) { return a.reload(a.load) }
+func (a *Appliance) Reread() (needRestart []string, err error) {
+	if a.load == nil {
+		return nil, errors.New("the configuration did not come from files")
+	}
+	return a.reload(a.load)
+}
 
 // Reload switches to cfg and touches only what differs; after an error, nothing.
 // It returns the keys that keep their old values until a restart, and logs the outcome.
@@ -56,7 +62,7 @@ func (a *Appliance) apply(cfg *conf.Config) error {
 	if a.level != nil {
 		a.level.Set(cfg.Log.Level)
 	}
-	checkDescriptors(cfg, a.log)
+	logWarnings(cfg, a.log)
 	return nil
 }
 

@@ -7,17 +7,23 @@ import (
 	"log/slog"
 	"slices"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"pgtandem/conf"
 	"pgtandem/pipeline"
 	"pgtandem/pipeline/wire"
+	"pgtandem/router"
 )
 
 // Database is the name under which clients find the console. A database block
 // of this very name takes it over; "*" does not.
 const Database = "pgtandem"
 
-var errRevoked = wire.Errorf("57P01", "terminating connection because its user was removed from admin.users")
+// alias is where tools made for PgBouncer look.
+const alias = "pgbouncer"
+
+var errRevoked = wire.Errorf("57P01", "terminating connection because its user may no longer use the console")
 
 // greeting holds what drivers insist on. The version is one that none finds too
 // old or too new.
@@ -31,41 +37,86 @@ var greeting = []pipeline.Setting{
 	{Name: "standard_conforming_strings", Value: "on"},
 }
 
-// A Router serves every other database, and carries out the commands. The
-// database "" means all.
+// A Router serves every other database, and carries out the commands. It is a
+// *router.Router, which has the contracts.
 type Router interface {
 	pipeline.Gate
 	Pause(ctx context.Context, database string) error
 	Resume(ctx context.Context, database string) error
+	WaitClose(ctx context.Context, database string) error
+	Reconnect(database string) error
+	Kill(database string) error
+	KillClient(id uint64) error
+	Disable(database string, disabled bool) error
+	DrainNode(ctx context.Context, cluster, name string) error
+	AttachNode(cluster, name string) error
+
+	PausedAll() bool
+	Nodes() []router.NodeReport
+	Databases() []router.DatabaseReport
+	Pools() []router.PoolReport
+	Clients() []router.ClientReport
+	Servers() []router.ServerReport
+	Shapes(limit int) []router.ShapeReport
+}
+
+// A Shutdown is a way to stop.
+type Shutdown int
+
+// The ways to stop.
+const (
+	AtOnce     Shutdown = iota + 1 // open transactions roll back
+	DrainNow                       // transactions may finish
+	DrainLater                     // the same, after front.drain_delay
+)
+
+// Options are what a Console is made from.
+type Options struct {
+	Config  *conf.Config
+	Router  Router
+	Logger  *slog.Logger
+	Version string
+	// Reread loads the configuration anew, and returns the keys that need a restart.
+	Reread func() (needRestart []string, err error)
+	// Shutdown must not wait for the process to stop.
+	Shutdown func(Shutdown)
+	// Census counts the clients that have logged in, and those that are doing so.
+	Census func() (clients, logins int)
 }
 
 // A Console is a pipeline.Gate in front of a Router.
 type Console struct {
-	router Router
-	log    *slog.Logger
+	router  Router
+	log     *slog.Logger
+	options Options
+	config  atomic.Pointer[conf.Config]
+	samples atomic.Pointer[[2]sample] // the older first
 
 	mu       sync.Mutex
-	config   *conf.Config
 	sessions map[*session]struct{}
 }
 
 // New returns a console. Each of its goroutines ends with its client.
-func New(config *conf.Config, router Router, logger *slog.Logger) *Console {
-	c := &Console{router: router, log: logger, sessions: map[*session]struct{}{}}
-	c.Reload(config)
+func New(o Options) *Console {
+	c := &Console{router: o.Router, log: o.Logger, options: o, sessions: map[*session]struct{}{}}
+	start := sample{at: time.Now()}
+	c.samples.Store(&[2]sample{start, start})
+	c.Reload(o.Config)
 	return c
 }
 
-// Reload switches to config, and disconnects those who are no longer admins.
+// Reload switches to config, and disconnects those whom it does not admit.
 func (c *Console) Reload(config *conf.Config) {
-	if config.Databases[Database] != nil && len(config.Admin.Users) > 0 {
-		c.log.Warn("a database block hides the console; rename the block, and give it a dbname", "database", Database)
+	for _, name := range []string{Database, alias} {
+		if config.Databases[name] != nil && len(config.Admin.Users)+len(config.Admin.StatsUsers) > 0 {
+			c.log.Warn("a database block hides the console; rename the block, and give it a dbname", "database", name)
+		}
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.config = config
+	c.config.Store(config)
 	for s := range c.sessions {
-		if !slices.Contains(config.Admin.Users, s.client.User) {
+		if !c.admits(s.client.User) {
 			s.Terminate(errRevoked)
 		}
 	}
@@ -78,9 +129,9 @@ func (c *Console) Open(ctx context.Context, client *pipeline.Session) ([]pipelin
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if !slices.Contains(c.config.Admin.Users, client.User) {
-		return nil, wire.Errorf("42501", "permission denied for database %q", Database).
-			WithHint("It is pgtandem's console, which is open to the users in admin.users.")
+	if !c.admits(client.User) {
+		return nil, wire.Errorf("42501", "permission denied for database %q", client.Database).
+			WithHint("It is pgtandem's console, which is open to the users in admin.users and admin.stats_users.")
 	}
 	s := startSession(c, client)
 	c.sessions[s] = struct{}{}
@@ -88,14 +139,12 @@ func (c *Console) Open(ctx context.Context, client *pipeline.Session) ([]pipelin
 	return greeting, nil
 }
 
-func (c *Console) serves(database string) bool {
-	if database != Database {
-		return false
-	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.config.Databases[database] == nil
+func (c *Console) admits(user string) bool {
+	admin := c.config.Load().Admin
+	return slices.Contains(admin.Users, user) || slices.Contains(admin.StatsUsers, user)
 }
+
+func (c *Console) serves(database string) bool { return c.config.Load().IsConsole(database) }
 
 func (c *Console) forget(s *session) {
 	c.mu.Lock()

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"os"
 	"os/exec"
 	"reflect"
 	"strings"
@@ -21,11 +22,13 @@ import (
 	"pgtandem/frontpool"
 	"pgtandem/pipeline"
 	"pgtandem/pipeline/wire"
+	"pgtandem/router"
 )
 
 // A rig is a console behind a real front. It is its own Router, which records
 // the commands and never finishes pausing the database "busy".
 type rig struct {
+	Router
 	t       *testing.T
 	ctx     context.Context
 	console *Console
@@ -74,7 +77,7 @@ func start(t *testing.T) *rig {
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	r := &rig{t: t, ctx: ctx, calls: make(chan string, 100)}
 	cfg := r.config(`admin { users = ["boss"] }`)
-	r.console = New(cfg, r, slog.New(slog.DiscardHandler))
+	r.console = New(Options{Config: cfg, Router: r, Logger: slog.New(slog.DiscardHandler)})
 	var err error
 	r.front, err = frontpool.Listen(frontpool.Options{Config: cfg, Gate: r.console})
 	r.must(err)
@@ -195,11 +198,46 @@ func TestCommands(t *testing.T) {
 		{"\xff", "", "42601"},
 		{"RESUME a; PAUSE *; RESUME b", "resume a", "3D000"},
 		{"PAUSE pgtandem", "", "3D000"},
+		{"KILL pgbouncer", "", "3D000"},
+		{"KILL", "", "42601"},
+		{"KILL_CLIENT me", "", "22023"},
+		{"DRAIN NODE a b c", "", "42601"},
+		{"SHOW SHAPES -1", "", "22023"},
+		{"SHUTDOWN later", "", "42601"},
+		{"SHOW FDS", "", "0A000"},
+		{"SUSPEND", "", "0A000"},
+		{"SET SESSION DateStyle TO ISO; SET TIME ZONE 'UTC'; SET SESSION CHARACTERISTICS AS TRANSACTION READ ONLY", "", ""},
+		{"SET default_pool_size=5", "", "55P02"},
+		{"SET SESSION log_connections TO 1", "", "55P02"},
+		{"SET", "", "42601"},
 	} {
 		r.equal(c.sql, r.exec(conn, c.sql), c.code)
 		r.equal(c.sql, r.called(), c.calls)
 	}
 	r.equal("a long message", r.exec(conn, strings.Repeat(" ", maxMessage)), "54000")
+}
+
+func TestManualListsEveryCommand(t *testing.T) {
+	manual, err := os.ReadFile("../../../docs/console.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, c := range commands() {
+		if c.help != "" && !strings.Contains(string(manual), "`"+c.usage()+"`") {
+			t.Errorf("docs/console.md lacks %s", c.usage())
+		}
+	}
+}
+
+func TestAverages(t *testing.T) {
+	older := countsOf(router.Totals{Queries: 100, QueryTime: time.Second, Sent: 1000})
+	newer := countsOf(router.Totals{Queries: 300, QueryTime: 2 * time.Second, Sent: 5000})
+	if got, want := newer.since(older).averages(10*time.Second), (counts{queries: 20, queryTime: 5000, sent: 400}); got != want {
+		t.Errorf("got %v, want %v", got, want)
+	}
+	if got := older.since(newer); got != older {
+		t.Errorf("after the counts began again: got %v, want %v", got, older)
+	}
 }
 
 func TestDrivers(t *testing.T) {

@@ -3,6 +3,8 @@ package console
 import (
 	"context"
 	"errors"
+	"slices"
+	"strings"
 
 	"github.com/jackc/pgx/v5/pgproto3"
 
@@ -24,6 +26,7 @@ type dialogue struct {
 	skipping   bool   // to the next Sync, after an error
 	statements map[string]call
 	portals    map[string]*portal
+	shutdown   Shutdown // asked for, and due once the client has its answer
 }
 
 // A portal is a call, and how far its result has been sent.
@@ -227,9 +230,13 @@ func (d *dialogue) fetch(ctx context.Context, p *portal, limit int) (err error) 
 	}
 	if !p.ran {
 		if p.acts {
-			d.console.log.Info("console command", "command", p.name, "argument", p.argument, "user", d.client.User, "client", d.client.Addr.String())
+			if !slices.Contains(d.console.config.Load().Admin.Users, d.client.User) {
+				return wire.Errorf("42501", "permission denied to run %s", p.name).WithHint("The users in admin.stats_users may only SHOW.")
+			}
+			d.console.log.Info("console command", "command", p.name, "argument", strings.Join(p.arguments, " "),
+				"user", d.client.User, "client", d.client.Addr.String())
 		}
-		if p.rows, err = p.run(ctx, d, p.argument); err != nil {
+		if p.rows, err = p.run(ctx, d, p.arguments); err != nil {
 			return err
 		}
 		p.ran = true

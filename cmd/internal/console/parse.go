@@ -11,7 +11,7 @@ import (
 // A call is a command as a client gave it. The command is nil for an empty query.
 type call struct {
 	*command
-	argument string
+	arguments []string
 }
 
 // A word is a keyword or a name. A name keeps its case, quoted or not, as it does
@@ -74,13 +74,12 @@ func parseCall(words []word) (call, error) {
 		if len(words) < len(keywords) || !slices.EqualFunc(words[:len(keywords)], keywords, word.is) {
 			continue
 		}
-		switch rest := words[len(keywords):]; {
-		case c.takes == anything:
-			return call{command: c}, nil
-		case len(rest) == 0 && (c.takes == "" || c.takes[0] == '['):
-			return call{command: c}, nil
-		case len(rest) == 1 && c.takes != "" && rest[0].text != "":
-			return call{c, rest[0].text}, nil
+		var arguments []string
+		for _, w := range words[len(keywords):] {
+			arguments = append(arguments, w.text)
+		}
+		if c.accepts(arguments) {
+			return call{c, arguments}, nil
 		}
 		return call{}, wire.Errorf("42601", "wrong arguments for %s", c.name).WithHint("Write " + c.usage() + ".")
 	}

@@ -2,6 +2,9 @@ package console
 
 import (
 	"fmt"
+	"net"
+	"strings"
+	"time"
 
 	"github.com/jackc/pgx/v5/pgproto3"
 	"github.com/jackc/pgx/v5/pgtype"
@@ -20,6 +23,64 @@ var sizes = map[uint32]int16{pgtype.Int4OID: 4, pgtype.Int8OID: 8}
 
 // A row holds each value as PostgreSQL would print it, or nil for NULL.
 type row [][]byte
+
+func texts(names string) []column    { return columnsOf(pgtype.TextOID, names) }
+func ints(names string) []column     { return columnsOf(pgtype.Int4OID, names) }
+func bigints(names string) []column  { return columnsOf(pgtype.Int8OID, names) }
+func numerics(names string) []column { return columnsOf(pgtype.NumericOID, names) }
+
+// columnsOf takes names with space between them.
+func columnsOf(oid uint32, names string) (columns []column) {
+	for name := range strings.FieldsSeq(names) {
+		columns = append(columns, column{name, oid})
+	}
+	return columns
+}
+
+// text makes valid UTF-8 of s, which may come from a client in any encoding.
+func text[S ~string](s S) []byte { return []byte(strings.ToValidUTF8(string(s), "\uFFFD")) }
+
+// optional is text, but NULL for "".
+func optional(s string) []byte {
+	if s == "" {
+		return nil
+	}
+	return text(s)
+}
+
+func number[N ~int | ~int64 | ~uint32 | ~uint64](n N) []byte { return fmt.Appendf(nil, "%d", n) }
+
+// zero counts what pgtandem does not have, or stands for no limit.
+var zero = number(0)
+
+func either(b bool, yes, no string) []byte {
+	if b {
+		return text(yes)
+	}
+	return text(no)
+}
+
+func bit(b bool) []byte { return either(b, "1", "0") }
+
+func yesNo(b bool) []byte { return either(b, "yes", "no") }
+
+func moment(t time.Time) []byte { return text(t.Format("2006-01-02 15:04:05 MST")) }
+
+func milliseconds(d time.Duration) []byte { return fmt.Appendf(nil, "%.3f", d.Seconds()*1000) }
+
+// wait returns whole seconds, and the microseconds that remain.
+func wait(d time.Duration) row {
+	return row{number(d / time.Second), number((d % time.Second).Microseconds())}
+}
+
+// hostPort takes host:port, or the path of a Unix socket, whose port is NULL.
+func hostPort(address string) row {
+	host, port, err := net.SplitHostPort(address)
+	if err != nil || strings.HasPrefix(address, "/") {
+		return row{optional(address), nil}
+	}
+	return row{text(host), text(port)}
+}
 
 // describe returns the columns of c's result in text format, or nil if it has none.
 func (c call) describe() (fields []pgproto3.FieldDescription) {

@@ -61,6 +61,7 @@ func (s *session) run(ctx context.Context) {
 		conn.Hangup()
 	}()
 	d := newDialogue(s.console, s.client)
+	defer d.passShutdown()
 	for ctx.Err() == nil {
 		running, interrupt := context.WithCancel(ctx)
 		message, fatal := s.take(interrupt)
@@ -79,6 +80,9 @@ func (s *session) run(ctx context.Context) {
 			}
 			d.out = nil
 			conn.Drain()
+			if message[0] == wire.Query || message[0] == wire.Sync {
+				d.passShutdown()
+			}
 		}
 		interrupt()
 		if fatal != nil {

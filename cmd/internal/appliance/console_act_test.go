@@ -1,0 +1,156 @@
+package appliance
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"pgtandem/cmd/internal/console"
+)
+
+func TestConsoleReload(t *testing.T) {
+	d := openDesk(t)
+	watcher := d.connect("watcher", "pgbouncer")
+	d.edit("pool_size ", "pool_sise ")
+	if err := d.boss.Exec(d.ctx, "RELOAD").Close(); sqlstate(err) != "F0000" || !strings.Contains(err.Error(), "pool_sise") {
+		t.Errorf("a mistake: %v", err)
+	}
+	d.edit("pool_sise   = 2", "pool_size = 5", "# more", "router { workers = 3 }", `["boss"]`, `["watcher"]`, `["watcher"]`, `["boss"]`)
+	d.do("RELOAD")
+	d.equal("pool_size", d.show("DATABASES", "pool_size"), "5")
+	d.equal("notices", fmt.Sprint(d.notice.count("restart: router.workers")), "1")
+	d.equal("demoted", d.try(d.boss, "RESUME"), "42501")
+	d.equal("promoted", d.try(watcher, "RESUME"), "")
+	d.edit(`["boss"]`, "[]")
+	d.equal("reload", d.try(watcher, "RELOAD"), "")
+	d.equal("removed", sqlstate(d.boss.WaitForNotification(d.ctx)), "57P01")
+}
+
+func TestWarningsAreLogged(t *testing.T) {
+	d := openDesk(t, "pool_size   = 2", `server_user = "keyless"`, "# more", `user "keyless" {}`, "max_clients = 77", `auth = "trust"`)
+	warnings := d.app.config.Load().Warnings()
+	if len(warnings) == 0 {
+		t.Fatal("the configuration deserves a warning")
+	}
+	d.equal("at the start", fmt.Sprint(d.log.count("warning=")), fmt.Sprint(len(warnings)))
+	d.do("RELOAD")
+	d.equal("after a reload", fmt.Sprint(d.log.count("warning=")), fmt.Sprint(2*len(warnings)))
+}
+
+func TestReconnect(t *testing.T) {
+	d := openDesk(t)
+	conn := d.reader()
+	pid := d.value(conn, "BEGIN; SELECT pg_backend_pid()")
+	d.do("RECONNECT app")
+	d.await(pid+" 1", "SERVERS", "remote_pid close_needed")
+	closed := d.begin(d.connect("boss", "pgtandem"), "WAIT_CLOSE app")
+	d.equal("within the transaction", d.value(conn, "SELECT pg_backend_pid()"), pid)
+	d.stillWaits(closed)
+	d.equal("commit", d.try(conn, "COMMIT"), "")
+	d.equal("WAIT_CLOSE", <-closed, "")
+	d.equal("servers", d.show("SERVERS", "id"), "")
+	d.awaitExit(pid)
+	d.equal("afterwards", d.value(conn, "SELECT 7"), "7")
+	d.equal("a wrong name", d.try(d.boss, "RECONNECT nope"), "3D000")
+}
+
+func TestKill(t *testing.T) {
+	d := openDesk(t)
+	idle, busy := d.reader(), d.connect("app", "app")
+	pid := d.value(busy, "BEGIN; SELECT pg_backend_pid()")
+	sleeping := d.begin(busy, "SELECT pg_sleep(600)")
+	eventually(t, func() string {
+		rows, err := servers.Nodes[0].Query(d.ctx, "postgres", "SELECT 1 FROM pg_stat_activity WHERE wait_event = 'PgSleep' AND pid = "+pid)
+		return complaint(err == nil && len(rows) == 1, "the statement does not start")
+	})
+	d.do("KILL app")
+	d.equal("the busy client", <-sleeping, "57P01")
+	d.equal("the idle client", sqlstate(idle.WaitForNotification(d.ctx)), "57P01")
+	d.awaitExit(pid)
+	d.await("1 0 0", "DATABASES", "paused current_connections current_client_connections")
+	held := d.begin(d.connect("app", "app"), "SELECT 1")
+	d.await("1", "POOLS", "cl_waiting")
+	d.do("RESUME app")
+	d.equal("the held request", <-held, "")
+
+	d.do("PAUSE")
+	d.equal("state", d.show("STATE", "key value"), "active no; paused yes; suspended no")
+}
+
+func TestDisable(t *testing.T) {
+	d := openDesk(t)
+	conn := d.connect("app", "app")
+	d.do("DISABLE app; RELOAD")
+	_, err := d.dial("app", "app")
+	d.equal("a new client", sqlstate(err), "55000")
+	d.equal("an old client", d.value(conn, "SELECT 7"), "7")
+	d.equal("shown", d.show("DATABASES", "disabled"), "1")
+	d.do("ENABLE app")
+	d.connect("app", "app")
+	d.equal("a wrong name", d.try(d.boss, "DISABLE App"), "3D000")
+}
+
+func TestDrainAndAttach(t *testing.T) {
+	d := openDesk(t)
+	conn, other := d.reader(), d.connect("app", "app")
+	const columns = "node_id status pg_status role lb_weight load_balance_node"
+	d.equal("nodes", d.show("POOL_NODES", columns), "0 up up primary 0.000000 false; 1 up up standby 1.000000 true")
+	d.value(conn, "BEGIN READ ONLY; SELECT 1")
+	d.equal("on the replica", d.show("NODES", "sv_active", "node=b"), "1")
+	drained := d.begin(d.connect("boss", "pgtandem"), "DRAIN NODE b")
+	d.await("0 up up primary 1.000000 true; 1 down up standby 0.000000 false", "POOL_NODES", columns)
+	turns := d.figure("POOL_NODES", "select_cnt", "node_id=1")
+	d.value(other, "SELECT 1")
+	d.stillWaits(drained)
+	d.equal("commit", d.try(conn, "COMMIT"), "")
+	d.equal("DRAIN NODE", <-drained, "")
+	d.value(conn, "SELECT 1")
+	d.equal("drained", d.show("NODES", "drained sv_active sv_idle turns", "node=b"), fmt.Sprint("yes 0 0 ", turns))
+	d.equal("the primary", d.try(d.boss, "DRAIN NODE a"), "55000")
+	d.equal("a wrong name", d.try(d.boss, "DRAIN NODE main z"), "42704")
+
+	d.edit("# more", fmt.Sprintf(`cluster "spare" {
+		node "b" { address = %q }
+		monitor { user = "postgres" }
+	}`, freeAddress(t)))
+	d.do("RELOAD")
+	d.equal("two of a name", d.try(d.boss, "ATTACH NODE b"), "42P09")
+	d.equal("a dead node", d.show("POOL_NODES", "status pg_status pg_role", "node_id=2"), "down down unknown")
+	eventually(t, func() string {
+		problem := d.show("NODES", "problem", "cluster=spare")
+		return complaint(strings.Contains(problem, "refused"), problem)
+	})
+	d.do("ATTACH NODE main b")
+	d.reader()
+}
+
+func TestShutdown(t *testing.T) {
+	for command, want := range map[string]console.Shutdown{
+		"SHUTDOWN": console.AtOnce, "shutdown wait_for_servers": console.DrainNow, "SHUTDOWN WAIT_FOR_CLIENTS": console.DrainLater,
+	} {
+		t.Run(command, func(t *testing.T) {
+			d := openDesk(t)
+			conn := d.connect("app", "app")
+			d.value(conn, "BEGIN; SELECT 1")
+			stopped := make(chan console.Shutdown, 1)
+			go func() {
+				select {
+				case how := <-d.app.Shutdowns():
+					d.app.Stop(d.ctx, how)
+					stopped <- how
+				case <-d.ctx.Done():
+					close(stopped)
+				}
+			}()
+			d.must(d.boss.ExecParams(d.ctx, command, nil, nil, nil, nil).Read().Err)
+			d.equal("the console", sqlstate(d.boss.WaitForNotification(d.ctx)), "57P01")
+			if want != console.AtOnce {
+				d.equal("commit", d.try(conn, "COMMIT"), "")
+			}
+			d.equal("way", fmt.Sprint(<-stopped), fmt.Sprint(want))
+			if d.try(conn, "COMMIT") == "" {
+				t.Error("the client is still served")
+			}
+		})
+	}
+}

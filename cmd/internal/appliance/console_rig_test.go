@@ -1,0 +1,261 @@
+package appliance
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"pgtandem/conf"
+	"pgtandem/deploy/sandbox"
+)
+
+// servers are a primary and a replica that the console's tests share.
+var (
+	startServers = sync.OnceValues(func() (*sandbox.Cluster, error) {
+		return sandbox.Start(context.Background(), sandbox.Options{Replicas: 1})
+	})
+	servers *sandbox.Cluster
+)
+
+func TestMain(m *testing.M) {
+	status := m.Run()
+	if servers != nil {
+		servers.Close()
+	}
+	os.Exit(status)
+}
+
+const consolePassword = "console-secret"
+
+// A desk is an appliance, its configuration file, and an admin at its console.
+type desk struct {
+	t      *testing.T
+	ctx    context.Context
+	app    *Appliance
+	file   atomic.Pointer[string]
+	boss   *pgconn.PgConn
+	log    transcript
+	notice transcript
+}
+
+type transcript struct {
+	mu   sync.Mutex
+	text strings.Builder
+}
+
+func (t *transcript) Write(p []byte) (int, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.text.Write(p)
+}
+
+func (t *transcript) count(s string) int {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return strings.Count(t.text.String(), s)
+}
+
+// openDesk takes pairs of old and new text for the file.
+func openDesk(t *testing.T, edits ...string) *desk {
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	t.Cleanup(cancel)
+	d := &desk{t: t, ctx: ctx}
+	var err error
+	servers, err = startServers()
+	d.must(err)
+	d.file.Store(new(fmt.Sprintf(`
+		front {
+		  listen      = "127.0.0.1:0"
+		  max_clients = 77
+		}
+		admin {
+		  users       = ["boss"]
+		  stats_users = ["watcher"]
+		}
+		cluster "main" {
+		  node "a" { address = %q }
+		  node "b" { address = %q }
+		  monitor { user = "postgres" }
+		}
+		database "app" {
+		  cluster     = "main"
+		  pool_size   = 2
+		  consistency = "eventual"
+		}
+		user "app" { password = %q }
+		user "boss" { password = %[4]q }
+		user "watcher" { password = %[4]q }
+		# more`, servers.Nodes[0].Address(), servers.Nodes[1].Address(), sandbox.AppPassword, consolePassword)))
+	d.edit(edits...)
+	load := func() (*conf.Config, error) { return conf.Parse("test.hcl", []byte(*d.file.Load())) }
+	cfg, err := load()
+	d.must(err)
+	d.app, err = Open(ctx, Options{Config: cfg, Load: load, Version: "v9", Logger: slog.New(slog.NewTextHandler(&d.log, nil))})
+	d.must(err)
+	t.Cleanup(d.app.Close)
+	d.boss = d.connect("boss", "pgtandem")
+	return d
+}
+
+func (d *desk) edit(pairs ...string) {
+	d.file.Store(new(strings.NewReplacer(pairs...).Replace(*d.file.Load())))
+}
+
+func (d *desk) must(err error) {
+	d.t.Helper()
+	if err != nil {
+		d.t.Fatal(err)
+	}
+}
+
+func (d *desk) equal(what, got, want string) {
+	d.t.Helper()
+	if got != want {
+		d.t.Errorf("%s: got %q, want %q", what, got, want)
+	}
+}
+
+func (d *desk) dial(user, database string) (*pgconn.PgConn, error) {
+	password := consolePassword
+	if user == "app" {
+		password = sandbox.AppPassword
+	}
+	config, err := pgconn.ParseConfig(fmt.Sprintf("postgres://%s:%s@%s/%s?sslmode=disable&application_name=shop&extra_float_digits=2",
+		user, password, d.app.Addrs()[0], database))
+	d.must(err)
+	config.OnNotice = func(_ *pgconn.PgConn, n *pgconn.Notice) { fmt.Fprintln(&d.notice, n.Message) }
+	conn, err := pgconn.ConnectConfig(d.ctx, config)
+	if err == nil {
+		d.t.Cleanup(func() { conn.Conn().Close() })
+	}
+	return conn, err
+}
+
+func (d *desk) connect(user, database string) *pgconn.PgConn {
+	d.t.Helper()
+	conn, err := d.dial(user, database)
+	d.must(err)
+	return conn
+}
+
+// reader returns a client whose reads have begun to reach the replica.
+func (d *desk) reader() *pgconn.PgConn {
+	conn := d.connect("app", "app")
+	eventually(d.t, func() string {
+		d.value(conn, "SELECT 1")
+		return complaint(d.show("NODES", "sv_idle", "cluster=main", "node=b") == "1", "no read reaches the replica")
+	})
+	return conn
+}
+
+func complaint(ok bool, text string) string {
+	if ok {
+		return ""
+	}
+	return text
+}
+
+func sqlstate(err error) string {
+	if e, ok := errors.AsType[*pgconn.PgError](err); ok {
+		return e.Code
+	} else if err != nil {
+		return err.Error()
+	}
+	return ""
+}
+
+// try returns the SQLSTATE, or "" after a success.
+func (d *desk) try(conn *pgconn.PgConn, sql string) string {
+	return sqlstate(conn.Exec(d.ctx, sql).Close())
+}
+
+func (d *desk) do(command string) {
+	d.t.Helper()
+	d.must(d.boss.Exec(d.ctx, command).Close())
+}
+
+// begin is try in the background.
+func (d *desk) begin(conn *pgconn.PgConn, sql string) <-chan string {
+	outcome := make(chan string, 1)
+	go func() { outcome <- d.try(conn, sql) }()
+	return outcome
+}
+
+// value returns the first value of the last result.
+func (d *desk) value(conn *pgconn.PgConn, sql string) string {
+	d.t.Helper()
+	results, err := conn.Exec(d.ctx, sql).ReadAll()
+	d.must(err)
+	return string(results[len(results)-1].Rows[0][0])
+}
+
+// show returns some columns of the rows that meet each "column=value", with
+// spaces between values and semicolons between rows.
+func (d *desk) show(view, columns string, where ...string) string {
+	d.t.Helper()
+	result := d.boss.ExecParams(d.ctx, "SHOW "+view, nil, nil, nil, nil).Read()
+	d.must(result.Err)
+	var lines []string
+	for _, row := range result.Rows {
+		named, matches := map[string]string{}, true
+		for i, field := range result.FieldDescriptions {
+			named[field.Name] = cmp.Or(string(row[i]), "-")
+		}
+		for _, condition := range where {
+			column, want, _ := strings.Cut(condition, "=")
+			matches = matches && named[column] == want
+		}
+		var values []string
+		for column := range strings.FieldsSeq(columns) {
+			values = append(values, named[column])
+		}
+		if matches {
+			lines = append(lines, strings.Join(values, " "))
+		}
+	}
+	return strings.Join(lines, "; ")
+}
+
+func (d *desk) figure(view, column string, where ...string) float64 {
+	d.t.Helper()
+	n, err := strconv.ParseFloat(d.show(view, column, where...), 64)
+	d.must(err)
+	return n
+}
+
+// await waits until show returns want.
+func (d *desk) await(want, view, columns string, where ...string) {
+	d.t.Helper()
+	eventually(d.t, func() string {
+		got := d.show(view, columns, where...)
+		return complaint(got == want, fmt.Sprintf("%s of SHOW %s: got %q, want %q", columns, view, got, want))
+	})
+}
+
+// awaitExit waits until a backend of the primary has ended.
+func (d *desk) awaitExit(pid string) {
+	d.t.Helper()
+	eventually(d.t, func() string {
+		rows, err := servers.Nodes[0].Query(d.ctx, "postgres", "SELECT 1 FROM pg_stat_activity WHERE pid = "+pid)
+		d.must(err)
+		return complaint(len(rows) == 0, "backend "+pid+" is still there")
+	})
+}
+
+func (d *desk) stillWaits(outcome <-chan string) {
+	d.t.Helper()
+	if len(outcome) > 0 {
+		d.t.Fatalf("ended too early, with %q", <-outcome)
+	}
+}

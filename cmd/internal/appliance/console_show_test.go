@@ -1,0 +1,168 @@
+package appliance
+
+import (
+	"fmt"
+	"net"
+	"strconv"
+	"strings"
+	"testing"
+
+	"pgtandem/deploy/sandbox"
+)
+
+func TestShowStats(t *testing.T) {
+	d := openDesk(t)
+	d.equal("before any client", d.show("STATS", "database total_query_count avg_query_time"), "app 0 0")
+	conn := d.connect("app", "app")
+	for _, sql := range []string{"BEGIN", "SELECT pg_sleep(0.05)", "COMMIT", "SELECT repeat('x', 50000) -- " + strings.Repeat("y", 3000)} {
+		d.equal(sql, d.try(conn, sql), "")
+	}
+	d.await("2 4 4", "STATS", "total_xact_count total_query_count total_requests")
+	_, err := conn.Prepare(d.ctx, "s", "SELECT 1", nil)
+	d.must(err)
+	for range 3 {
+		d.must(conn.ExecPrepared(d.ctx, "s", nil, nil, nil).Read().Err)
+	}
+	d.equal("prepared", d.show("STATS_TOTALS", "client_parse_count bind_count"), "1 3")
+	for _, c := range []struct {
+		view, column string
+		least, most  float64
+	}{
+		{"STATS", "total_received", 3000, 4000},
+		{"STATS", "total_sent", 50000, 52000},
+		{"STATS", "total_server_parse_count", 1, 2},
+		{"STATS", "total_server_assignment_count", 5, 6},
+		{"STATS_TOTALS", "query_time", 50e3, 60e6},
+		{"STATS_TOTALS", "xact_time", 50e3, 60e6},
+		{"STATS_TOTALS", "wait_time", 1, 60e6},
+		{"STATS_AVERAGES", "query_time", 50e3 / 8, 60e6},
+		{"STATS_AVERAGES", "bytes_sent", 50000 / 60, 52000 / 0.05},
+	} {
+		if got := d.figure(c.view, c.column); got < c.least || got > c.most {
+			t.Errorf("%s of %s is %v; want %v to %v", c.column, c.view, got, c.least, c.most)
+		}
+	}
+	d.equal("all together", d.show("TOTALS", "value", "name=total_server_bytes"), d.show("STATS", "total_sent"))
+}
+
+func TestShowConnections(t *testing.T) {
+	d := openDesk(t)
+	first, second, third := d.reader(), d.connect("app", "app"), d.connect("app", "app")
+	pid := d.value(first, "BEGIN; SELECT pg_backend_pid()")
+	d.value(second, "BEGIN; SELECT 1")
+	queued := d.begin(third, "BEGIN; SELECT 1; COMMIT")
+	d.await("app app 2 1 2 1 transaction", "POOLS", "database user cl_active cl_waiting sv_active sv_idle pool_mode")
+	if d.show("POOLS", "maxwait maxwait_us") == "0 0" {
+		t.Error("no wait is shown")
+	}
+	d.equal("states", d.show("CLIENTS", "type state application_name"), "C active shop; C active shop; C waiting shop")
+	_, port, _ := net.SplitHostPort(first.Conn().LocalAddr().String())
+	primary := strconv.Itoa(servers.Nodes[0].Port)
+	d.equal("server", d.show("SERVERS", "type state addr port", "remote_pid="+pid), "S active 127.0.0.1 "+primary)
+	d.equal("link", d.show("SERVERS", "ptr link", "remote_pid="+pid), d.show("CLIENTS", "link ptr", "port="+port))
+	d.equal("sockets", d.show("SOCKETS", "type"), "C; C; C; S; S; S")
+	d.equal("linked sockets", d.show("ACTIVE_SOCKETS", "type"), "C; C; S; S")
+	d.equal("databases", d.show("DATABASES", "name port database pool_size current_connections current_client_connections"), "app "+primary+" app 2 3 3")
+	d.equal("users", d.show("USERS", "name current_connections current_client_connections"), "app 3 3; boss 0 0; watcher 0 0")
+	d.equal("nodes", d.show("NODES", "node role sv_active sv_idle queued"), "a primary 2 0 1; b replica 0 1 0")
+
+	silent, err := net.Dial("tcp", d.app.Addrs()[0].String())
+	d.must(err)
+	defer silent.Close()
+	for list, want := range map[string]string{"databases": "1", "users": "3", "pools": "1", "used_clients": "4", "login_clients": "1", "used_servers": "3"} {
+		d.await(want, "LISTS", "items", "list="+list)
+	}
+	d.equal("commit", d.try(first, "COMMIT"), "")
+	d.equal("the queued request", <-queued, "")
+}
+
+func TestShowShapesAndPins(t *testing.T) {
+	d := openDesk(t)
+	conn := d.reader()
+	for i := range 3 {
+		d.value(conn, fmt.Sprintf("SELECT %d, 'private' AS label", i))
+	}
+	d.value(conn, "SELECT pg_sleep(0.05), txid_current()")
+	var found int
+	for line := range strings.SplitSeq(d.show("SHAPES", "calls replica_calls route reason shape"), "; ") {
+		if strings.Contains(line, "label") && strings.HasPrefix(line, "3 3 replica read ") ||
+			strings.Contains(line, "txid_current") && strings.HasPrefix(line, "1 0 primary ") {
+			found++
+		}
+	}
+	if shapes := d.show("SHAPES", "calls replica_calls route reason shape"); found != 2 || strings.Contains(shapes, "private") {
+		t.Errorf("shapes: %s", shapes)
+	}
+	if spent := d.figure("SHAPES 1", "total_ms"); spent < 50 {
+		t.Errorf("the costliest shape took %v ms", spent)
+	}
+
+	d.equal("no pins", d.show("PINS", "id"), "")
+	pid := d.value(conn, "SELECT pg_backend_pid(), pg_advisory_lock(1)")
+	d.await("app shop advisory_lock a "+pid, "PINS", "user application_name reasons node server_pid")
+	id := d.show("PINS", "id")
+	d.do("KILL_CLIENT " + id)
+	d.awaitExit(pid)
+	d.equal("pins afterwards", d.show("PINS", "id"), "")
+	d.equal("again", d.try(d.boss, "KILL_CLIENT "+id), "42704")
+}
+
+func TestEveryViewServesAStatsUser(t *testing.T) {
+	d := openDesk(t, "max_clients = 77", "max_clients = 77\npeers = [\"127.0.0.1:1\"]")
+	d.value(d.reader(), "SELECT pg_advisory_lock(2)")
+	watcher := d.connect("watcher", "pgbouncer")
+	for usage := range strings.SplitSeq(d.show("HELP", "command"), "; ") {
+		command := strings.NewReplacer("[database]", "", "database", "app", "[cluster] node", "b", " id", " 1", "[count]", "").Replace(usage)
+		if !strings.HasPrefix(command, "SHOW ") {
+			d.equal(command, d.try(watcher, command), "42501")
+			continue
+		}
+		// The binary format proves that each value is of its column's type.
+		for format := range int16(2) {
+			result := watcher.ExecParams(d.ctx, command, nil, nil, nil, []int16{format}).Read()
+			d.equal(command, sqlstate(result.Err), "")
+			if all := fmt.Sprintf("%s", result.Rows); strings.Contains(all, sandbox.AppPassword) || strings.Contains(all, consolePassword) {
+				t.Errorf("%s shows a password", command)
+			}
+		}
+	}
+	d.equal("peers", d.show("PEERS", "host port"), "127.0.0.1 1")
+	d.equal("config", d.show("CONFIG", "value default changeable", "key=max_client_conn"), "77 10000 yes")
+	d.equal("config", d.show("CONFIG", "value default", "key=database.app.pool_size"), "2 20")
+}
+
+// These are the commands of prometheus-community's pgbouncer_exporter, as it
+// spells them, and the columns that it reads.
+func TestCommunityExporterQueries(t *testing.T) {
+	d := openDesk(t)
+	d.reader()
+	watcher := d.connect("watcher", "pgbouncer")
+	for command, columns := range map[string]string{
+		"SHOW STATS":         "database",
+		"SHOW VERSION;":      "version",
+		"SHOW LISTS;":        "list items",
+		"SHOW CONFIG;":       "key value default changeable",
+		"SHOW CLIENTS;":      "database user state application_name",
+		"SHOW databases;":    "name host port database force_user pool_size reserve_pool pool_mode max_connections current_connections paused disabled",
+		"SHOW stats_totals;": "database query_count query_time bytes_received bytes_sent wait_time xact_count xact_time bind_count",
+		"SHOW pools;":        "database user cl_active cl_waiting sv_active sv_idle sv_used sv_tested sv_login maxwait",
+	} {
+		results, err := watcher.Exec(d.ctx, command).ReadAll()
+		d.must(err)
+		has := map[string]bool{}
+		for _, field := range results[0].FieldDescriptions {
+			has[field.Name] = true
+		}
+		for column := range strings.FieldsSeq(columns) {
+			if !has[column] {
+				t.Errorf("%s lacks %s", command, column)
+			}
+		}
+		// It fails on a repeated series.
+		if rows := len(results[0].Rows); rows == 0 || has["database"] && rows != 1 || has["reserve_pool_size"] {
+			t.Errorf("%s has %d rows of %v", command, rows, has)
+		}
+	}
+	d.equal("version", d.value(watcher, "SHOW VERSION"), "PgBouncer 1.24.0 compatible (pgtandem v9)")
+	d.equal("a limit that it reads", d.show("CONFIG", "value", "key=max_user_connections"), "0")
+}
