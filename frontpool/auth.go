@@ -1,6 +1,7 @@
 package frontpool
 
 import (
+	"context"
 	"crypto/rand"
 	"crypto/subtle"
 	"encoding/base64"
@@ -22,37 +23,66 @@ import (
 const maxAuthSize = 4096
 
 // authenticate checks that the client is l.User, and fills in its Credential.
-func (l *login) authenticate() error {
+func (l *login) authenticate(ctx context.Context) error {
 	if err := l.checkTransport(); err != nil {
 		return err
 	}
-	a := l.policy.accounts[l.User] // nil goes through the same steps, and fails at the end
-	var proved bool
-	var err error
-	switch method := l.policy.Auth; {
-	case method == conf.AuthTrust:
-		proved = true
+	method, err := l.method()
+	// These come before a look-up, which a stranger then cannot cause.
+	var opening *scramOpening
+	switch {
+	case err != nil:
 	case method == conf.AuthCert:
-		proved, err = true, l.checkCertificate(true)
-	case method == conf.AuthMD5 && (a == nil || !a.isSCRAM):
-		proved, err = l.challengeMD5(a)
-	default:
-		proved, err = l.challengeSCRAM(a)
+		err = l.checkCertificate(true)
+	case method == conf.AuthPeer:
+		err = l.checkPeer()
+	case method == conf.AuthSCRAM: // a health check ends here, and needs no server
+		opening, err = l.openSCRAM()
 	}
+	if err != nil {
+		return err
+	}
+	a, err := l.account(ctx)
+	if err != nil {
+		return err
+	}
+	proved, err := l.challenge(method, a, opening)
 	switch {
 	case err != nil:
 		return err
-	case a == nil:
-		return l.denial("the user is not in the configuration")
+	case a.missing != "":
+		return l.denial(a.missing)
 	case proved:
 		l.Credential.Password = a.password
 		return nil
 	case a.password == "":
-		return l.denial("the user has no password in the configuration")
-	case l.policy.Auth == conf.AuthSCRAM && a.verifier == nil:
+		return l.denial("the user has no password, or an expired one")
+	case method == conf.AuthSCRAM && a.verifier == nil:
 		return l.denial("an md5 verifier cannot check a SCRAM login")
 	}
 	return l.denial("wrong password")
+}
+
+func (l *login) challenge(method conf.Auth, a *account, opening *scramOpening) (proved bool, err error) {
+	switch method {
+	case conf.AuthTrust, conf.AuthCert, conf.AuthPeer:
+		return true, nil
+	case conf.AuthPassword:
+		return l.challengePlain(a)
+	case conf.AuthMD5:
+		// Servers store SCRAM verifiers by default, so an unknown role seems to have one.
+		if !a.isSCRAM && (a.password != "" || !l.Credential.LookedUp) {
+			return l.challengeMD5(a)
+		}
+		if opening, err = l.openSCRAM(); err != nil {
+			return false, err
+		}
+		return l.finishSCRAM(a, opening)
+	case conf.AuthSCRAM:
+		return l.finishSCRAM(a, opening)
+	case conf.AuthReject:
+	}
+	return false, nil
 }
 
 // denial is the same for the client whatever the reason, which only the log gets.
@@ -119,25 +149,58 @@ func (l *login) challengeMD5(a *account) (proved bool, err error) {
 	if err != nil {
 		return false, err
 	}
-	var password conf.Secret
-	if a != nil {
-		password = a.password
-	}
-	want := secret.MD5Response(l.User, password, challenge.Salt) + "\x00"
-	return subtle.ConstantTimeCompare(answer, []byte(want)) == 1 && password != "", nil
+	want := secret.MD5Response(l.User, a.password, challenge.Salt) + "\x00"
+	return subtle.ConstantTimeCompare(answer, []byte(want)) == 1 && a.password != "", nil
 }
 
-func (l *login) challengeSCRAM(a *account) (proved bool, err error) {
-	v := l.policy.decoy(l.User)
-	if a != nil && a.verifier != nil {
-		if v, err = a.verifier(); err != nil {
-			return false, l.denial(err.Error())
-		}
+// verifierOf returns a decoy for an account that has none.
+func (l *login) verifierOf(a *account) (secret.Verifier, error) {
+	if a.verifier == nil {
+		return l.policy.decoy(l.User), nil
 	}
-	conversation, first, err := l.beginSCRAM(v)
+	v, err := a.verifier()
+	if err != nil {
+		return v, l.denial(err.Error())
+	}
+	return v, nil
+}
+
+// challengePlain derives keys for every user, so that each takes the same time.
+// It keeps those, and not the password.
+func (l *login) challengePlain(a *account) (proved bool, err error) {
+	answer, err := l.ask(&pgproto3.AuthenticationCleartextPassword{})
 	if err != nil {
 		return false, err
 	}
+	given := conf.Secret(strings.TrimSuffix(string(answer), "\x00"))
+	v, err := l.verifierOf(a)
+	if err != nil {
+		return false, err
+	}
+	_, key, err := secret.Derive(given, v.Salt, v.Iterations)
+	switch {
+	case err != nil || given == "":
+		return false, err
+	case secret.IsMD5(a.password):
+		return subtle.ConstantTimeCompare([]byte(secret.MD5Verifier(l.User, given)), []byte(a.password)) == 1, nil
+	case a.isSCRAM:
+		l.Credential.ClientKey = conf.Secret(key)
+	}
+	return v.Matches(key), nil
+}
+
+func (l *login) finishSCRAM(a *account, opening *scramOpening) (proved bool, err error) {
+	v, err := l.verifierOf(a)
+	if err != nil {
+		return false, err
+	}
+	server, err := scram.SHA256.NewServer(func(string) (scram.StoredCredentials, error) {
+		return scram.StoredCredentials{KeyFactors: scram.KeyFactors{Salt: v.Salt, Iters: v.Iterations}, StoredKey: v.StoredKey, ServerKey: v.ServerKey}, nil
+	})
+	if err != nil {
+		return false, err
+	}
+	conversation, first := server.NewConversationWithChannelBinding(opening.binding), opening.first
 	challenge, err := conversation.Step(first)
 	if err != nil {
 		return false, malformedSCRAM(challenge)
@@ -161,39 +224,38 @@ func (l *login) challengeSCRAM(a *account) (proved bool, err error) {
 	return true, nil
 }
 
-// beginSCRAM offers the mechanisms, and returns the client's first message.
-func (l *login) beginSCRAM(v secret.Verifier) (_ *scram.ServerConversation, first string, _ error) {
+// A scramOpening is the part of an exchange that is the same for every user.
+type scramOpening struct {
+	first   string // the client's message
+	binding scram.ChannelBinding
+}
+
+func (l *login) openSCRAM() (*scramOpening, error) {
 	offer, binding := []string{secret.SCRAM}, scram.ChannelBinding{}
 	if l.Conn.TLS() != nil && l.policy.binding.IsSupported() {
 		offer, binding = []string{secret.SCRAMPlus, secret.SCRAM}, l.policy.binding
 	}
 	answer, err := l.ask(&pgproto3.AuthenticationSASL{AuthMechanisms: offer})
 	if err != nil {
-		return nil, "", err
+		return nil, err
 	}
 	var m pgproto3.SASLInitialResponse
 	if m.Decode(answer) != nil {
-		return nil, "", malformedSCRAM("")
+		return nil, malformedSCRAM("")
 	}
 	if !slices.Contains(offer, m.AuthMechanism) {
-		return nil, "", wire.Errorf("08P01", "client selected an invalid SASL authentication mechanism")
+		return nil, wire.Errorf("08P01", "client selected an invalid SASL authentication mechanism")
 	}
 	if len(m.Data) == 0 { // SASL lets a client wait to be prompted
 		if m.Data, err = l.ask(&pgproto3.AuthenticationSASLContinue{}); err != nil {
-			return nil, "", err
+			return nil, err
 		}
 	}
-	first = string(m.Data)
+	first := string(m.Data)
 	if strings.HasPrefix(first, "p=") != (m.AuthMechanism == secret.SCRAMPlus) {
-		return nil, "", malformedSCRAM("")
+		return nil, malformedSCRAM("")
 	}
-	server, err := scram.SHA256.NewServer(func(string) (scram.StoredCredentials, error) {
-		return scram.StoredCredentials{KeyFactors: scram.KeyFactors{Salt: v.Salt, Iters: v.Iterations}, StoredKey: v.StoredKey, ServerKey: v.ServerKey}, nil
-	})
-	if err != nil {
-		return nil, "", err
-	}
-	return server.NewConversationWithChannelBinding(binding), first, nil
+	return &scramOpening{first, binding}, nil
 }
 
 // malformedSCRAM goes by the library's error code: its error text can quote the proof.

@@ -33,11 +33,12 @@ var errShutdown = wire.Errorf("57P01", "terminating connection due to administra
 
 // Options are what a Front is made of. Logger and Metrics may be nil.
 type Options struct {
-	Config  *conf.Config
-	Gate    pipeline.Gate
-	Intake  pipeline.Intake
-	Logger  *slog.Logger
-	Metrics *metrics.Set
+	Config    *conf.Config
+	Gate      pipeline.Gate
+	Directory pipeline.Directory // needed only for databases with an auth_user
+	Intake    pipeline.Intake
+	Logger    *slog.Logger
+	Metrics   *metrics.Set
 }
 
 // A Front is a set of listeners and their clients.
@@ -45,6 +46,7 @@ type Front struct {
 	policy    atomic.Pointer[policy]
 	reloading sync.Mutex
 	gate      pipeline.Gate
+	directory pipeline.Directory
 	intake    pipeline.Intake
 	log       *slog.Logger
 	stats     stats
@@ -66,7 +68,7 @@ func Listen(o Options) (*Front, error) {
 	if err != nil {
 		return nil, err
 	}
-	f := &Front{gate: o.Gate, intake: o.Intake, log: o.Logger, accepted: make(chan struct{}), forwards: make(chan struct{}, maxForwards)}
+	f := &Front{gate: o.Gate, directory: o.Directory, intake: o.Intake, log: o.Logger, accepted: make(chan struct{}), forwards: make(chan struct{}, maxForwards)}
 	f.policy.Store(p)
 	if f.log == nil {
 		f.log = slog.New(slog.DiscardHandler)
@@ -93,11 +95,15 @@ func Listen(o Options) (*Front, error) {
 func (f *Front) Reload(c *conf.Config) error {
 	f.reloading.Lock()
 	defer f.reloading.Unlock()
+	return f.applyLocked(context.Background(), c)
+}
+
+func (f *Front) applyLocked(ctx context.Context, c *conf.Config) error {
 	p, err := newPolicy(c, f.policy.Load())
 	if err != nil {
 		return err
 	}
-	p.deriveAll(context.Background())
+	p.deriveAll(ctx)
 	f.policy.Store(p)
 	return nil
 }
@@ -130,7 +136,7 @@ func (f *Front) Serve(ctx context.Context) {
 		accepting.Go(func() { f.accept(ctx, f.fromSiblings, true) })
 	}
 	f.policy.Load().deriveAll(ctx)
-	<-ctx.Done()
+	f.followFiles(ctx)
 	f.closeListeners()
 	accepting.Wait()
 

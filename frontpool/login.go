@@ -39,6 +39,7 @@ type login struct {
 	*client
 	*buffers
 	policy      *policy
+	socket      net.Conn      // under Conn
 	deadline    time.Time     // zero without a limit
 	place       *list.Element // in the roster
 	interrupted atomic.Pointer[wire.Error]
@@ -58,7 +59,7 @@ func (f *Front) welcome(ctx context.Context, socket net.Conn, sibling bool) {
 		_ = socket.Close()
 		return
 	}
-	l := &login{client: &client{Session: pipeline.Session{Addr: socket.RemoteAddr(), Conn: conn}, front: f}, policy: f.policy.Load()}
+	l := &login{client: &client{Session: pipeline.Session{Addr: socket.RemoteAddr(), Conn: conn}, front: f}, policy: f.policy.Load(), socket: socket}
 	l.sibling, l.shed = sibling, !f.reserve.fill()
 	if l.Addr == nil { // an unnamed Unix peer, on some systems
 		l.Addr = socket.LocalAddr()
@@ -155,6 +156,7 @@ func (l *login) logIn(ctx context.Context, version uint32, params []byte) error 
 		return err
 	}
 	l.User, l.Database, l.Settings, l.keySize = s.user, s.database, s.settings, shortKeySize
+	l.Replication = s.replication
 	if s.version == pgproto3.ProtocolVersion32 {
 		l.keySize = longKeySize
 	}
@@ -169,7 +171,7 @@ func (l *login) logIn(ctx context.Context, version uint32, params []byte) error 
 	if clients, _ := l.front.roster.count(); clients >= l.policy.MaxClients {
 		return errTooManyClients // spares the work of authentication; admit decides
 	}
-	if err := l.authenticate(); err != nil {
+	if err := l.authenticate(ctx); err != nil {
 		return err
 	}
 	l.out = wire.Append(l.out, &pgproto3.AuthenticationOk{})
@@ -183,21 +185,31 @@ func (l *login) logIn(ctx context.Context, version uint32, params []byte) error 
 	return l.greet(status)
 }
 
-func (l *login) open(ctx context.Context) ([]pipeline.Setting, error) {
-	limited := ctx
-	if !l.deadline.IsZero() {
-		var stop context.CancelFunc
-		limited, stop = context.WithDeadline(ctx, l.deadline)
-		defer stop()
+// limit gives ctx the login's deadline.
+func (l *login) limit(ctx context.Context) (context.Context, context.CancelFunc) {
+	if l.deadline.IsZero() {
+		return ctx, func() {}
 	}
+	return context.WithDeadline(ctx, l.deadline)
+}
+
+func (l *login) open(ctx context.Context) ([]pipeline.Setting, error) {
+	limited, stop := l.limit(ctx)
+	defer stop()
 	status, err := l.front.gate.Open(limited, &l.Session)
+	if err != nil {
+		return nil, explain(ctx, limited, err)
+	}
+	l.opened = true
+	return status, nil
+}
+
+// explain makes sure that an error of the back stage has words for the client.
+func explain(ctx, limited context.Context, err error) error {
 	var refusal *wire.Error
 	switch {
-	case err == nil:
-		l.opened = true
-		return status, nil
 	case errors.As(err, &refusal):
-		return nil, err
+		return err
 	case ctx.Err() != nil:
 		refusal = errClosing
 	case limited.Err() != nil:
@@ -205,7 +217,7 @@ func (l *login) open(ctx context.Context) ([]pipeline.Setting, error) {
 	default:
 		refusal = wire.Errorf("08006", "pgtandem could not open the session").WithHint("Its log has the cause.")
 	}
-	return nil, fmt.Errorf("%w: %w", refusal, err)
+	return fmt.Errorf("%w: %w", refusal, err)
 }
 
 func (l *login) greet(status []pipeline.Setting) error {

@@ -8,6 +8,7 @@ import (
 	"crypto/x509"
 	"errors"
 	"sync"
+	"time"
 
 	"github.com/xdg-go/scram"
 
@@ -30,6 +31,8 @@ const (
 // login uses one from start to end.
 type policy struct {
 	conf.Front
+	config   *conf.Config
+	readAt   time.Time
 	accounts map[string]*account
 	saltKey  []byte
 	tls      *tls.Config          // nil without TLS
@@ -39,7 +42,8 @@ type policy struct {
 // An account is what a user's proof is checked against.
 type account struct {
 	password conf.Secret
-	isSCRAM  bool // the password is a stored SCRAM verifier
+	missing  string // why there is no such user
+	isSCRAM  bool   // the password is a stored SCRAM verifier
 	// verifier is nil if the password cannot check a SCRAM proof.
 	verifier func() (secret.Verifier, error)
 }
@@ -49,8 +53,10 @@ func newPolicy(c *conf.Config, old *policy) (*policy, error) {
 	if old == nil {
 		old = &policy{saltKey: []byte(rand.Text())}
 	}
-	p := &policy{Front: c.Front, accounts: make(map[string]*account, len(c.Users)), saltKey: old.saltKey}
-	for name, user := range c.Users {
+	logins := c.Logins()
+	p := &policy{Front: c.Front, config: c, readAt: time.Now(), accounts: make(map[string]*account, len(logins.Users)), saltKey: old.saltKey}
+	p.HBA = logins.HBA
+	for name, user := range logins.Users {
 		a := old.accounts[name]
 		if a == nil || a.password != user.Password {
 			a = p.newAccount(name, user.Password)
@@ -77,7 +83,7 @@ func newPolicy(c *conf.Config, old *policy) (*policy, error) {
 }
 
 func (p *policy) needsCertificate() bool {
-	return p.Auth == conf.AuthCert || p.TLS != nil && (p.TLS.Mode == conf.SSLVerifyCA || p.TLS.Mode == conf.SSLVerifyFull)
+	return p.Auth == conf.AuthCert && p.HBAFile == "" || p.TLS != nil && (p.TLS.Mode == conf.SSLVerifyCA || p.TLS.Mode == conf.SSLVerifyFull)
 }
 
 // channelBinding is empty unless every client sees the same certificate.
@@ -112,7 +118,7 @@ func (p *policy) newAccount(name string, password conf.Secret) *account {
 // show that the user exists.
 func (p *policy) deriveAll(ctx context.Context) {
 	for _, a := range p.accounts {
-		if p.Auth == conf.AuthSCRAM && a.verifier != nil && ctx.Err() == nil {
+		if (p.Auth == conf.AuthSCRAM || p.Auth == conf.AuthPassword || p.HBAFile != "") && a.verifier != nil && ctx.Err() == nil {
 			_, _ = a.verifier() // a login reports the error
 		}
 	}

@@ -29,11 +29,11 @@ func Explain(ctx context.Context, config *conf.Config, database, user, sql strin
 		return Explanation{}, fmt.Errorf("database %q is not in the configuration", database)
 	}
 	session := &pipeline.Session{Database: database, User: user}
-	if user == "" {
+	if u := config.Users[user]; u != nil {
+		session.Credential.Password = u.Password
+	} else if user == "" || db.AuthUser != "" { // a look-up would yield no password to log in with
 		monitor := config.Clusters[db.Cluster].Monitor
 		session.User, session.Credential.Password = monitor.User, monitor.Password
-	} else if u := config.Users[user]; u != nil {
-		session.Credential.Password = u.Password
 	} else {
 		return Explanation{}, fmt.Errorf("user %q is not in the configuration", user)
 	}
@@ -46,9 +46,7 @@ func Explain(ctx context.Context, config *conf.Config, database, user, sql strin
 	running.Go(func() { r.Run(ctx) })
 
 	g := r.join(session)
-	if user == "" {
-		g.setRules(db, nil)
-	}
+	g.rules.Store(withOverrides(db, config.Users[user]))
 	profile, err := r.profile(ctx, g, nil)
 	if err != nil {
 		return Explanation{}, err

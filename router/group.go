@@ -21,8 +21,9 @@ import (
 const unusedGroupTime = time.Minute
 
 type groupKey struct {
-	database, user string
-	retired        uint64 // not 0 in the key of a group that takes no new clients
+	database string
+	user     string // on the servers
+	retired  uint64 // not 0 in the key of a group that takes no new clients
 }
 
 // A group is the clients of one database and user, and their pool on each node.
@@ -35,7 +36,7 @@ type group struct {
 	paused   atomic.Bool
 	retired  atomic.Bool
 
-	identity    atomic.Pointer[identity] // of the latest login
+	proven      atomic.Pointer[pipeline.Credential] // the best that a client has brought; see offer
 	profiles    profiles
 	pinned      atomic.Int32
 	holding     atomic.Int32 // servers kept for currval and lastval
@@ -57,11 +58,18 @@ func (g *group) limits() backend.Limits {
 
 // setRules takes the database's block, and the user's unless that is nil.
 func (g *group) setRules(db *conf.Database, user *conf.User) {
+	if db.ServerUser != "" {
+		user = nil // see overridesOf
+	}
+	g.rules.Store(withOverrides(db, user))
+}
+
+func withOverrides(db *conf.Database, user *conf.User) *conf.Database {
 	rules := *db
 	if user != nil {
 		rules.Route, rules.Consistency = cmp.Or(user.Route, db.Route), cmp.Or(user.Consistency, db.Consistency)
 	}
-	g.rules.Store(&rules)
+	return &rules
 }
 
 // addPools gives the group a pool on each node that has none yet.
@@ -100,14 +108,14 @@ func (r *Router) join(s *pipeline.Session) *group {
 	if config == nil {
 		return nil
 	}
-	key := groupKey{database: s.Database, user: s.User}
+	key := groupKey{database: s.Database, user: cmp.Or(config.ServerUser, s.User)}
 	g := r.groups[key]
 	if g == nil {
 		g = r.newGroupLocked(key, config)
 		r.groups[key] = g
 	}
 	g.clients++
-	g.identity.Store(&identity{s.User, s.Credential})
+	g.offer(s.Credential)
 	return g
 }
 

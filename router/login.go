@@ -85,10 +85,14 @@ func (r *Router) Open(ctx context.Context, s *pipeline.Session) ([]pipeline.Sett
 	if err := r.refuseDisabled(s.Database); err != nil {
 		return nil, err
 	}
+	if s.Replication != "" {
+		return r.openReplication(ctx, s)
+	}
 	g := r.join(s)
 	if g == nil {
 		return nil, wire.Errorf("3D000", "database %q does not exist", s.Database).WithHint("It is not in pgtandem's configuration.")
 	}
+	startup = append(g.overridesOf(s.User), startup...)
 	p, err := r.profile(ctx, g, nil)
 	if err == nil && len(startup) > 0 {
 		p, err = r.profile(ctx, g, startup)
@@ -148,13 +152,13 @@ func (r *Router) profile(ctx context.Context, g *group, startup []pipeline.Setti
 			if ps.store(key.String(), p); err != nil && usable && refusal(err) == nil {
 				return old, nil
 			}
-			return p, loginError(g, err)
+			return p, refuseLogin(g.cluster, err)
 		}
 		ps.mu.Unlock()
 		select {
 		case <-probing:
 		case <-ctx.Done():
-			return nil, loginError(g, ctx.Err())
+			return nil, refuseLogin(g.cluster, ctx.Err())
 		}
 	}
 }
@@ -175,12 +179,15 @@ func (ps *profiles) store(key string, p *profile) {
 	}
 }
 
-func loginError(g *group, err error) error {
+func loginError(g *group, err error) error { return refuseLogin(g.cluster, err) }
+
+// refuseLogin words a failure to reach a server.
+func refuseLogin(cl *cluster, err error) error {
 	if err == nil {
 		return nil
 	}
-	if errors.Is(err, context.DeadlineExceeded) && g.cluster.anyNode() == nil {
-		err = errors.New(g.cluster.problems())
+	if errors.Is(err, context.DeadlineExceeded) && cl.anyNode() == nil {
+		err = errors.New(cl.problems())
 	}
 	e := refusal(err)
 	if cause, ok := errors.AsType[*wire.Error](err); ok && cause.Code == codeTooMany {
@@ -191,13 +198,17 @@ func loginError(g *group, err error) error {
 	return fmt.Errorf("%w: %w", e, err) // the first is for the client, the whole for the log
 }
 
+func (r *Router) withQueueTimeout(ctx context.Context) (context.Context, context.CancelFunc) {
+	if timeout := r.config().Front.QueueTimeout; timeout > 0 {
+		return context.WithTimeout(ctx, timeout)
+	}
+	return ctx, func() {}
+}
+
 // probe logs in to a server. If patient, it waits for one as a request would.
 func (r *Router) probe(ctx context.Context, g *group, startup []pipeline.Setting, patient bool) (*profile, error) {
-	if timeout := r.config().Front.QueueTimeout; timeout > 0 {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, timeout)
-		defer cancel()
-	}
+	ctx, cancel := r.withQueueTimeout(ctx)
+	defer cancel()
 	for {
 		n, err := g.cluster.awaitNode(ctx)
 		if err != nil {
@@ -216,14 +227,14 @@ func (r *Router) probe(ctx context.Context, g *group, startup []pipeline.Setting
 }
 
 func (g *group) probeNode(ctx context.Context, n *node, startup []pipeline.Setting) (*profile, error) {
-	as := g.identity.Load()
+	as := g.serverLogin()
 	p := &profile{at: clock()}
-	l, err := g.cluster.dial(ctx, n.config(), *as, g.db.name, startup...)
+	l, err := g.cluster.dial(ctx, n.config(), as, g.db.name, startup...)
 	if err != nil {
 		return nil, err
 	}
 	defer l.Close()
-	g.db.client.Store(as)
+	g.db.client.Store(&as)
 	p.params = slices.Clone(l.Params)
 	for i, param := range p.params {
 		if param.Name == "in_hot_standby" {

@@ -70,7 +70,7 @@ func (p *pool) connect() (*server, error) {
 	if as == topology.Down {
 		return nil, errNoNode
 	}
-	l, err := cl.dial(p.router.ctx, p.node.config(), *p.group.identity.Load(), p.group.db.name, p.group.profiles.likePrimary(as)...)
+	l, err := cl.dial(p.router.ctx, p.node.config(), p.group.serverLogin(), p.group.db.name, p.group.profiles.likePrimary(as)...)
 	if err != nil {
 		return nil, err
 	}
@@ -121,7 +121,8 @@ func (p *pool) connectFailed(spare bool, err error) {
 // let this login in, however long we wait.
 func refusal(err error) *wire.Error {
 	if errors.Is(err, link.ErrCredential) {
-		return wire.Errorf("28000", "pgtandem has no credential that the server accepts for this user").WithHint(seeLog)
+		return wire.Errorf("28000", "pgtandem has no credential that the server accepts for this user").
+			WithHint("If the password has changed, connect again with the new one. " + seeLog)
 	}
 	e, ok := errors.AsType[*wire.Error](err)
 	if !ok || len(e.Code) < 2 {

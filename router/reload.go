@@ -7,7 +7,6 @@ import (
 
 	"pgtandem/conf"
 	"pgtandem/pipeline"
-	"pgtandem/pipeline/secret"
 	"pgtandem/pipeline/wire"
 )
 
@@ -44,12 +43,18 @@ func (r *Router) Reload(config *conf.Config) {
 		cl.topology.Reconfigure(cl.config())
 	}
 	for _, c := range r.allClients() {
-		if c.group.retired.Load() {
+		if c.group.retired.Load() || !mayStay(c.session, config) {
 			c.Dismiss(errReconfigured)
 		} else {
 			c.poke() // its timeouts may have changed
 		}
 	}
+}
+
+// mayStay reports whether config still knows a client's user.
+func mayStay(s *pipeline.Session, config *conf.Config) bool {
+	db := config.Database(s.Database)
+	return config.Logins().Users[s.User] != nil || s.Credential.LookedUp && db != nil && db.AuthUser != ""
 }
 
 // reconfigureLocked keeps each node's index for as long as its name and address
@@ -78,20 +83,16 @@ func (cl *cluster) reconfigureLocked(config *conf.Cluster) {
 }
 
 func (r *Router) reconfigureGroupLocked(g *group, config *conf.Config) {
-	db, user := config.Database(g.database), config.Users[g.user]
-	moved := db == nil || r.clusterLocked(db.Cluster) != g.cluster || cmp.Or(db.ServerName, g.database) != g.db.name
-	if !g.retired.Load() && (moved || user == nil) {
+	db, user := config.Database(g.database), config.Logins().Users[g.user]
+	moved := db == nil || r.clusterLocked(db.Cluster) != g.cluster || cmp.Or(db.ServerName, g.database) != g.db.name ||
+		db.ServerUser != g.config().ServerUser
+	if !g.retired.Load() && (moved || user == nil && db.AuthUser == "" && db.ServerUser == "") {
 		delete(r.groups, g.groupKey)
 		r.groups[groupKey{g.database, g.user, uniqueNumber.Add(1)}] = g
 		g.retired.Store(true)
 	}
 	if !g.retired.Load() {
 		g.setRules(db, user)
-		// A verifier is of use only with the key from its user's next login.
-		_, isVerifier := secret.ParseVerifier(user.Password)
-		if as := *g.identity.Load(); as.credential.Password != user.Password && !isVerifier {
-			g.identity.Store(&identity{g.user, pipeline.Credential{Password: user.Password}})
-		}
 	}
 	g.addPools(r)
 	for _, p := range g.pools() {

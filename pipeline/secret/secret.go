@@ -105,10 +105,13 @@ func IsMD5(password conf.Secret) bool {
 func MD5Response(user string, password conf.Secret, salt [4]byte) string {
 	verifier := string(password)
 	if !IsMD5(password) {
-		verifier = md5Text(verifier + user)
+		verifier = MD5Verifier(user, password)
 	}
 	return md5Text(verifier[len("md5"):] + string(salt[:]))
 }
+
+// MD5Verifier returns the stored form of a plain password.
+func MD5Verifier(user string, password conf.Secret) string { return md5Text(string(password) + user) }
 
 func md5Text(s string) string {
 	sum := md5.Sum([]byte(s))

@@ -1,0 +1,289 @@
+package router
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"pgtandem/conf"
+	"pgtandem/pipeline"
+	"pgtandem/pipeline/wire"
+)
+
+const (
+	// maxLookups is how many connections may be open for auth_query.
+	maxLookups = 8
+	// lookupLife is how long one is used. DROP DATABASE waits five seconds for it.
+	lookupLife = 2 * time.Second
+	// maxQuestions is how many names go to a server in one write.
+	maxQuestions = 256
+)
+
+var errLookup = wire.Errorf("08004", "pgtandem could not look the user up").WithHint(seeLog)
+
+// A lookupSource is where and how users are looked up.
+type lookupSource struct {
+	cluster               *cluster
+	database, user, query string
+}
+
+// A question is one user's look-up, shared by all who ask before it is sent.
+// Nothing is cached, so no login is checked against a password older than itself.
+type question struct {
+	user   string
+	done   chan struct{}
+	answer pipeline.Credential
+	err    error
+}
+
+// A desk holds the unsent questions of a source, for the one goroutine that serves it.
+type desk struct {
+	waiting map[string]*question // guarded by Directory.mu
+	bell    chan struct{}
+}
+
+func (d *desk) ring() {
+	select {
+	case d.bell <- struct{}{}:
+	default:
+	}
+}
+
+// A Directory runs auth_query, apart from the pools.
+type Directory struct {
+	router *Router
+
+	mu     sync.Mutex
+	desks  map[lookupSource]*desk
+	slots  chan struct{} // a semaphore
+	wanted chan struct{} // whoever receives gives up an idle connection
+}
+
+// NewDirectory returns a directory whose goroutines end with r.
+func NewDirectory(r *Router) *Directory {
+	return &Directory{router: r, desks: map[lookupSource]*desk{}, slots: make(chan struct{}, maxLookups), wanted: make(chan struct{})}
+}
+
+// LookUp implements pipeline.Directory. It waits for a server as a request would.
+func (d *Directory) LookUp(ctx context.Context, db *conf.Database, database, user string) (pipeline.Credential, error) {
+	r := d.router
+	ctx, cancel := r.withQueueTimeout(ctx)
+	defer cancel()
+	r.mu.Lock()
+	cl := r.clusterLocked(db.Cluster)
+	r.mu.Unlock()
+	if cl == nil {
+		return pipeline.Credential{}, fmt.Errorf("%w: cluster %q is being reloaded", errLookup, db.Cluster)
+	}
+	if db.Name != "*" { // they differ for physical replication
+		database = db.Name
+	}
+	from := lookupSource{cl, cmp.Or(db.AuthDatabase, db.ServerName, database), db.AuthUser, db.AuthQuery}
+	found, err := d.askPatiently(ctx, from, user)
+	if e := refusal(err); e != nil && e.Code == "3D000" && db.AuthDatabase == "" {
+		// Only who has logged in may learn that a database does not exist. Physical
+		// replication needs none.
+		from.database = cl.config().Monitor.Database
+		if found, err = d.askPatiently(ctx, from, user); refusal(err) != nil {
+			err = fmt.Errorf("%w: %s; in the monitor's database: %s", pipeline.ErrNoSuchUser, e.Message, err.Error())
+		}
+	}
+	switch {
+	case err == nil || errors.Is(err, pipeline.ErrNoSuchUser):
+		return found, err
+	case refusal(err) != nil:
+		return found, fmt.Errorf("%w: auth_query as %q in %q: %w", errLookup, from.user, from.database, err)
+	}
+	return found, refuseLogin(cl, err)
+}
+
+func (d *Directory) askPatiently(ctx context.Context, from lookupSource, user string) (pipeline.Credential, error) {
+	for {
+		if _, err := from.cluster.awaitNode(ctx); err != nil {
+			return pipeline.Credential{}, err
+		}
+		q := d.ask(from, user)
+		select {
+		case <-q.done:
+		case <-ctx.Done():
+			return pipeline.Credential{}, fmt.Errorf("auth_query: %w", ctx.Err())
+		}
+		if q.err == nil || errors.Is(q.err, pipeline.ErrNoSuchUser) || refusal(q.err) != nil {
+			return q.answer, q.err
+		}
+		select {
+		case <-time.After(loginRetry):
+		case <-ctx.Done():
+			return pipeline.Credential{}, q.err
+		}
+	}
+}
+
+func (d *Directory) ask(from lookupSource, user string) *question {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	at := d.desks[from]
+	if at == nil {
+		at = &desk{waiting: map[string]*question{}, bell: make(chan struct{}, 1)}
+		d.desks[from] = at
+		d.router.tasks.start(func() {
+			for open := true; open; open = !d.closeDesk(from) {
+				d.shift(d.router.ctx, from, at)
+			}
+		})
+	}
+	if at.waiting[user] == nil {
+		at.waiting[user] = &question{user: user, done: make(chan struct{})}
+	}
+	at.ring()
+	return at.waiting[user]
+}
+
+// closeDesk does so unless a question waits.
+func (d *Directory) closeDesk(from lookupSource) bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if len(d.desks[from].waiting) > 0 {
+		return false
+	}
+	delete(d.desks, from)
+	return true
+}
+
+func (d *Directory) take(at *desk) (batch []*question) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for user, q := range at.waiting {
+		delete(at.waiting, user)
+		if batch = append(batch, q); len(batch) == maxQuestions {
+			at.ring()
+			break
+		}
+	}
+	return batch
+}
+
+func (d *Directory) awaitSlot() {
+	for {
+		select {
+		case d.slots <- struct{}{}:
+			return
+		default:
+		}
+		select {
+		case d.slots <- struct{}{}:
+			return
+		case d.wanted <- struct{}{}:
+		}
+	}
+}
+
+// shift is the life of one connection.
+func (d *Directory) shift(ctx context.Context, from lookupSource, at *desk) {
+	d.awaitSlot()
+	defer func() { <-d.slots }()
+	n := from.cluster.anyNode()
+	conn, err := from.connect(ctx, n)
+	if err != nil {
+		settle(d.take(at), err)
+		return
+	}
+	defer func() { _ = conn.Close(ctx) }() // nothing is left to lose
+	over := time.NewTimer(lookupLife)
+	defer over.Stop()
+	for from.cluster.anyNode() == n {
+		batch := d.take(at)
+		if len(batch) > 0 && !from.answer(ctx, conn, batch) {
+			return
+		}
+		select {
+		case <-at.bell:
+		case <-d.wanted:
+			return
+		case <-over.C:
+			return
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+func settle(batch []*question, err error) {
+	for _, q := range batch {
+		q.err = err
+		close(q.done)
+	}
+}
+
+func (s lookupSource) connect(ctx context.Context, n *node) (*pgconn.PgConn, error) {
+	if n == nil {
+		return nil, errNoNode
+	}
+	as := identity{s.user, pipeline.Credential{Password: s.cluster.router.config().Password(s.user)}}
+	l, err := s.cluster.dial(ctx, n.config(), as, s.database, pipeline.Setting{Name: "application_name", Value: "pgtandem auth_query"})
+	if err != nil {
+		return nil, err
+	}
+	return l.PgConn()
+}
+
+// answer settles a batch in one round trip, and reports whether conn is still usable.
+// Each question has its own transaction, so that none fails for another.
+func (s lookupSource) answer(ctx context.Context, conn *pgconn.PgConn, batch []*question) bool {
+	ctx, cancel := s.cluster.withConnectTimeout(ctx)
+	defer cancel()
+	asked := time.Now()
+	p := conn.StartPipeline(ctx)
+	for _, q := range batch {
+		p.SendQueryParams(s.query, [][]byte{[]byte(q.user)}, nil, nil, nil)
+		p.SendPipelineSync()
+	}
+	err := p.Flush()
+	for ; err == nil && len(batch) > 0; batch = batch[1:] {
+		result := new(pgconn.Result)
+		next, failure := p.GetResults()
+		if rows, ok := next.(*pgconn.ResultReader); ok && failure == nil {
+			result = rows.Read()
+		}
+		result.Err = cmp.Or(failure, result.Err)
+		if _, err = p.GetResults(); err != nil { // of the Sync
+			break
+		}
+		q := batch[0]
+		q.answer = pipeline.Credential{ReadAt: asked, LookedUp: true}
+		q.answer.Password, q.err = readPassword(q.user, result)
+		close(q.done)
+	}
+	settle(batch, err)
+	return p.Close() == nil && err == nil
+}
+
+// readPassword quotes no value, in case the columns are the wrong way round.
+func readPassword(user string, result *pgconn.Result) (conf.Secret, error) {
+	if e, ok := errors.AsType[*pgconn.PgError](result.Err); ok {
+		// The name is not valid in the database's encoding, or a function has refused it.
+		if strings.HasPrefix(e.Code, "22") || strings.HasPrefix(e.Code, "P0") {
+			return "", fmt.Errorf("%w: it raised %s", pipeline.ErrNoSuchUser, e.Code)
+		}
+		return "", wire.Errorf(e.Code, "%s", e.Message)
+	}
+	switch rows := result.Rows; {
+	case result.Err != nil:
+		return "", result.Err
+	case len(rows) == 0:
+		return "", pipeline.ErrNoSuchUser
+	case len(rows) > 1 || len(rows[0]) != 2:
+		return "", wire.Errorf("42804", "it must return at most one row, of a name and a password")
+	case rows[0][0] == nil:
+		return "", pipeline.ErrNoSuchUser
+	case string(rows[0][0]) != user:
+		return "", fmt.Errorf("%w: its first column is not the user's name", pipeline.ErrNoSuchUser)
+	}
+	return conf.Secret(result.Rows[0][1]), nil
+}
