@@ -1,0 +1,257 @@
+package migrate
+
+import (
+	"cmp"
+	"net/netip"
+	"path/filepath"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"pgtandem/conf"
+	"pgtandem/pipeline/secret"
+)
+
+// logins writes all that lets a client in, and so comes last: after a lock it
+// writes none of it.
+func (im *importer) logins() {
+	method := newBlock("front")
+	method.children = im.front.children
+	file, auth := im.userlist, ""
+	if im.bouncer.main != nil {
+		auth = im.bouncerMethod(method)
+	} else {
+		file, auth = im.poolPasswd, im.pgpoolMethod(method)
+	}
+	if err := probe(method, nil); err != nil && im.locks == nil {
+		im.lock("%v. Correct that; -hba FILE takes a corrected copy of an hba file.", err)
+	}
+	if auth != "hba" && im.sources.HBA != "" {
+		im.warn("-hba is ignored, since the files do not check clients against an hba file.")
+	}
+	admitted := im.poolGate()
+	if im.locks != nil {
+		const why = "every login is left out; see the top of this file"
+		method.refuse(why)
+		for _, s := range im.settings {
+			if s.fate == undecided && (strings.HasPrefix(s.key, "auth_") || slices.Contains([]string{"admin_users", "stats_users", "entry"}, s.key)) {
+				s.decide(unsupported, why)
+			}
+		}
+		return
+	}
+	im.front.attrs = append(im.front.attrs, method.attrs...)
+
+	names := slices.DeleteFunc(file.names(), func(name string) bool { return !admitted(name) })
+	if refused := len(file.passwords) - len(names); refused > 0 {
+		im.warn("%d of auth_file's users are left out, since pool_hba.conf or pool_passwd kept them from some database. "+
+			"The others are copied into user blocks.", refused)
+		file.intact = false
+	}
+	if file.intact {
+		im.front.set("auth_file", str(file.path), im.bouncer.main["auth_file"])
+	} else {
+		names = im.copyUsers(file, names, auth)
+	}
+	lookups := false
+	for _, d := range im.databases {
+		lookups = im.serverLogins(d, file.intact, admitted(stranger)) || lookups
+	}
+	switch {
+	case im.bouncer.main == nil:
+		im.warn("Only the %d users taken from pool_passwd can log in, since pgtandem checks passwords itself. "+
+			"To admit every role that the servers do, give each database an auth_user.", len(names))
+	case len(names) == 0 && !lookups:
+		im.warn("The files name no user, so nobody can log in yet. Fill auth_file, or add user blocks.")
+	}
+	im.consoleUsers("users", im.bouncer.main["admin_users"], names)
+	im.consoleUsers("stats_users", im.bouncer.main["stats_users"], names)
+}
+
+func (im *importer) bouncerMethod(front *block) string {
+	s := im.bouncer.main
+	from := s["auth_type"]
+	auth := im.choice(from, "md5", "scram-sha-256", "plain", "cert", "trust", "any", "hba", "pam", "ldap")
+	switch auth {
+	case "plain":
+		auth = "password"
+	case "any":
+		auth = "trust"
+		im.warn("auth_type any became trust, which admits only known names. Add each name that clients use to auth_file.")
+	case "pam", "ldap":
+		from.decide(unsupported, "there is no PAM or LDAP")
+		im.lock("auth_type %s is not supported. In a copy, choose scram-sha-256 with an auth_file or an auth_user.", auth)
+		return auth
+	case "hba":
+		if path := cmp.Or(im.sources.HBA, s["auth_hba_file"].text("")); path == "" {
+			im.lock("auth_type is hba, but there is no auth_hba_file. Name one with -hba FILE.")
+		} else {
+			front.set("hba_file", str(locate(im.bouncer.dir, path)), from, s["auth_hba_file"])
+		}
+		return auth
+	}
+	front.set("auth", str(auth), from)
+	return auth
+}
+
+func (f pgpoolFile) hbaPath() string { return filepath.Join(f.dir, "pool_hba.conf") }
+
+func (im *importer) pgpoolMethod(front *block) string {
+	from := im.pgpool.main["enable_pool_hba"]
+	if im.flag(from, false) {
+		path := cmp.Or(im.sources.HBA, im.pgpool.hbaPath())
+		rules, _ := conf.ReadHBA(path) // the probe reports mistakes
+		i := slices.IndexFunc(rules, func(r conf.HBARule) bool { return r.Method == conf.AuthTrust })
+		if i >= 0 && im.sources.HBA == "" {
+			im.lock("%s: Pgpool-II's trust still lets the servers ask the client for a password, but pgtandem's would answer for it. "+
+				"Change trust to md5 in a copy, and name that with -hba FILE.", rules[i].At)
+		}
+		front.set("hba_file", str(path), from)
+		return "hba"
+	}
+	auth := "scram-sha-256"
+	for _, password := range im.poolPasswd.passwords {
+		if secret.IsMD5(password) {
+			auth = "md5"
+		}
+	}
+	front.explain("auth", str(auth), "Pgpool-II passed the servers' challenge on to the client.", from)
+	return auth
+}
+
+// stranger is a name that no file holds.
+const stranger = "\x00"
+
+// poolGate returns whom Pgpool-II's own rules let through from PgBouncer, to
+// every database behind it. With that hop gone, nothing else would apply them.
+func (im *importer) poolGate() func(user string) bool {
+	behind := slices.DeleteFunc(slices.Clone(im.databases), func(d *database) bool { return d.via == "" })
+	from := im.pgpool.main["enable_pool_hba"]
+	if len(behind) == 0 || !im.flag(from, false) {
+		return func(string) bool { return true }
+	}
+	rules, err := conf.ReadHBA(im.pgpool.hbaPath())
+	if err != nil {
+		from.decide(unsupported, "pool_hba.conf cannot be read")
+		im.lock("pool_hba.conf may keep some of PgBouncer's users out, and cannot be read: %s. Correct a copy, or turn enable_pool_hba off in one.", firstMistakes(err))
+		return nil
+	}
+	from.decide(notNeeded, "its rules decided which of PgBouncer's users are imported")
+	tls := im.flag(im.pgpool.main["ssl"], false) && im.bouncer.main["server_tls_sslmode"].word("") != "disable"
+	var attempts []conf.Attempt // with no user, for the client's own
+	for _, d := range behind {
+		a := conf.Attempt{Database: d.dbname, User: d.params["user"].text("")}
+		if !filepath.IsAbs(d.via) {
+			a.TLS = tls
+			if a.Addr, err = netip.ParseAddr(strings.Replace(strings.ToLower(d.via), "localhost", "127.0.0.1", 1)); err != nil {
+				im.lock("pool_hba.conf cannot be applied to the host name of database %q. Write its IP address in a copy.", d.name)
+			}
+		}
+		attempts = append(attempts, a)
+		for _, rule := range rules {
+			for _, name := range rule.Databases {
+				if d.dbname == "*" {
+					a.Database = name.Text
+					attempts = append(attempts, a)
+				}
+			}
+		}
+	}
+	return func(user string) bool {
+		return !slices.ContainsFunc(attempts, func(a conf.Attempt) bool {
+			a.User = cmp.Or(a.User, user)
+			i := slices.IndexFunc(rules, func(r conf.HBARule) bool { return r.Matches(a) })
+			if i < 0 || rules[i].Method == conf.AuthReject {
+				return true
+			}
+			return (rules[i].Method == conf.AuthMD5 || rules[i].Method == conf.AuthSCRAM) && im.poolPasswd.lines[a.User] == nil
+		})
+	}
+}
+
+// copyUsers writes user blocks, and returns their names.
+func (im *importer) copyUsers(file passwordFile, names []string, auth string) (copied []string) {
+	from := im.bouncer.main["auth_file"]
+	if im.bouncer.main == nil {
+		from = im.pgpool.main["pool_passwd"]
+	}
+	for _, name := range names {
+		password := file.passwords[name]
+		needed := auth != "trust" && auth != "cert" && auth != "hba"
+		if !utf8.ValidString(name+string(password)) || needed && password == "" || auth == "scram-sha-256" && secret.IsMD5(password) {
+			file.lines[name].decide(unsupported, "its password does not suit front.auth")
+			im.warn("User %q is left out, since its password does not suit auth %q.", name, auth)
+			continue
+		}
+		b := newBlock("user", name)
+		b.set("password", str(string(password)), from, file.lines[name])
+		im.users, copied = append(im.users, b), append(copied, name)
+	}
+	return copied
+}
+
+// authDatabase returns the servers' name for auth_dbname, which names a line of [databases].
+func (im *importer) authDatabase(d *database) string {
+	name := cmp.Or(d.params["auth_dbname"], im.bouncer.main["auth_dbname"]).text("")
+	for _, other := range im.databases {
+		if other.name == name {
+			if other.cluster != d.cluster {
+				im.warn("Database %q looked passwords up on the servers of %q. It will use its own.", d.name, name)
+			}
+			return other.dbname
+		}
+	}
+	return name
+}
+
+// serverLogins writes a database's fixed user and look-up, and reports whether it has the latter.
+func (im *importer) serverLogins(d *database, hasAuthFile, admitsAll bool) bool {
+	if d.params == nil {
+		return false
+	}
+	if user := d.params["user"].orNil(); user != nil {
+		d.set("server_user", str(user.value), user)
+		password := d.params["password"].orNil()
+		if opensServers(conf.Secret(password.text(""))) {
+			d.set("server_password", str(password.value), password)
+		} else {
+			password.decide(unsupported, "a SCRAM verifier cannot log in to a server by itself")
+			if known := im.serverPassword(user.value); known != "" && (!hasAuthFile || known != im.userlist.passwords[user.value]) {
+				d.set("server_password", str(string(known)))
+			}
+		}
+	}
+	inherit := func(key string) *setting { return cmp.Or(d.params[key], im.bouncer.main[key]).orNil() }
+	user, query := inherit("auth_user"), inherit("auth_query")
+	switch {
+	case user == nil:
+		return false
+	case !admitsAll:
+		user.decide(unsupported, "it would admit roles that pool_hba.conf or pool_passwd kept out")
+		im.warn("auth_user is left out, since it would admit roles that pool_hba.conf or pool_passwd kept out. " +
+			"If every role that it finds may log in, turn enable_pool_hba off in a copy and import again.")
+		return false
+	}
+	d.set("auth_user", str(user.value), user)
+	if query != nil {
+		d.set("auth_query", str(query.value), query)
+	}
+	if name := im.authDatabase(d); name != "" {
+		d.set("auth_dbname", str(name), inherit("auth_dbname"))
+	}
+	return true
+}
+
+func (im *importer) consoleUsers(key string, s *setting, known []string) {
+	var names []string
+	for _, name := range s.list("") {
+		if slices.Contains(known, name) {
+			names = append(names, name)
+		} else {
+			im.warn("%s names %q, who is not among the users and is left out.", s.label, name)
+		}
+	}
+	if names != nil {
+		im.admin.set(key, strs(names), s)
+	}
+}
