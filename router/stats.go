@@ -25,7 +25,8 @@ type stats struct {
 	timeoutsBusy, timeoutsDown, pinsRefused, replays, moves, retries, serversLost, connectFailures, panics *metrics.Counter
 }
 
-var secondBuckets = []float64{0.0001, 0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10}
+// secondBuckets reach from a turn on loopback to a wait for a failover.
+var secondBuckets = []float64{0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 120}
 
 func (r *Router) newStats(set *metrics.Set) *stats {
 	s := &stats{
@@ -51,6 +52,7 @@ func (r *Router) newStats(set *metrics.Set) *stats {
 		s.pinned[i] = set.NewGauge(labelled("pgtandem_pinned_clients", "reason", kind.label), nil)
 		s.pins[i] = set.NewCounter(labelled("pgtandem_pins_total", "reason", kind.label))
 	}
+	set.NewGauge("pgtandem_intake_turns", func() float64 { return float64(len(r.intake)) })
 	set.NewGauge("pgtandem_shape_cache_bytes", func() float64 { return float64(r.classifier.Stats().Bytes) })
 	set.NewGauge("pgtandem_shape_cache_shapes", func() float64 { return float64(r.classifier.Stats().Shapes) })
 	return s
@@ -76,6 +78,23 @@ func (r *Router) nodeStats(cluster, node string) *metrics.Counter {
 	gauge("pgtandem_server_connections", func(s backend.Stats) int { return s.Idle }, "state", "idle")
 	gauge("pgtandem_queued_requests", func(s backend.Stats) int { return s.Waiting })
 	return r.metrics.GetOrCreateCounter(labelled("pgtandem_node_turns_total", labels...))
+}
+
+// A PoolName is what identifies a PoolReport.
+type PoolName struct{ Database, User string }
+
+// Saturation returns the share of pool_size that is in use, from 0 to 1, on the
+// node where that is highest. A sum would hide a full primary among idle replicas.
+func (r *Router) Saturation() map[PoolName]float64 {
+	shares := map[PoolName]float64{}
+	for _, g := range r.allGroups() {
+		name := PoolName{g.database, g.user}
+		for _, p := range g.pools() {
+			s := p.Stats()
+			shares[name] = max(shares[name], min(1, float64(s.Open-s.Opening-s.Idle)/float64(g.config().PoolSize)))
+		}
+	}
+	return shares
 }
 
 func (s *stats) routed(to topology.Role, reason classify.Reason) {

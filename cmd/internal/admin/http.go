@@ -1,12 +1,14 @@
-// Package admin is what operators and their tools talk to.
+// Package admin is the HTTP listener: health checks, metrics, the status page and profiles.
 package admin
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
 	"net"
 	"net/http"
+	"net/http/pprof"
 	"sync"
 	"time"
 
@@ -30,14 +32,18 @@ type Options struct {
 	Router *router.Router
 	// Config returns the configuration in force.
 	Config func() *conf.Config
+	// Version is the program's; empty means "devel".
+	Version string
 }
 
-// A Server answers /metrics, /healthz and /readyz.
+// A Server answers on the admin listener. No request changes the appliance.
 type Server struct {
+	o        Options
 	listener net.Listener
 	http     *http.Server
-	logger   *slog.Logger
 	conns    sync.WaitGroup
+	cache    snapshotCache
+	history  history
 }
 
 // Listen binds the address, or takes it over from another process. The caller
@@ -47,20 +53,10 @@ func Listen(ctx context.Context, o Options) (*Server, error) {
 	if err != nil {
 		return nil, fmt.Errorf("admin: %w", err)
 	}
-	mux := http.NewServeMux()
-	mux.Handle("GET /metrics", metricsHandler(o.Metrics))
-	// HAProxy's httpchk sends OPTIONS by default, so the checks take any method.
-	mux.HandleFunc("/healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
-	mux.HandleFunc("/readyz", func(w http.ResponseWriter, _ *http.Request) {
-		if err := o.Ready(); err != nil {
-			http.Error(w, "not ready: "+err.Error(), http.StatusServiceUnavailable)
-			return
-		}
-		fmt.Fprintln(w, "ready")
-	})
-	s := &Server{listener: listener, logger: o.Logger}
+	o.Version = cmp.Or(o.Version, "devel")
+	s := &Server{o: o, listener: listener}
 	s.http = &http.Server{
-		Handler:        mux,
+		Handler:        s.routes(),
 		ReadTimeout:    10 * time.Second,
 		WriteTimeout:   30 * time.Second,
 		IdleTimeout:    2 * time.Minute,
@@ -69,6 +65,49 @@ func Listen(ctx context.Context, o Options) (*Server, error) {
 		ConnState:      s.track,
 	}
 	return s, nil
+}
+
+func (s *Server) routes() http.Handler {
+	mux := http.NewServeMux()
+	mux.HandleFunc("GET /{$}", s.servePage)
+	mux.Handle("GET /assets/", http.FileServerFS(assets))
+	mux.HandleFunc("GET /metrics", s.serveMetrics)
+	// HAProxy's httpchk sends OPTIONS by default, so the checks take any method.
+	mux.HandleFunc("/healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
+	mux.HandleFunc("/readyz", s.serveReady)
+	mux.HandleFunc("GET /debug/pprof/", s.serveProfile)
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("X-Content-Type-Options", "nosniff")
+		w.Header().Set("Cache-Control", "no-store")
+		mux.ServeHTTP(w, r)
+	})
+}
+
+// serveReady answers 200 without a primary, since no other appliance has one either.
+func (s *Server) serveReady(w http.ResponseWriter, _ *http.Request) {
+	if err := s.o.Ready(); err != nil {
+		http.Error(w, "not ready: "+err.Error(), http.StatusServiceUnavailable)
+		return
+	}
+	fmt.Fprintln(w, "ready")
+	for _, cluster := range withoutPrimary(s.o.Router.Nodes()) {
+		fmt.Fprintf(w, "cluster %q has no primary\n", cluster)
+	}
+}
+
+// serveProfile leaves out the command line. The handlers extend the server's
+// write timeout by the seconds that they are asked to record.
+func (s *Server) serveProfile(w http.ResponseWriter, r *http.Request) {
+	switch {
+	case !s.o.Config().Admin.Profiling:
+		http.NotFound(w, r)
+	case r.URL.Path == "/debug/pprof/profile":
+		pprof.Profile(w, r)
+	case r.URL.Path == "/debug/pprof/trace":
+		pprof.Trace(w, r)
+	default:
+		pprof.Index(w, r)
+	}
 }
 
 // track counts connections, since http.Server.Close does not wait for them.
@@ -88,8 +127,11 @@ func (s *Server) Addr() net.Addr { return s.listener.Addr() }
 func (s *Server) Serve(ctx context.Context) {
 	stop := context.AfterFunc(ctx, func() { s.listener.Close() })
 	defer stop()
+	var recorder sync.WaitGroup
+	defer recorder.Wait()
+	recorder.Go(func() { s.record(ctx) })
 	if err := s.http.Serve(s.listener); ctx.Err() == nil {
-		s.logger.Error("the admin listener failed", "error", err)
+		s.o.Logger.Error("the admin listener failed", "error", err)
 	}
 	// Shutdown would drop a request that is accepted and not yet read, and so fail a health check.
 	s.http.SetKeepAlivesEnabled(false)

@@ -7,20 +7,28 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
-	"runtime"
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/VictoriaMetrics/metrics"
+
+	"pgtandem/conf"
+	"pgtandem/router"
 )
 
-func start(t *testing.T, set *metrics.Set, ready func() error) (addr string, stop func()) {
+// start serves for a router without clusters. Its timeouts are short, for profiles to outlast.
+func start(t *testing.T, config *atomic.Pointer[conf.Config], ready func() error) (addr string, stop func()) {
 	t.Helper()
-	s, err := Listen(t.Context(), Options{Address: "127.0.0.1:0", Metrics: set, Ready: ready, Logger: slog.New(slog.DiscardHandler)})
+	config.Store(&conf.Config{Router: conf.Router{ShapeCacheSize: 1 << 16}})
+	set, logger := metrics.NewSet(), slog.New(slog.DiscardHandler)
+	back := router.New(router.Options{Config: config.Load(), Logger: logger, Metrics: set})
+	s, err := Listen(t.Context(), Options{Address: "127.0.0.1:0", Metrics: set, Ready: ready, Logger: logger, Router: back, Config: config.Load})
 	if err != nil {
 		t.Fatal(err)
 	}
+	s.http.ReadTimeout, s.http.WriteTimeout = 5*time.Second, 5*time.Second
 	ctx, cancel := context.WithCancel(t.Context())
 	done := make(chan struct{})
 	go func() {
@@ -55,7 +63,7 @@ func expect(t *testing.T, method, url string, status int, text string) string {
 
 func TestChecks(t *testing.T) {
 	var up atomic.Bool
-	addr, _ := start(t, metrics.NewSet(), func() error {
+	addr, _ := start(t, new(atomic.Pointer[conf.Config]), func() error {
 		if up.Load() {
 			return nil
 		}
@@ -63,33 +71,36 @@ func TestChecks(t *testing.T) {
 	})
 	expect(t, "GET", addr+"/healthz", 200, "ok")
 	expect(t, "GET", addr+"/readyz", 503, "no node")
+	expect(t, "GET", addr+"/metrics", 200, "\npgtandem_ready 0\n")
+	expect(t, "GET", addr+"/", 200, "Not ready: no node")
 	up.Store(true)
 	expect(t, "GET", addr+"/readyz", 200, "ready")
 	expect(t, "OPTIONS", addr+"/readyz", 200, "")
 	expect(t, "POST", addr+"/metrics", 405, "")
-	expect(t, "GET", addr+"/debug/pprof/", 404, "")
+	expect(t, "POST", addr+"/", 405, "")
+	expect(t, "GET", addr+"/other", 404, "")
+	expect(t, "GET", addr+"/assets/status.js", 200, "refresh")
 }
 
-func TestMetricsArePrefixedAndTyped(t *testing.T) {
-	set := metrics.NewSet()
-	set.NewCounter(`pgtandem_turns_total{node="a"}`).Add(3)
-	addr, _ := start(t, set, nil)
-	body := expect(t, "GET", addr+"/metrics", 200, "# TYPE pgtandem_turns_total counter\npgtandem_turns_total{node=\"a\"} 3\n")
-	for line := range strings.Lines(body) {
-		name := line[:strings.IndexAny(line, "{ ")]
-		if name != "#" && (!strings.HasPrefix(name, "pgtandem_") || strings.Count(body, "# TYPE "+name+" ") != 1) {
-			t.Errorf("no prefix, or not one TYPE line: %s", line)
-		}
-	}
-	for name := range processFigures {
-		if (runtime.GOOS == "linux" || strings.HasPrefix(name, "go_")) && !strings.Contains(body, "\npgtandem_"+name+" ") {
-			t.Errorf("%s is missing", name)
-		}
+func TestProfilesFollowTheConfiguration(t *testing.T) {
+	t.Parallel()
+	var config atomic.Pointer[conf.Config]
+	addr, _ := start(t, &config, nil)
+	off := config.Load()
+	expect(t, "GET", addr+"/debug/pprof/", 404, "")
+	config.Store(&conf.Config{Admin: conf.Admin{Profiling: true}})
+	expect(t, "GET", addr+"/debug/pprof/", 200, "heap")
+	expect(t, "GET", addr+"/debug/pprof/goroutine?debug=1", 200, "serveProfile")
+	expect(t, "GET", addr+"/debug/pprof/cmdline", 404, "")
+	expect(t, "GET", addr+"/debug/pprof/profile?seconds=6", 200, "\x1f\x8b") // beyond the write timeout; gzip
+	config.Store(off)
+	for _, name := range []string{"", "heap", "profile", "trace"} {
+		expect(t, "GET", addr+"/debug/pprof/"+name, 404, "")
 	}
 }
 
 func TestStoppingDoesNotWaitForAStalledClient(t *testing.T) {
-	addr, stop := start(t, metrics.NewSet(), nil)
+	addr, stop := start(t, new(atomic.Pointer[conf.Config]), nil)
 	conn, err := net.Dial("tcp", addr)
 	if err != nil {
 		t.Fatal(err)

@@ -1,0 +1,23 @@
+// The server draws the page. This only fetches it anew, and says when it cannot.
+"use strict";
+
+async function refresh() {
+  let lost = false;
+  try {
+    const response = await fetch(location.pathname, { signal: AbortSignal.timeout(4000) });
+    const next = new DOMParser().parseFromString(await response.text(), "text/html").querySelector("main");
+    lost = !response.ok || !next;
+    // Replacing the page would take away the text that somebody is copying.
+    if (!lost && getSelection().isCollapsed) document.querySelector("main").replaceWith(next);
+  } catch {
+    lost = true;
+  }
+  document.getElementById("lost").hidden = !lost;
+}
+
+(async () => {
+  for (;;) {
+    await new Promise((resolve) => setTimeout(resolve, 2000));
+    if (!document.hidden) await refresh();
+  }
+})();

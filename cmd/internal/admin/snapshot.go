@@ -1,0 +1,85 @@
+package admin
+
+import (
+	"slices"
+	"sync"
+	"time"
+
+	"pgtandem/conf"
+	"pgtandem/router"
+)
+
+const (
+	// snapshotLife bounds how often requests make the router lock every client.
+	snapshotLife = time.Second
+	topShapes    = 10
+)
+
+// A snapshot holds the router's reports. Requests share it, so nothing changes it.
+type snapshot struct {
+	config     *conf.Config
+	nodes      []router.NodeReport
+	databases  []router.DatabaseReport
+	pools      []router.PoolReport
+	saturation map[router.PoolName]float64
+	shapes     []router.ShapeReport
+	pausedAll  bool
+}
+
+type snapshotCache struct {
+	mu     sync.Mutex
+	latest *snapshot
+	taken  time.Time
+}
+
+func (s *Server) snapshot() *snapshot {
+	c, r, config := &s.cache, s.o.Router, s.o.Config()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.latest == nil || c.latest.config != config || time.Since(c.taken) >= snapshotLife {
+		c.latest = &snapshot{config, r.Nodes(), r.Databases(), r.Pools(), r.Saturation(), r.Shapes(topShapes), r.PausedAll()}
+		c.taken = time.Now()
+	}
+	return c.latest
+}
+
+// A block sums up the databases that one database block serves.
+type block struct {
+	clients, waiting int
+	longestWait      time.Duration
+	saturation       float64
+	paused, disabled bool
+}
+
+func (s *snapshot) block(name string) block {
+	b := block{paused: s.pausedAll}
+	for _, p := range s.pools {
+		if s.config.Database(p.Database) == s.config.Databases[name] {
+			b.clients += p.Clients
+			b.waiting += p.Waiting
+			b.longestWait = max(b.longestWait, p.LongestWait)
+			b.saturation = max(b.saturation, s.saturationOf(p))
+		}
+	}
+	for _, d := range s.databases {
+		if d.Config.Name == name {
+			b.paused, b.disabled = b.paused || d.Paused, b.disabled || d.Disabled
+		}
+	}
+	return b
+}
+
+func (s *snapshot) saturationOf(p router.PoolReport) float64 {
+	return s.saturation[router.PoolName{Database: p.Database, User: p.User}]
+}
+
+// withoutPrimary returns the clusters in which none of nodes is the primary.
+func withoutPrimary(nodes []router.NodeReport) (clusters []string) {
+	for _, n := range nodes {
+		isPrimary := func(m router.NodeReport) bool { return m.Cluster == n.Cluster && m.Role == "primary" }
+		if !slices.Contains(clusters, n.Cluster) && !slices.ContainsFunc(nodes, isPrimary) {
+			clusters = append(clusters, n.Cluster)
+		}
+	}
+	return clusters
+}
