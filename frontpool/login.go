@@ -165,6 +165,9 @@ func (l *login) logIn(ctx context.Context, version uint32, params []byte) error 
 		l.out = wire.Append(l.out, &pgproto3.NegotiateProtocolVersion{NewestMinorProtocol: s.version, UnrecognizedOptions: s.unknownOptions})
 	}
 	l.maybeCheck = s.version == version && looksLikeCheck(params)
+	if l.Replication != "" && l.policy.config.IsConsole(l.Database) { // or the rules for replication would open it
+		return wire.Errorf("0A000", "pgtandem's console takes no replication connections")
+	}
 	if l.shed {
 		return errNoDescriptors
 	}

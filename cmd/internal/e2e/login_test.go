@@ -1,0 +1,337 @@
+package e2e
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"os/exec"
+	"os/user"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"pgtandem/conf"
+	"pgtandem/deploy/sandbox"
+)
+
+var lookUp = database(`auth_user = "postgres"`)
+
+// newRole makes a role whose password is "secret", and whose name no other test has.
+func (p *proxy) newRole(suffix, options string) string {
+	p.t.Helper()
+	name := p.dbname + "_" + suffix
+	p.inspect("CREATE ROLE " + name + " LOGIN PASSWORD 'secret'; ALTER ROLE " + name + " " + options)
+	p.catchUp()
+	return name
+}
+
+func (p *proxy) urlOf(name, password string) string {
+	return fmt.Sprintf("postgres://%s:%s@%s/app?sslmode=disable", name, password, p.Addrs()[0])
+}
+
+// tryLogin returns the SQLSTATE and message of a refusal, or "".
+func tryLogin(ctx context.Context, dsn string) string {
+	conn, err := pgconn.Connect(ctx, dsn)
+	if e, ok := errors.AsType[*pgconn.PgError](err); ok {
+		return e.Code + " " + e.Message + e.Detail + e.Hint
+	} else if err != nil {
+		return err.Error()
+	}
+	_ = conn.Close(ctx)
+	return ""
+}
+
+func (p *proxy) admits(name, password string) error {
+	return equal(name, tryLogin(p.t.Context(), p.urlOf(name, password)), "")
+}
+
+func (p *proxy) denies(name, password string) error {
+	return equal(name, tryLogin(p.t.Context(), p.urlOf(name, password)), `28P01 password authentication failed for user "`+name+`"`)
+}
+
+func saveText(t *testing.T, path, text string) string {
+	t.Helper()
+	must(t, os.WriteFile(path, []byte(text), 0o600))
+	return path
+}
+
+// reconfigure reloads the base configuration with other overrides.
+func (p *proxy) reconfigure(overrides ...string) {
+	p.t.Helper()
+	var paths []string
+	for _, text := range append([]string{p.baseConfig()}, overrides...) {
+		paths = append(paths, saveText(p.t, filepath.Join(p.t.TempDir(), "a.hcl"), text))
+	}
+	cfg, err := conf.Load(paths...)
+	must(p.t, err)
+	_, err = p.Reload(cfg)
+	must(p.t, err)
+}
+
+func TestAuthQueryFollowsTheServer(t *testing.T) {
+	t.Parallel()
+	p := start(t, lookUp, database(`route = "primary"`))
+	name := p.newRole("u", "VALID UNTIL 'infinity'")
+	old := p.dial(p.urlOf(name, "secret"))
+	must(t, equal("user", old.value("SELECT current_user"), name))
+	for _, refused := range []string{
+		"nobody", p.newRole("expired", "VALID UNTIL '2001-01-01'"), p.newRole("none", "PASSWORD NULL"), p.newRole("barred", "NOLOGIN"),
+	} {
+		must(t, p.denies(refused, "secret"))
+	}
+	must(t, p.denies(name, "wrong"))
+	must(t, equal("not UTF-8", tryLogin(t.Context(), p.urlOf("a%ff'", "x"))[:5], "28P01"))
+	must(t, equal("console", tryLogin(t.Context(), strings.Replace(p.urlOf(name, "secret"), "/app", "/pgtandem", 1))[:5], "28P01"))
+
+	p.inspect("ALTER ROLE " + name + " PASSWORD 'changed'")
+	must(t, p.denies(name, "secret"))
+	must(t, equal("on an open connection", old.value("SELECT 1"), "1"))
+	p.inspect("SELECT pg_terminate_backend(pid, 30000) FROM pg_stat_activity WHERE usename = '" + name + "'")
+	p.awaitMetric(0, "pgtandem_server_connections")
+	old.query("SELECT 1").fails(t, "28000", "no credential")
+	fresh := p.dial(p.urlOf(name, "changed"))
+	fresh.query("BEGIN; SELECT 1")
+	must(t, equal("after the pool has grown", old.value("SELECT 2"), "2"))
+	fresh.query("COMMIT")
+
+	p.reconfigure(lookUp)
+	must(t, equal("after a reload", old.value("SELECT 3"), "3"))
+	configured := p.connect()
+	p.reconfigure()
+	must(t, equal("without auth_user", strings.Contains(old.until("E").String(), "57P01"), true))
+	must(t, equal("a configured user", configured.value("SELECT 4"), "4"))
+}
+
+// A login that is overtaken by a password change must not bring the old keys back.
+func TestSlowLoginKeepsNewerKeys(t *testing.T) {
+	t.Parallel()
+	p := start(t, lookUp, front(`auth = "password"`))
+	name := p.newRole("u", "LOGIN")
+	config, err := pgconn.ParseConfig(p.urlOf(name, "secret"))
+	must(t, err)
+	config.AfterNetConnect = func(_ context.Context, _ *pgconn.Config, conn net.Conn) (net.Conn, error) {
+		return &beforePassword{conn, func() {
+			p.inspect("ALTER ROLE " + name + " PASSWORD 'changed'")
+			p.catchUp()
+			must(t, p.admits(name, "changed"))
+		}}, nil
+	}
+	conn, err := pgconn.ConnectConfig(t.Context(), config)
+	must(t, err)
+	defer conn.Close(t.Context())
+	must(t, conn.Exec(t.Context(), "SELECT 1").Close())
+	must(t, p.denies(name, "secret"))
+	must(t, p.denies("nobody", "secret"))
+	must(t, p.admits("app", sandbox.AppPassword))
+}
+
+type beforePassword struct {
+	net.Conn
+	do func()
+}
+
+func (c *beforePassword) Write(p []byte) (int, error) {
+	if bytes.HasSuffix(p, []byte("secret\x00")) {
+		c.do()
+	}
+	return c.Conn.Write(p)
+}
+
+func TestManualsLookupFunctionServesACrowd(t *testing.T) {
+	t.Parallel()
+	p := start(t)
+	manual, err := os.ReadFile("../../../docs/authentication.md")
+	must(t, err)
+	authUser := p.dbname + "_auth"
+	p.inspect(strings.ReplaceAll(regexp.MustCompile("(?s)```sql\n(.*?)```").FindStringSubmatch(string(manual))[1], "pgtandem_auth", authUser))
+	// With md5 the crowd costs no key derivations.
+	p.inspect("SET password_encryption = md5; CREATE ROLE " + p.dbname + "_u LOGIN PASSWORD 'secret'")
+	p.inspect("CREATE TABLE calls AS SELECT ''::text AS name, 0 AS pid LIMIT 0; GRANT ALL ON calls TO PUBLIC")
+	settings := func(query string) []string {
+		return []string{
+			front(`auth = "md5"`), fmt.Sprintf("user %q { password = \"change me\" }", authUser),
+			database(fmt.Sprintf("auth_user = %q", authUser), fmt.Sprintf("auth_query = %q", query), `server_user = "app"`, `pool_size = 1`),
+		}
+	}
+	p.reconfigure(settings("WITH c AS (INSERT INTO calls VALUES ($1, pg_backend_pid())) SELECT l.* FROM pgtandem.lookup($1) l, pg_sleep(0.05)")...)
+	p.connect().query("BEGIN; SELECT 1") // the pool is full
+	const crowd = 200
+	var logins sync.WaitGroup
+	for i := range crowd {
+		logins.Go(func() {
+			err := p.admits(p.dbname+"_u", "secret")
+			if i%50 == 0 {
+				err = errors.Join(err, p.denies(fmt.Sprint("nobody", i), "secret"), p.denies("postgres", "secret"))
+			}
+			if err != nil {
+				t.Error(err)
+			}
+		})
+	}
+	logins.Wait()
+	t.Log("look-ups and connections:", p.inspect("SELECT count(*) || ' ' || count(DISTINCT pid) FROM calls"))
+	must(t, equal("shared look-ups", p.inspect(fmt.Sprint("SELECT count(*) < ", crowd, " AND count(DISTINCT pid) < count(*) FROM calls")), "t"))
+	p.awaitBackends(0, "application_name = 'pgtandem auth_query'")
+
+	p.reconfigure(settings("SELECT * FROM absent($1)")...)
+	must(t, equal("a broken query", tryLogin(t.Context(), p.urlOf("nobody", "x"))[:5], "08004"))
+	must(t, equal("its cause is logged", strings.Contains(p.log.String(), "absent(unknown) does not exist"), true))
+}
+
+func TestLookupsInManyDatabases(t *testing.T) {
+	t.Parallel()
+	p := start(t, block(`database "*"`, `cluster = "main"`, `auth_user = "postgres"`))
+	name := p.newRole("u", "LOGIN")
+	var logins sync.WaitGroup
+	for i := range 12 {
+		logins.Go(func() {
+			password, want := []string{"secret", "wrong"}[i%2], []string{"3D000", "28P01"}[i%2]
+			if got := tryLogin(t.Context(), strings.Replace(p.urlOf(name, password), "/app", fmt.Sprint("/absent", i), 1)); !strings.HasPrefix(got, want) {
+				t.Errorf("got %q, want %s", got, want)
+			}
+		})
+	}
+	logins.Wait()
+}
+
+func TestLookupWithoutAPrimaryOrAPool(t *testing.T) {
+	t.Parallel()
+	p := startOn(t, ownCluster(t, sandbox.Options{Replicas: 1}), lookUp, database(`consistency = "eventual"`), `admin { users = "app" }`)
+	name := p.newRole("u", "LOGIN")
+	console := p.dial(strings.Replace(p.dsn("app"), "/app?", "/pgtandem?", 1))
+	console.query("PAUSE").expect(t, "Complete", "Ready")
+	must(t, p.admits(name, "secret"))
+	console.query("RESUME").expect(t, "Complete", "Ready")
+	must(t, p.cluster.Nodes[0].Stop(t.Context()))
+	must(t, p.admits(name, "secret"))
+	must(t, p.denies(name, "wrong"))
+}
+
+func TestServerUserIsShared(t *testing.T) {
+	t.Parallel()
+	fixed := database(`server_user = "app"`, fmt.Sprintf("server_password = %q", sandbox.AppPassword), "pool_size = 1")
+	p := start(t, lookUp, fixed, `user "other" { route = "primary" }`)
+	a, b := p.dial(p.urlOf(p.newRole("u", "LOGIN"), "secret")), p.dial(p.dsn("other"))
+	a.query("SET pgtandem.route = 'primary'; SET work_mem = '77MB'")
+	const who = "SELECT current_user || pg_backend_pid()"
+	must(t, equal("one connection", a.value(who), b.value(who)))
+	must(t, equal("the fixed user", a.value("SELECT session_user"), "app"))
+	must(t, equal("another's setting", b.value("SHOW work_mem"), "4MB"))
+	a.query("RESET pgtandem.route")
+	const where = "SELECT count(*) > 0 FROM generate_series(1, 1)"
+	eventually(t, func() error {
+		a.value(where)
+		return equal("a replica is in use", p.metric("pgtandem_server_connections") > 1, true)
+	})
+	must(t, equal("the user's own route", b.value("SHOW pgtandem.route"), "primary"))
+
+	p.reconfigure(lookUp)
+	must(t, equal("without server_user", strings.Contains(b.until("E").String(), "57P01"), true))
+	must(t, equal("its own user again", p.dial(p.dsn("other")).value("SELECT session_user"), "other"))
+}
+
+func TestLoginFilesChangeWithoutAReload(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	users, hba := saveText(t, dir+"/users", `"gone" "1"`), saveText(t, dir+"/hba", "host all all all md5")
+	p := start(t, front(fmt.Sprintf("auth_file = %q", users), fmt.Sprintf("hba_file = %q", hba)), database(`server_user = "app"`))
+	gone := p.dial(p.urlOf("gone", "1"))
+	saveText(t, users, `"new" "22"`)
+	saveText(t, hba, "host all other all reject\nhost all all all scram-sha-256")
+	eventually(t, func() error { return p.admits("new", "22") })
+	eventually(t, func() error {
+		return equal("rejected", strings.HasPrefix(tryLogin(t.Context(), p.dsn("other")), "28000"), true)
+	})
+	must(t, p.denies("gone", "1"))
+	saveText(t, users, `"new" "hunter`)
+	eventually(t, func() error { return equal("logged", strings.Contains(p.log.String(), "users:1:"), true) })
+	must(t, p.admits("new", "22"))
+	must(t, equal("a password in the log", strings.Contains(p.log.String(), "hunter"), false))
+	must(t, equal("still connected", gone.value("SELECT 1"), "1"))
+}
+
+// balancerFor relays connections to target behind a PROXY header, and returns its port.
+func balancerFor(t *testing.T, target net.Addr, source string) string {
+	t.Helper()
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	must(t, err)
+	var relays sync.WaitGroup
+	t.Cleanup(func() { listener.Close(); relays.Wait() })
+	relays.Go(func() {
+		for in, err := listener.Accept(); err == nil; in, err = listener.Accept() {
+			if out, err := net.Dial("tcp", target.String()); err == nil {
+				fmt.Fprintf(out, "PROXY TCP4 %s 127.0.0.1 1000 6432\r\n", source)
+				relays.Go(func() { _, _ = io.Copy(out, in); out.Close() })
+				_, _ = io.Copy(in, out)
+			}
+			in.Close()
+		}
+	})
+	_, port, _ := net.SplitHostPort(listener.Addr().String())
+	return port
+}
+
+func TestLibpqUnderHBARules(t *testing.T) {
+	t.Parallel()
+	dir, err := os.MkdirTemp("", "hba") //nolint:usetesting // a socket's path must be short
+	must(t, err)
+	t.Cleanup(func() { must(t, os.RemoveAll(dir)) })
+	me, err := user.Current()
+	must(t, err)
+	const role = "hba_user"
+	certs, err := sandbox.WriteCertificates(dir, role, "app")
+	must(t, err)
+	hba := saveText(t, dir+"/hba", `
+		local   fixed       all              peer
+		hostssl replication all 10.0.0.1/32  scram-sha-256
+		hostssl all         app 10.0.0.0/24  cert
+		hostssl all         all 10.0.0.1/32  scram-sha-256 clientcert=verify-full
+		hostssl all         all 10.0.0.2/32  scram-sha-256`)
+	p := start(t, lookUp, front(fmt.Sprintf(`listen = ["127.0.0.1:0", %q]`, dir), `proxy_protocol_from = "127.0.0.1"`, fmt.Sprintf("hba_file = %q", hba),
+		block("tls", fmt.Sprintf("cert_file = %q\nkey_file = %q\nca_file = %q", certs.CertFile, certs.KeyFile, certs.CAFile))),
+		block(`database "fixed"`, `cluster = "main"`, `dbname = "postgres"`, `server_user = "app"`), fmt.Sprintf("user %q {}", me.Username))
+	p.inspect("DROP ROLE IF EXISTS " + role + "; CREATE ROLE " + role + " LOGIN REPLICATION PASSWORD 'secret'")
+	p.catchUp()
+	from := func(source string) string {
+		return fmt.Sprintf("host=127.0.0.1 port=%s dbname=app user=%s password=secret sslmode=verify-full sslrootcert=%s ",
+			balancerFor(t, p.Addrs()[0], source), role, certs.CAFile)
+	}
+	as := func(name string) string {
+		return fmt.Sprintf("sslcert=%s sslkey=%s ", certs.Clients[name].CertFile, certs.Clients[name].KeyFile)
+	}
+	one, two, local := from("10.0.0.1"), from("10.0.0.2"), "host="+dir+" port=6432 dbname=fixed user="
+	psql, err := sandbox.Bin("psql")
+	must(t, err)
+	for dsn, want := range map[string]string{
+		one + as(role) + "channel_binding=require": "I am " + role,
+		one + as(role) + "password=wrong":          "password authentication failed",
+		one + as("app"):                            "certificate authentication failed",
+		one:                                        "requires a valid client certificate",
+		one + as("app") + "user=app password=''":   "I am app",
+		one + as(role) + "user=app":                "certificate authentication failed",
+		two + "channel_binding=require":            "I am " + role,
+		two + "sslmode=disable":                    `no entry in pgtandem's hba_file for host "10.0.0.2"`,
+		two + "replication=database":               "I am " + role,
+		two + "replication=true":                   "no entry",
+		one + "replication=true dbname=app":        "cannot execute SQL commands in WAL sender",
+		one + "replication=true dbname=pgtandem":   "takes no replication",
+		from("10.0.1.1"):                           "no entry",
+		local + me.Username:                        "I am app",
+		local + "other":                            "Peer authentication failed",
+	} {
+		out, _ := exec.CommandContext(t.Context(), psql, "-XwAtc", "SELECT 'I am ' || session_user", dsn).CombinedOutput()
+		if !strings.Contains(string(out), want) {
+			t.Errorf("%s\ngot %s, want %s", dsn, out, want)
+		}
+	}
+	// libpq has direct TLS only from version 17.
+	must(t, equal("direct TLS", tryLogin(t.Context(), one+as(role)+"sslnegotiation=direct channel_binding=require"), ""))
+}
