@@ -9,6 +9,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"pgtandem/conf"
 	"pgtandem/pipeline"
 	"pgtandem/pipeline/wire"
 	"pgtandem/router/link"
@@ -20,11 +21,12 @@ var errPrimaryMoved = wire.Errorf("57P01", "terminating replication connection b
 // to the primary. It takes no place in a pool, since a server limits such
 // connections by max_wal_senders. It implements pipeline.Handler.
 type tunnel struct {
-	session *pipeline.Session
-	cluster *cluster
-	node    *node
-	link    *link.Link
-	reason  atomic.Pointer[wire.Error] // why we are ending it
+	session  *pipeline.Session
+	admitted *conf.Config // the latest that is known to allow it; only watchTunnels changes it
+	cluster  *cluster
+	node     *node
+	link     *link.Link
+	reason   atomic.Pointer[wire.Error] // why we are ending it
 
 	mu   sync.Mutex // held to write to the client
 	gone bool
@@ -34,11 +36,7 @@ type tunnel struct {
 // user, so that the server judges the client's own right to replicate.
 func (r *Router) openReplication(ctx context.Context, s *pipeline.Session) ([]pipeline.Setting, error) {
 	r.mu.Lock()
-	config, db := r.config(), r.config().Database(s.Database)
-	if s.Replication == pipeline.Physical {
-		db = config.ReplicationDatabase(s.Database)
-	}
-	t := &tunnel{session: s}
+	t, db := &tunnel{session: s, admitted: r.config()}, blockOf(s, r.config())
 	if db != nil {
 		t.cluster = r.clusterLocked(db.Cluster)
 	}
@@ -48,7 +46,7 @@ func (r *Router) openReplication(ctx context.Context, s *pipeline.Session) ([]pi
 			WithHint("Name a database of pgtandem's configuration. It chooses the cluster.")
 	}
 	if err := t.connect(ctx, cmp.Or(db.ServerName, s.Database)); err != nil {
-		return nil, loginError(&group{cluster: t.cluster}, err)
+		return nil, refuseLogin(t.cluster, err)
 	}
 	s.Handler = t
 	r.mu.Lock()
@@ -64,14 +62,19 @@ func (r *Router) openReplication(ctx context.Context, s *pipeline.Session) ([]pi
 	return t.link.Params, nil
 }
 
+// blockOf returns the database block that serves a client, or nil.
+func blockOf(s *pipeline.Session, config *conf.Config) *conf.Database {
+	if s.Replication == pipeline.Physical {
+		return config.ReplicationDatabase(s.Database)
+	}
+	return config.Database(s.Database)
+}
+
 // connect waits for a primary as a write would.
 func (t *tunnel) connect(ctx context.Context, database string) (err error) {
 	cl, s := t.cluster, t.session
-	if timeout := cl.router.config().Front.QueueTimeout; timeout > 0 {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, timeout)
-		defer cancel()
-	}
+	ctx, cancel := cl.router.withQueueTimeout(ctx)
+	defer cancel()
 	if !poll(ctx, func() bool { t.node = cl.primary(); return t.node != nil }) {
 		return fmt.Errorf("%w: %s", errNoNode, cl.problems())
 	}
@@ -167,12 +170,19 @@ func (r *Router) allTunnels() []*tunnel {
 	return slices.Collect(maps.Keys(r.tunnels))
 }
 
-// watchTunnels ends those to a primary that has a successor. Being down is not
-// enough: a server that shuts down still sends its last WAL.
+// watchTunnels ends those that a reload has ruled out, and those to a primary
+// that has a successor. Being down is not enough: a server that shuts down still
+// sends its last WAL.
 func (r *Router) watchTunnels() {
 	for _, t := range r.allTunnels() {
 		if n := t.cluster.primary(); n != nil && n != t.node {
 			t.Terminate(errPrimaryMoved)
+		}
+		if config := r.config(); config != t.admitted {
+			t.admitted = config
+			if db := blockOf(t.session, config); db == nil || db.Cluster != t.cluster.name || !mayStay(t.session, config) {
+				t.Terminate(errReconfigured)
+			}
 		}
 	}
 }
