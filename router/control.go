@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 
+	"pgtandem/pipeline"
 	"pgtandem/pipeline/wire"
 )
 
@@ -43,6 +44,11 @@ func (r *Router) Kill(database string) error {
 	for _, c := range r.allClients() {
 		if slices.Contains(groups, c.group) {
 			c.kill()
+		}
+	}
+	for _, t := range r.allTunnels() {
+		if err == nil && t.session.Replication == pipeline.Logical && (database == "" || t.session.Database == database) {
+			t.Terminate(errShutdown)
 		}
 	}
 	for _, g := range groups {

@@ -3,7 +3,11 @@ package appliance
 import (
 	"fmt"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
+
+	"github.com/jackc/pgx/v5/pgconn"
 
 	"pgtandem/cmd/internal/console"
 )
@@ -55,8 +59,11 @@ func TestReconnect(t *testing.T) {
 }
 
 func TestKill(t *testing.T) {
-	d := openDesk(t)
+	d := openDesk(t, "# more", `user "postgres" { password = "any" }`)
 	idle, busy := d.reader(), d.connect("app", "app")
+	stream, err := pgconn.Connect(d.ctx, fmt.Sprintf("postgres://postgres:any@%s/app?replication=database", d.app.Addrs()[0]))
+	d.must(err)
+	defer stream.Close(d.ctx)
 	pid := d.value(busy, "BEGIN; SELECT pg_backend_pid()")
 	sleeping := d.begin(busy, "SELECT pg_sleep(600)")
 	eventually(t, func() string {
@@ -66,6 +73,7 @@ func TestKill(t *testing.T) {
 	d.do("KILL app")
 	d.equal("the busy client", <-sleeping, "57P01")
 	d.equal("the idle client", sqlstate(idle.WaitForNotification(d.ctx)), "57P01")
+	d.equal("the replication client", sqlstate(stream.WaitForNotification(d.ctx)), "57P01")
 	d.awaitExit(pid)
 	d.await("1 0 0", "DATABASES", "paused current_connections current_client_connections")
 	held := d.begin(d.connect("app", "app"), "SELECT 1")
@@ -122,6 +130,27 @@ func TestDrainAndAttach(t *testing.T) {
 	})
 	d.do("ATTACH NODE main b")
 	d.reader()
+}
+
+// Reports and commands run beside traffic, which must not notice.
+func TestConsoleUnderLoad(t *testing.T) {
+	d := openDesk(t)
+	var clients sync.WaitGroup
+	var done atomic.Bool
+	defer clients.Wait()
+	defer done.Store(true)
+	for i := range 6 {
+		conn, sql := d.connect("app", "app"), []string{"SELECT 1", "BEGIN; SET LOCAL application_name = 'x'; SELECT 1; COMMIT"}[i%2]
+		clients.Go(func() {
+			for !done.Load() && !t.Failed() {
+				d.equal(sql, sqlstate(conn.ExecParams(d.ctx, "SELECT 2", nil, nil, nil, nil).Read().Err)+d.try(conn, sql), "")
+			}
+		})
+	}
+	const views = "SHOW SOCKETS; SHOW POOLS; SHOW STATS; SHOW NODES; SHOW SHAPES; "
+	for round := 0; !t.Failed() && (round < 8 || d.figure("STATS", "total_query_count") < 100); round++ {
+		d.do(strings.Repeat(views, 5) + "RECONNECT; WAIT_CLOSE; DRAIN NODE b; RELOAD; " + views + "ATTACH NODE b")
+	}
 }
 
 func TestShutdown(t *testing.T) {
