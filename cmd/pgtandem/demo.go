@@ -35,7 +35,7 @@ nodes, then serves until Ctrl-C, which removes everything.
 It needs PostgreSQL's server programs. Set PG_BINDIR if they are not found.`,
 	setup: func(flags *flag.FlagSet) action {
 		port := flags.Uint("port", 6432, "serve clients on `PORT`; if it is 0 or taken, on any free one")
-		adminPort := flags.Uint("admin-port", 9432, "serve metrics on `PORT`; if it is 0 or taken, on any free one")
+		adminPort := flags.Uint("admin-port", 9432, "serve the status page and metrics on `PORT`; if it is 0 or taken, on any free one")
 		return func(ctx context.Context, stdout, stderr io.Writer) error {
 			if max(*port, *adminPort) > math.MaxUint16 {
 				return usageError("a port is a number from 0 to 65535")
@@ -100,7 +100,7 @@ func serveDemo(ctx context.Context, cluster *sandbox.Cluster, port, adminPort ui
 	if err := showRouting(ctx, cluster, url, out); err != nil {
 		return err
 	}
-	fmt.Fprintf(out, "\nTry it from another terminal:\n  %s %s\nMetrics:\n  http://%s/metrics\n", psqlCommand(), url, app.AdminAddr())
+	fmt.Fprintf(out, "\nTry it from another terminal:\n  %s %s\nStatus page and metrics:\n  http://%[3]s/\n  http://%[3]s/metrics\n", psqlCommand(), url, app.AdminAddr())
 	fmt.Fprintln(out, "\nPress Ctrl-C to stop and remove everything.")
 	<-ctx.Done()
 	return nil
