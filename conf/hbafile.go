@@ -120,7 +120,7 @@ func splitFields(line string) (fields []field, err error) {
 		}
 		var text []byte
 		end, inQuotes := 0, false
-		for ; end < len(line) && (inQuotes || !strings.Contains(" \t,#", line[end:end+1])); end++ {
+		for ; end < len(line) && (inQuotes || !strings.ContainsRune(" \t,#", rune(line[end]))); end++ {
 			switch {
 			case inQuotes && strings.HasPrefix(line[end:], `""`):
 				text, end = append(text, '"'), end+1

@@ -88,6 +88,7 @@ func (r *Router) Open(ctx context.Context, s *pipeline.Session) ([]pipeline.Sett
 	if s.Replication != "" {
 		return r.openReplication(ctx, s)
 	}
+	before := r.config()
 	g := r.join(s)
 	if g == nil {
 		return nil, wire.Errorf("3D000", "database %q does not exist", s.Database).WithHint("It is not in pgtandem's configuration.")
@@ -119,7 +120,7 @@ func (r *Router) Open(ctx context.Context, s *pipeline.Session) ([]pipeline.Sett
 	s.Handler = c
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.clients[c] = struct{}{}; g.retired.Load() {
+	if r.clients[c] = struct{}{}; g.retired.Load() || r.config() != before && !mayStay(s, r.config()) {
 		c.dismissal = errReconfigured
 	}
 	return params, nil
@@ -178,8 +179,6 @@ func (ps *profiles) store(key string, p *profile) {
 		ps.plain.Store(p)
 	}
 }
-
-func loginError(g *group, err error) error { return refuseLogin(g.cluster, err) }
 
 // refuseLogin words a failure to reach a server.
 func refuseLogin(cl *cluster, err error) error {
