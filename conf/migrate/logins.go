@@ -29,7 +29,7 @@ func (im *importer) logins() {
 	if auth != "hba" && im.sources.HBA != "" {
 		im.warn("-hba is ignored, since the files do not check clients against an hba file.")
 	}
-	admitted := im.poolGate()
+	admitted, admitsAll := im.poolGate()
 	if im.locks != nil {
 		const why = "every login is left out; see the top of this file"
 		method.refuse(why)
@@ -43,19 +43,28 @@ func (im *importer) logins() {
 	im.front.attrs = append(im.front.attrs, method.attrs...)
 
 	names := slices.DeleteFunc(file.names(), func(name string) bool { return !admitted(name) })
-	if refused := len(file.passwords) - len(names); refused > 0 {
-		im.warn("%d of auth_file's users are left out, since pool_hba.conf or pool_passwd kept them from some database. "+
-			"The others are copied into user blocks.", refused)
+	if refused := slices.DeleteFunc(file.names(), admitted); len(refused) > 0 {
+		im.bouncer.main["auth_file"].decide(unsupported, "it has users whom Pgpool-II kept out")
+		im.warn("These users are left out, since pool_hba.conf or pool_passwd kept them from some database: %s. "+
+			"The rest of auth_file is copied into user blocks.", strings.Join(refused, ", "))
 		file.intact = false
 	}
 	if file.intact {
 		im.front.set("auth_file", str(file.path), im.bouncer.main["auth_file"])
+		for _, name := range names {
+			if plain := im.plainFor(name, auth); plain != "" {
+				b := newBlock("user", name)
+				b.note = "auth_file has only this password's md5, which a server that asks for SCRAM refuses. This block overrides it."
+				b.set("password", str(string(plain)), im.poolPasswd.lines[name])
+				im.users = append(im.users, b)
+			}
+		}
 	} else {
 		names = im.copyUsers(file, names, auth)
 	}
 	lookups := false
 	for _, d := range im.databases {
-		lookups = im.serverLogins(d, file.intact, admitted(stranger)) || lookups
+		lookups = im.serverLogins(d, file.intact, admitsAll) || lookups
 	}
 	switch {
 	case im.bouncer.main == nil:
@@ -119,22 +128,19 @@ func (im *importer) pgpoolMethod(front *block) string {
 	return auth
 }
 
-// stranger is a name that no file holds.
-const stranger = "\x00"
-
 // poolGate returns whom Pgpool-II's own rules let through from PgBouncer, to
 // every database behind it. With that hop gone, nothing else would apply them.
-func (im *importer) poolGate() func(user string) bool {
+func (im *importer) poolGate() (admitted func(user string) bool, all bool) {
 	behind := slices.DeleteFunc(slices.Clone(im.databases), func(d *database) bool { return d.via == "" })
 	from := im.pgpool.main["enable_pool_hba"]
 	if len(behind) == 0 || !im.flag(from, false) {
-		return func(string) bool { return true }
+		return func(string) bool { return true }, true
 	}
 	rules, err := conf.ReadHBA(im.pgpool.hbaPath())
 	if err != nil {
 		from.decide(unsupported, "pool_hba.conf cannot be read")
 		im.lock("pool_hba.conf may keep some of PgBouncer's users out, and cannot be read: %s. Correct a copy, or turn enable_pool_hba off in one.", firstMistakes(err))
-		return nil
+		return nil, false
 	}
 	from.decide(notNeeded, "its rules decided which of PgBouncer's users are imported")
 	tls := im.flag(im.pgpool.main["ssl"], false) && im.bouncer.main["server_tls_sslmode"].word("") != "disable"
@@ -157,7 +163,7 @@ func (im *importer) poolGate() func(user string) bool {
 			}
 		}
 	}
-	return func(user string) bool {
+	admitted = func(user string) bool {
 		return !slices.ContainsFunc(attempts, func(a conf.Attempt) bool {
 			a.User = cmp.Or(a.User, user)
 			i := slices.IndexFunc(rules, func(r conf.HBARule) bool { return r.Matches(a) })
@@ -167,6 +173,13 @@ func (im *importer) poolGate() func(user string) bool {
 			return (rules[i].Method == conf.AuthMD5 || rules[i].Method == conf.AuthSCRAM) && im.poolPasswd.lines[a.User] == nil
 		})
 	}
+	all = admitted("\x00") // a name that no file holds
+	for _, rule := range rules {
+		for _, name := range rule.Users {
+			all = all && admitted(name.Text)
+		}
+	}
+	return admitted, all
 }
 
 // copyUsers writes user blocks, and returns their names.
@@ -184,10 +197,25 @@ func (im *importer) copyUsers(file passwordFile, names []string, auth string) (c
 			continue
 		}
 		b := newBlock("user", name)
-		b.set("password", str(string(password)), from, file.lines[name])
+		b.set("password", str(string(cmp.Or(im.plainFor(name, auth), password))), from, file.lines[name])
 		im.users, copied = append(im.users, b), append(copied, name)
 	}
 	return copied
+}
+
+// plainFor returns the plain password with which Pgpool-II logged in for a user
+// whom PgBouncer knew by its md5, or "".
+func (im *importer) plainFor(name, auth string) conf.Secret {
+	hashed, plain := im.userlist.passwords[name], im.poolPasswd.passwords[name]
+	switch {
+	case !secret.IsMD5(hashed) || auth == "scram-sha-256" || im.poolPasswd.lines[name] == nil:
+	case plain == "":
+		im.warn("Some users have an md5 in auth_file and an AES password in pool_passwd. " +
+			"If the servers ask for SCRAM, put their SCRAM verifiers in auth_file.")
+	case !secret.IsMD5(plain) && secret.MD5Response(name, plain, [4]byte{}) == secret.MD5Response(name, hashed, [4]byte{}):
+		return plain
+	}
+	return ""
 }
 
 // authDatabase returns the servers' name for auth_dbname, which names a line of [databases].

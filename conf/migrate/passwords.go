@@ -72,10 +72,10 @@ func (im *importer) readPoolPasswd(path string, from *setting) {
 		name := unshield.Replace(m[1])
 		s := &setting{key: "entry", label: "user " + name, at: l.at, table: []group{{notNeeded, "PgBouncer's users take its place", "entry"}}}
 		password, ok := pgpoolPassword(unshield.Replace(m[2]))
+		im.add(section{}, s)
 		switch {
-		case f.lines[name] != nil: // the first line counts
+		case f.lines[name] != nil:
 			s.decide(notNeeded, "an earlier line has this user")
-			im.add(section{}, s)
 			continue
 		case m[3] != "":
 			s.decide(unsupported, "one user cannot log in as another; see server_user")
@@ -84,7 +84,7 @@ func (im *importer) readPoolPasswd(path string, from *setting) {
 		default:
 			f.passwords[name] = password
 		}
-		im.add(f.lines, s)
+		f.lines[name] = s
 	}
 }
 
