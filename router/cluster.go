@@ -134,10 +134,10 @@ func (cl *cluster) primary() *node {
 
 // anyNode returns the primary, or else a readable replica, or nil.
 func (cl *cluster) anyNode() *node {
-	view := cl.topology.View()
-	if view.Primary >= 0 {
-		return cl.nodes()[view.Primary]
+	if n := cl.primary(); n != nil {
+		return n
 	}
+	view := cl.topology.View()
 	if i := slices.IndexFunc(view.Nodes, func(n topology.NodeState) bool { return n.Readable }); i >= 0 && view.Settled {
 		return cl.nodes()[i]
 	}

@@ -2,6 +2,7 @@ package router
 
 import (
 	"fmt"
+	"time"
 
 	"pgtandem/pipeline/wire"
 	"pgtandem/router/classify"
@@ -88,4 +89,14 @@ func (c *client) errQueueTimeout() *wire.Error {
 		}
 	}
 	return wire.Errorf(codeTooMany, "%s: the pool is busy", waited).WithHint("The limits are pool_size and the node's max_connections.")
+}
+
+// warn logs an error that we give a client, at most once in some seconds for
+// each group, since such errors come in crowds.
+func (c *client) warn(e *wire.Error) {
+	const gap = 5 * time.Second
+	g, now := c.group, clock()
+	if next := g.nextWarning.Load(); int64(now) >= next && g.nextWarning.CompareAndSwap(next, int64(now+gap)) {
+		c.router.log.Warn("refused a request", "database", g.database, "user", g.user, "client", c.session.Addr.String(), "error", e.Message)
+	}
 }

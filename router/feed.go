@@ -174,11 +174,8 @@ func (db *database) eachFeed(do func(*feed)) {
 
 func (f *feed) serve(ctx context.Context) error {
 	cl := f.db.cluster
-	index := cl.topology.View().Primary
-	if index < 0 {
-		return errNoNode
-	}
-	l, err := f.db.dial(ctx, cl.nodes()[index],
+	n := cl.primary()
+	l, err := f.db.dial(ctx, n,
 		pipeline.Setting{Name: "application_name", Value: "pgtandem listener"},
 		pipeline.Setting{Name: "client_encoding", Value: f.encoding},
 		pipeline.Setting{Name: "idle_session_timeout", Value: "0"})
@@ -191,7 +188,7 @@ func (f *feed) serve(ctx context.Context) error {
 	f.conn = l.Conn
 	f.flushLocked()
 	f.mu.Unlock()
-	if cl.topology.View().Primary != index {
+	if cl.primary() != n {
 		return errNoNode
 	}
 

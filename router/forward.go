@@ -13,18 +13,12 @@ import (
 
 // forward sends the server the request's next message, or what must precede it.
 func (c *client) forward() bool {
-	m, ok := c.peek()
+	m, ok := c.next()
 	if !ok {
-		if c.gone {
-			c.close(nil)
-		}
 		return c.closed
 	}
 	switch {
-	case m.kind == wire.Terminate:
-		c.close(nil)
-	case m.kind == wire.CopyData || m.kind == wire.CopyDone || m.kind == wire.CopyFail,
-		c.ledger.Skipping() && m.kind != wire.Sync:
+	case m.isCopy(), c.ledger.Skipping() && m.kind != wire.Sync:
 		c.consume(m, false)
 	case c.ledger.Skipping():
 		c.relay(m, note{})
@@ -80,11 +74,8 @@ func (c *client) forwarded(m message) {
 
 // copyIn forwards the data of a COPY FROM STDIN.
 func (c *client) copyIn() bool {
-	m, ok := c.peek()
+	m, ok := c.next()
 	if !ok {
-		if c.gone {
-			c.close(nil)
-		}
 		return c.closed
 	}
 	switch m.kind {
@@ -95,8 +86,6 @@ func (c *client) copyIn() bool {
 		c.pause()
 	case wire.Sync, wire.Flush: // the server would ignore these, unless the copy has just failed
 		c.consume(m, false)
-	case wire.Terminate:
-		c.close(nil)
 	default:
 		c.close(wire.Errorf("08P01", "unexpected message type 0x%02X during COPY from stdin", m.kind))
 	}
@@ -153,81 +142,6 @@ func (c *client) forwardQuery(m message) {
 		return
 	}
 	c.relay(m, n)
-}
-
-// admit judges the statements that m runs. If they cannot be sent yet, or at
-// all, it has dealt with that and returns false.
-func (c *client) admit(m message, q *classify.Query, values []byte, verdicts []catalog.Verdict) ([]catalog.Verdict, bool) {
-	var unknown []*classify.Statement
-	for i := range q.Statements {
-		v := c.scope().judge(q, i, &unknown)
-		v.Effects = withSetConfigs(v.Effects, &q.Statements[i], values)
-		verdicts = append(verdicts, v)
-	}
-	if c.lookUp(unknown) {
-		return nil, false
-	}
-	for i := range verdicts {
-		if err := c.refuse(&q.Statements[i], &verdicts[i]); err != nil {
-			c.fail(m, err)
-			return nil, false
-		}
-	}
-	// In a pipeline, BEGIN and the like are not what takes the time.
-	if old := c.req.shape; old == nil || len(old.Statements) == 1 && !readsData(old.Statements[0].Kind) {
-		c.req.shape = q
-	}
-	return verdicts, !c.subscribe(q)
-}
-
-// refuse says why a statement must not run on the client's server, if so.
-func (c *client) refuse(st *classify.Statement, v *catalog.Verdict) *wire.Error {
-	if namesStatement(st.Kind) && isOwnName(st.Name) {
-		return errReservedName
-	}
-	if st.Kind == classify.Prepare && len(c.statements) >= c.router.config().Router.MaxClientStatements {
-		return c.errTooManyStatements()
-	}
-	if c.server.role == primary {
-		return c.refusePin(v.Effects.Flags)
-	}
-	switch {
-	case c.status == wire.Failed && !c.req.plan.ends:
-		return nil // the server refuses it all the same
-	case pinsFor(v.Effects.Flags) != 0:
-	case v.Reason == classify.Read, v.Nominal, st.Kind == classify.Prepare,
-		st.Kind == classify.Show && st.Name == "transaction_read_only" && c.txn.readOnly,
-		v.Reason == classify.UnknownName, v.Reason == classify.Unparsed, // most likely a mistake that the server names
-		v.Reason == classify.Write && c.txn.readOnly && st.Kind != classify.Commit:
-		return nil
-	}
-	return errCannotMove(v.Reason)
-}
-
-// runs records that a statement is being sent, and reports whether it belongs
-// in the transaction's journal.
-func (c *client) runs(st *classify.Statement, v catalog.Verdict) (journalled bool) {
-	c.turn.expect(st, v)
-	c.req.mayCommit = c.req.mayCommit || st.Kind == classify.Commit || !c.req.inBlock && st.Kind != classify.Begin
-	switch st.Kind {
-	case classify.Begin:
-		c.req.inBlock = true
-	case classify.Commit, classify.Rollback:
-		c.req.inBlock = c.req.inBlock && st.Effects.Flags&classify.Chains != 0
-	case classify.DropDatabase:
-		c.router.vacate(databaseKey{c.group.cluster, st.Name})
-	default:
-	}
-	if v.Effects.Flags&classify.ReadsSequence != 0 {
-		c.group.usesCurrval.Store(true)
-	}
-	if c.server.role == primary {
-		c.txn.anchored = true
-		return false
-	}
-	journalled = c.txn.follow(st, v.Effects, c.settings.defaults(c.profile))
-	c.req.marks = append(c.req.marks, len(c.txn.journal))
-	return journalled
 }
 
 func (c *client) forwardParse(m message) {
@@ -316,13 +230,6 @@ func (c *client) forwardBind(m message) {
 	}
 	c.ledger.Sent(wire.Bind, note{binds: st})
 	c.forwarded(m)
-}
-
-// appendBind appends a Bind whose tail has so many bytes, and begins with values.
-func appendBind(dst []byte, tail int, portal []byte, statement string, values []byte) []byte {
-	dst = wire.AppendHeader(dst, wire.Bind, wire.HeaderSize+len(portal)+1+len(statement)+1+tail)
-	dst = append(append(dst, portal...), 0)
-	return append(append(append(dst, statement...), 0), values...)
 }
 
 // forwardUnknown forwards a message about a statement that the client does not

@@ -86,10 +86,3 @@ func (c *client) answer(l *lone, tag string, status byte) {
 	c.in.skip(c.req.size)
 	c.ready(status)
 }
-
-// isEmptyBind reports whether the tail of a Bind has no parameters, and at most
-// one format for them and for results.
-func isEmptyBind(values []byte) bool {
-	var b pgproto3.Bind
-	return b.Decode(append([]byte{0, 0}, values...)) == nil && len(b.Parameters) == 0 && len(b.ParameterFormatCodes) <= 1 && len(b.ResultFormatCodes) <= 1
-}

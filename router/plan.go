@@ -2,9 +2,7 @@ package router
 
 import (
 	"bytes"
-	"encoding/binary"
 	"slices"
-	"time"
 
 	"pgtandem/conf"
 	"pgtandem/pipeline/wire"
@@ -276,98 +274,4 @@ func (p *planner) conclude(route conf.Route, status byte) {
 
 func readsData(k classify.Kind) bool {
 	return k == classify.Other || k == classify.Execute || k == classify.Declare
-}
-
-// requiredWrites returns what a replica must have replayed to run the request.
-func (c *client) requiredWrites(p *plan) topology.Mark {
-	t := c.group.cluster.topology
-	if !p.needsFresh || p.reason != classify.Read && c.server == nil {
-		return 0
-	}
-	switch c.consistency() {
-	case conf.ConsistencyEventual:
-		return 0
-	case conf.ConsistencySession:
-		return c.lastWrite
-	case conf.ConsistencyGlobal:
-		return t.Now()
-	default:
-		return t.LastWrite()
-	}
-}
-
-// consistency returns the client's level, with auto resolved.
-func (c *client) consistency() conf.Consistency {
-	level := c.settings.consistencyOf(c.group)
-	switch {
-	case level != conf.ConsistencyAuto:
-		return level
-	case len(c.router.config().Front.Peers) > 0, c.group.cluster.topology.View().Peers:
-		return conf.ConsistencyGlobal
-	}
-	return conf.ConsistencyAppliance
-}
-
-// outpaced reports whether other clients are making writes that this one must see.
-func (c *client) outpaced() bool {
-	const quiet = time.Second
-	level := c.consistency()
-	return level == conf.ConsistencyGlobal ||
-		level == conf.ConsistencyAppliance && clock()-time.Duration(c.group.cluster.wroteAt.Load()) < quiet
-}
-
-// withSetConfigs adds the effects of the calls of set_config that depend on
-// values, which is a Bind message from its parameter formats on.
-func withSetConfigs(known classify.Effects, st *classify.Statement, values []byte) classify.Effects {
-	if len(st.SetConfigs) == 0 {
-		return known
-	}
-	var effects classify.Effects
-	effects.Add(known)
-	for _, call := range st.SetConfigs {
-		name, local, named := call.Name, call.Local, true
-		if call.LocalParam != 0 {
-			value, _ := parameter(values, call.LocalParam)
-			local = slices.Contains([]string{"\x01", "t", "true", "TRUE", "on", "1"}, string(value))
-		}
-		if call.NameParam != 0 {
-			var value []byte
-			value, named = parameter(values, call.NameParam)
-			name = settingName(string(value))
-		}
-		switch {
-		case !named && local:
-			effects.Flags |= classify.SetsUnknownLocal
-		case !named || name == "seed":
-			effects.Flags |= classify.Opaque
-		case local:
-			effects.Locals = append(effects.Locals, name)
-		default:
-			effects.Settings = append(effects.Settings, name)
-		}
-	}
-	return effects
-}
-
-// parameter returns the value of $n. It reads only what it needs, since a long
-// Bind is not there in whole.
-func parameter(p []byte, n int) (value []byte, ok bool) {
-	if len(p) < 2 {
-		return nil, false
-	}
-	formats := 2 + 2*int(binary.BigEndian.Uint16(p))
-	if len(p) < formats+2 || int(binary.BigEndian.Uint16(p[formats:])) < n {
-		return nil, false
-	}
-	for p = p[formats+2:]; n > 0; n-- {
-		if len(p) < 4 {
-			return nil, false
-		}
-		size := max(0, int(int32(binary.BigEndian.Uint32(p))))
-		if len(p) < 4+size {
-			return nil, false
-		}
-		value, p = p[4:4+size], p[4+size:]
-	}
-	return value, true
 }

@@ -276,16 +276,3 @@ func (c *client) answered(n *note) {
 		c.stage = finishing
 	}
 }
-
-// countWrite must be called before the client can learn of a commit, so that no
-// read that it causes is sent to a replica without that commit.
-func (c *client) countWrite() {
-	if !c.turn.wrote || c.server.role != primary {
-		return
-	}
-	c.group.cluster.wroteAt.Store(int64(c.req.arrived))
-	c.lastWrite = c.group.cluster.topology.Wrote(c.turn.async || c.pins&pinOpaque != 0 || c.settings.defaults(c.profile).async)
-	if c.turn.flags&classify.ChangesCatalog != 0 {
-		c.group.db.catalog.Invalidate()
-	}
-}

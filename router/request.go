@@ -100,6 +100,10 @@ func (m message) endsRequest() bool {
 	return m.kind == wire.Sync || m.kind == wire.Query || m.kind == wire.FunctionCall
 }
 
+func (m message) isCopy() bool {
+	return m.kind == wire.CopyData || m.kind == wire.CopyDone || m.kind == wire.CopyFail
+}
+
 func (m message) hasSQL() bool { return m.kind == wire.Query || m.kind == wire.Parse }
 
 // cut returns the first message of p, which must have been framed.
@@ -129,6 +133,15 @@ func (c *client) peek() (m message, ok bool) {
 		return m, false
 	}
 	return m, len(p) >= window
+}
+
+// next is peek, and closes a client that has said or sent its last.
+func (c *client) next() (m message, ok bool) {
+	if m, ok = c.peek(); ok && m.kind == wire.Terminate || !ok && c.gone {
+		c.close(nil)
+		return m, false
+	}
+	return m, ok
 }
 
 func (c *client) tooLarge(m message) bool {
@@ -165,18 +178,11 @@ func (c *client) begin() bool {
 		c.close(c.dismissal)
 		return true
 	}
-	m, ok := c.peek()
+	m, ok := c.next()
 	if !ok {
-		if c.gone {
-			c.close(nil)
-		}
 		return c.closed
 	}
-	switch m.kind {
-	case wire.Terminate:
-		c.close(nil)
-		return true
-	case wire.CopyData, wire.CopyDone, wire.CopyFail, wire.Flush: // left over from a failed COPY, or idle
+	if m.isCopy() || m.kind == wire.Flush { // left over from a failed COPY, or idle
 		c.consume(m, false)
 		c.in.forget()
 		return true
@@ -265,16 +271,12 @@ func (c *client) reject(e *wire.Error) {
 
 // discard drops messages up to the Sync, as a server does after an error.
 func (c *client) discard() bool {
-	m, ok := c.peek()
-	switch {
-	case ok && m.kind == wire.Terminate, !ok && c.gone:
-		c.close(nil)
-	case !ok:
+	m, ok := c.next()
+	if !ok {
 		return c.closed
-	default:
-		if c.consume(m, false); m.kind == wire.Sync {
-			c.ready(c.status)
-		}
+	}
+	if c.consume(m, false); m.kind == wire.Sync {
+		c.ready(c.status)
 	}
 	return true
 }

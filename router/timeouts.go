@@ -6,6 +6,10 @@ import (
 	"pgtandem/pipeline/wire"
 )
 
+// watchInterval is how often a client is looked at that has a server, or is in
+// the middle of sending.
+const watchInterval = time.Second
+
 var (
 	errStatementTimeout = wire.Errorf("57014", "canceling statement due to statement timeout").WithHint("The limit is pgtandem's statement_timeout.")
 	errIdleTransaction  = wire.Errorf("25P03", "terminating connection due to idle-in-transaction timeout").WithHint("The limit is pgtandem's idle_transaction_timeout.")
@@ -56,4 +60,112 @@ func (c *client) checkDeadline(now time.Duration) {
 			c.router.tasks.start(func() { c.cancelOn(c.router.ctx, s) })
 		}
 	}
+}
+
+// setAlarm makes sure that watch runs in time. The timer is never stopped or put
+// off, so most requests find it set already, by an earlier one.
+func (c *client) setAlarm() {
+	if at, e := c.deadline(); e != nil {
+		c.ringBy(at)
+	}
+	var at time.Duration
+	limits := &c.router.config().Front
+	switch {
+	case c.wait == forReplay:
+		at = c.req.patience
+	case c.req.noticeDue != 0:
+		at = c.req.noticeDue
+	case c.held != nil:
+		at = clock() + holdPatience/2
+	case c.queued() && c.wait != forPrimary:
+		if at = c.req.arrived + limits.QueueTimeout; limits.QueueTimeout == 0 {
+			return
+		}
+	case c.wait == forPrimary && limits.QueueTimeout > 0:
+		at = min(c.req.arrived+limits.QueueTimeout, clock()+watchInterval)
+	case c.server != nil && c.stage != between, // the router's sweep watches it
+		c.wait == forBatch, c.wait == forResume, c.passing == 0 && len(c.in.unread()) == 0:
+		return
+	default:
+		at = clock() + watchInterval
+	}
+	c.ringBy(at)
+}
+
+func (c *client) ringBy(at time.Duration) {
+	if c.alarm != 0 && c.alarm <= at {
+		return
+	}
+	if c.alarm = at; c.timer == nil {
+		c.timer = time.AfterFunc(at-clock(), c.ring)
+	} else {
+		c.timer.Reset(at - clock())
+	}
+}
+
+// queued reports whether the request is waiting to get a server.
+func (c *client) queued() bool {
+	return c.stage == between && c.wait != notWaiting && c.wait != forProbe && c.wait != forBatch && c.wait != forResume
+}
+
+func (c *client) ring() {
+	c.mu.Lock()
+	c.alarm = 0
+	c.watch()
+	c.unlock()
+}
+
+// watch enforces the client's deadlines.
+func (c *client) watch() {
+	defer c.contain()
+	now, limits := clock(), &c.router.config().Front
+	c.checkHeld(now)
+	c.checkDeadline(now)
+	if c.req.noticeDue != 0 && now >= c.req.noticeDue {
+		c.req.noticeDue, c.req.repeatable = 0, c.req.repeatable && c.req.refused
+	}
+	switch {
+	case c.closed:
+		c.stopAbandonedWork()
+	case c.queued() && limits.QueueTimeout > 0 && now-c.req.arrived >= limits.QueueTimeout:
+		c.timeOut()
+	case c.wait == forReplay && now >= c.req.patience, c.wait == forPrimary:
+		c.stopWaiting()
+	case c.stalled() && limits.StallTimeout > 0 && now-c.heard >= limits.StallTimeout:
+		c.close(errStalled)
+	case !c.gone && c.session.Conn.HungUp(), // its reader may be in AwaitRoom
+		c.req.arrived != 0 && now-c.heard >= watchInterval && !c.gone && !c.full() && c.session.Conn.PeerClosed():
+		c.vanished()
+	}
+}
+
+func (c *client) timeOut() {
+	e, counter := c.errQueueTimeout(), c.router.stats.timeoutsDown
+	if e.Code == codeTooMany {
+		counter = c.router.stats.timeoutsBusy
+	}
+	counter.Inc()
+	c.warn(e)
+	c.abort(e)
+}
+
+// stalled reports whether the client has stopped in the middle of a message
+// while we were ready for more.
+func (c *client) stalled() bool {
+	if c.full() || c.wait != notWaiting || c.server != nil && c.server.link.Conn.Backlog() > 0 {
+		return false
+	}
+	rest, _ := c.unframed()
+	return c.passing > 0 || len(rest) > 0
+}
+
+// unframed returns what follows the last whole message in the inbox, and the
+// kind of that message.
+func (c *client) unframed() (rest []byte, last byte) {
+	rest = c.in.unread()
+	rest = rest[min(c.passing, len(rest)):]
+	for len(rest) >= wire.HeaderSize && wire.Size(rest) >= wire.HeaderSize && wire.Size(rest) <= len(rest) {
+		last, rest = rest[0], rest[wire.Size(rest):]
+	}
+	return rest, last
 }

@@ -1,0 +1,60 @@
+package router
+
+import (
+	"time"
+
+	"pgtandem/conf"
+	"pgtandem/router/classify"
+	"pgtandem/router/topology"
+)
+
+// requiredWrites returns what a replica must have replayed to run the request.
+func (c *client) requiredWrites(p *plan) topology.Mark {
+	t := c.group.cluster.topology
+	if !p.needsFresh || p.reason != classify.Read && c.server == nil {
+		return 0
+	}
+	switch c.consistency() {
+	case conf.ConsistencyEventual:
+		return 0
+	case conf.ConsistencySession:
+		return c.lastWrite
+	case conf.ConsistencyGlobal:
+		return t.Now()
+	default:
+		return t.LastWrite()
+	}
+}
+
+// consistency returns the client's level, with auto resolved.
+func (c *client) consistency() conf.Consistency {
+	level := c.settings.consistencyOf(c.group)
+	switch {
+	case level != conf.ConsistencyAuto:
+		return level
+	case len(c.router.config().Front.Peers) > 0, c.group.cluster.topology.View().Peers:
+		return conf.ConsistencyGlobal
+	}
+	return conf.ConsistencyAppliance
+}
+
+// outpaced reports whether other clients are making writes that this one must see.
+func (c *client) outpaced() bool {
+	const quiet = time.Second
+	level := c.consistency()
+	return level == conf.ConsistencyGlobal ||
+		level == conf.ConsistencyAppliance && clock()-time.Duration(c.group.cluster.wroteAt.Load()) < quiet
+}
+
+// countWrite must be called before the client can learn of a commit, so that no
+// read that it causes is sent to a replica without that commit.
+func (c *client) countWrite() {
+	if !c.turn.wrote || c.server.role != primary {
+		return
+	}
+	c.group.cluster.wroteAt.Store(int64(c.req.arrived))
+	c.lastWrite = c.group.cluster.topology.Wrote(c.turn.async || c.pins&pinOpaque != 0 || c.settings.defaults(c.profile).async)
+	if c.turn.flags&classify.ChangesCatalog != 0 {
+		c.group.db.catalog.Invalidate()
+	}
+}
