@@ -65,6 +65,7 @@ func (im *importer) pgpoolCluster() *cluster {
 		if host == nil && port == nil || im.count(port, 5432) == 0 {
 			continue
 		}
+		im.checkAddress(host, port)
 		if b := c.node(i, address(cmp.Or(host.text(""), defaultSocketDir), im.count(port, 5432)), host, port); b != nil {
 			nodes, weights = append(nodes, b), append(weights, s["backend_weight"+n])
 		}
@@ -187,8 +188,8 @@ func (im *importer) bouncerCluster(e *entry, hosts []string, port int) *cluster 
 		mode := im.sslMode(s["server_tls_sslmode"], "prefer")
 		im.serverTLS(c, tlsBlock(im.bouncer.dir, mode, s["server_tls_sslmode"], s["server_tls_cert_file"], s["server_tls_key_file"], s["server_tls_ca_file"]), mode)
 	}
-	im.warn("A cluster needs its primary among its nodes, and the rest must be that primary's replicas. " +
-		"If PgBouncer's hosts are replicas alone, or other proxies, list the servers themselves.")
+	im.warn(`A cluster's nodes must be one primary and its replicas, not other proxies. One of replicas alone serves plain reads only, ` +
+		`and none with pool_mode "session"; add its primary if these clients may write.`)
 	return c
 }
 

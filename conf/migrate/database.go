@@ -90,6 +90,10 @@ func (im *importer) isBackend(host string, port int) bool {
 
 func (im *importer) bouncerDatabases(pool *cluster) {
 	for _, e := range im.bouncer.databases {
+		if e.name == "pgbouncer" {
+			e.decide(notNeeded, "the console answers to this name")
+			continue
+		}
 		d := im.bouncerDatabase(e, e.name, pool)
 		if e.name != "*" || d.via == "" || d.dbname != "*" {
 			continue
@@ -108,6 +112,7 @@ func (im *importer) bouncerDatabase(e *entry, name string, pool *cluster) *datab
 	if len(hosts) == 0 {
 		hosts = []string{cmp.Or(s["unix_socket_dir"].text(""), defaultSocketDir)}
 	}
+	im.checkAddress(p["host"], p["port"])
 	var d *database
 	if i := slices.IndexFunc(hosts, func(host string) bool { return im.isPgpool(host, port) }); i >= 0 {
 		d = im.newDatabase(name, pool, p["host"], p["port"])
@@ -137,6 +142,9 @@ func (im *importer) bouncerDatabase(e *entry, name string, pool *cluster) *datab
 	case d.via != "": // Pgpool-II balanced these sessions' reads, and "session" would not
 		d.explain("pool_mode", str("transaction"), "PgBouncer pooled by session. "+whyPinned, mode)
 		d.set("max_pinned", num(d.poolSize))
+	case im.isBackend(hosts[0], port) || replicaLike.MatchString(name+" "+p["host"].text("")):
+		d.explain("pool_mode", str("transaction"), `PgBouncer pooled by session, but this may be a replica, and "session" needs a primary.`, mode)
+		d.set("max_pinned", num(d.poolSize))
 	default:
 		d.explain("pool_mode", str(choice), `"transaction" keeps session state too, shares connections, and reads from replicas.`, mode)
 	}
@@ -155,6 +163,8 @@ func (im *importer) bouncerDatabase(e *entry, name string, pool *cluster) *datab
 	}
 	return d
 }
+
+var replicaLike = regexp.MustCompile(`(?i)replica|standby|slave|read.?only|reader|(\b|_)(ro|read)(\b|_|\d)`)
 
 // restricts matches SQL that may take rights from a session. A call can do anything.
 var restricts = regexp.MustCompile(`(?i)role|authorization|read.only|row_security|\(|\bcall\b|\bdo\b|\w\.\w`)

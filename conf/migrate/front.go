@@ -2,8 +2,10 @@ package migrate
 
 import (
 	"fmt"
+	"math"
 	"net"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -36,7 +38,20 @@ func address(host string, port int) string {
 	return net.JoinHostPort(strings.Trim(strings.ToLower(host), "[]"), strconv.Itoa(port))
 }
 
+var hostName = regexp.MustCompile(`^(/.*|\*|[\w.:%\[\]-]+)$`)
+
+// checkAddress reports a mistake at its source, where conf could only name a line of the output.
+func (im *importer) checkAddress(hosts, port *setting) {
+	if slices.ContainsFunc(hosts.list(""), func(host string) bool { return !hostName.MatchString(host) }) {
+		im.invalid(hosts, "a host name, an IP address or a directory")
+	}
+	if im.count(port, 0) > math.MaxUint16 {
+		im.invalid(port, "65535 or less")
+	}
+}
+
 func (im *importer) listen(l listener, dir string) {
+	im.checkAddress(l.hosts, l.port)
 	port := im.count(l.port, l.defaultPort)
 	hosts := l.hosts.list(l.defaultHost)
 	if slices.Contains(hosts, "*") || slices.Contains(hosts, "0.0.0.0") && slices.Contains(hosts, "::") {

@@ -62,6 +62,9 @@ func (im *importer) logins() {
 	} else {
 		names = im.copyUsers(file, names, auth)
 	}
+	if len(im.poolPasswd.lines) > 0 && slices.ContainsFunc(names, func(name string) bool { return im.poolPasswd.lines[name] == nil }) {
+		im.warn("Some of auth_file's users are not in pool_passwd, which no longer matters. If that kept one out, remove the user.")
+	}
 	lookups := false
 	for _, d := range im.databases {
 		lookups = im.serverLogins(d, file.intact, admitsAll) || lookups

@@ -227,7 +227,7 @@ func TestLogins(t *testing.T) {
 	}
 
 	o = files{"pgbouncer.ini": "[databases]\nro = host=db connect_query='SET ROLE reader'\n* = host=db\n[pgbouncer]\npool_mode = session"}.load(t)
-	o.is("closed by pgtandem import", o.Database("ro").ServerName)
+	o.is("closed by pgtandem import transaction session", o.Database("ro").ServerName, o.Database("ro").PoolMode, o.Database("rw").PoolMode)
 }
 
 func TestPoolHBAStillKeepsUsersOut(t *testing.T) {
@@ -280,12 +280,14 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 		"case": func(s string) string {
 			return regexp.MustCompile(`(?m)^\[.*|^\w+_\w+|= (md5|on)$|port=`).ReplaceAllStringFunc(s, strings.ToUpper)
 		},
-		"tight":     sub(" = ", "="),
-		"loose":     sub(`(?m)^(\S+) = (.*)`, "  $1\t=\t$2  "),
-		"comments":  sub(`(?m)^(.*[=\]].*)`, "$1 # it's so"),
-		"quotes":    sub(`(?m)= ([\w.]+)$`, "= '$1'"),
-		"units":     strings.NewReplacer("= 1800", "= 30min", "= 3000", "= '3 s'", "= 2s", "= 2000", "= on", "= true").Replace,
-		"old names": strings.NewReplacer("unix_socket_directories", "socket_dir", "write_f", "black_f", "backend_clustering_mode = 'streaming_replication'", "master_slave_mode = on").Replace,
+		"no-break spaces": sub(` (=|port|pool_size)`, "\u00a0$1"),
+		"quoted servers":  sub(`(?m)= (host=.*)`, `= "$1"`),
+		"tight":           sub(" = ", "="),
+		"loose":           sub(`(?m)^(\S+) = (.*)`, "  $1\t=\t$2  "),
+		"comments":        sub(`(?m)^(.*[=\]].*)`, "$1 # it's so"),
+		"quotes":          sub(`(?m)= ([\w.]+)$`, "= '$1'"),
+		"units":           strings.NewReplacer("= 1800", "= 30min", "= 3000", "= '3 s'", "= 2s", "= 2000", "= on", "= true").Replace,
+		"old names":       strings.NewReplacer("unix_socket_directories", "socket_dir", "write_f", "black_f", "backend_clustering_mode = 'streaming_replication'", "master_slave_mode = on").Replace,
 	} {
 		f := fixtures(t)
 		for file, text := range f {
@@ -312,17 +314,18 @@ func TestIncludes(t *testing.T) {
 
 func TestMistakes(t *testing.T) {
 	for want, f := range map[string]files{
-		"pgbouncer.ini includes itself":         {"pgbouncer.ini": "%include b", "b": "%include pgbouncer.ini"},
-		"pgpool.conf includes itself":           {"pgpool.conf": "include './pgpool.conf'"},
-		"pgbouncer.ini:1: stat":                 {"pgbouncer.ini": "%include gone"},
-		"pgbouncer.ini:2: expected key=value":   {"pgbouncer.ini": "[databases]\na = password='secret"},
-		"pgbouncer.ini:1: expected a [section]": {"pgbouncer.ini": "port = secret"},
-		"pgbouncer.ini:2: auth_type must be":    {"pgbouncer.ini": "[pgbouncer]\nauth_type = secret"},
-		"pgpool.conf:1: expected NAME":          {"pgpool.conf": "sr_check_password = 'secret"},
-		"pgpool.conf:1: port must be":           {"pgpool.conf": "port = secret"},
-		"pgpool.conf:1: the value is not UTF-8": {"pgpool.conf": "sr_check_password = 'secret\xe9'"},
-		"has no settings":                       {"pgpool.conf": "# nothing"},
-		"is not valid":                          {"pgpool.conf": "port = 70000"},
+		"pgbouncer.ini includes itself":            {"pgbouncer.ini": "%include b", "b": "%include pgbouncer.ini"},
+		"pgpool.conf includes itself":              {"pgpool.conf": "include './pgpool.conf'"},
+		"pgbouncer.ini:1: stat":                    {"pgbouncer.ini": "%include gone"},
+		"pgbouncer.ini:2: expected key=value":      {"pgbouncer.ini": "[databases]\na = password='secret"},
+		"pgbouncer.ini:1: expected a [section]":    {"pgbouncer.ini": "port = secret"},
+		"pgbouncer.ini:2: auth_type must be":       {"pgbouncer.ini": "[pgbouncer]\nauth_type = secret"},
+		"pgpool.conf:1: expected NAME":             {"pgpool.conf": "sr_check_password = 'secret"},
+		"pgpool.conf:1: port must be":              {"pgpool.conf": "port = secret"},
+		"pgpool.conf:1: the value is not UTF-8":    {"pgpool.conf": "sr_check_password = 'secret\xe9'"},
+		"has no settings":                          {"pgpool.conf": "# nothing"},
+		"is not valid":                             {"pgbouncer.ini": "[databases]\na = auth_user=u\n[pgbouncer]\nauth_query = SELECT 1"},
+		"pgpool.conf:1: backend_hostname0 must be": {"pgpool.conf": "backend_hostname0 = 'a b'"},
 	} {
 		if _, err := Import(f.save(t, t.TempDir())); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "secret") {
 			t.Errorf("got %v, want %s", err, want)

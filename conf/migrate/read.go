@@ -103,17 +103,23 @@ type bouncerFile struct {
 
 // An entry is a line of [databases], [users] or [peers].
 type entry struct {
-	self   *setting
 	name   string
 	params section
 }
 
+func (e *entry) decide(f fate, why string) {
+	for _, s := range e.params {
+		s.decide(f, why)
+	}
+}
+
 var (
+	iniQuoted  = regexp.MustCompile(`^(?:"(.*)"|'(.*)')\s*(?:[;#].*)?$`)
 	iniInclude = regexp.MustCompile(`(?i)^%include\s+(.+)$`)
 	iniHeader  = regexp.MustCompile(`^\[\s*(.*?)\s*\]\s*([;#].*)?$`)
-	iniPair    = regexp.MustCompile(`^(?:"((?:[^"]|"")+)"|([^\s="]+))[\s\pZ]*=[\s\pZ]*(.*)$`)
+	iniPair    = regexp.MustCompile(`^(?:"((?:[^"]|"")+)"|([^\s\pZ="]+))[\s\pZ]*=[\s\pZ]*(.*)$`)
 	iniComment = regexp.MustCompile(`(^|\s+)[;#].*$`)
-	iniParam   = regexp.MustCompile(`^(\w+)\s*=\s*(?:'((?:[^']|'')*)'|([^\s']\S*))[\s\pZ]*`)
+	iniParam   = regexp.MustCompile(`^(\w+)\s*=\s*(?:'((?:[^']|'')*)'|([^\s\pZ'][^\s\pZ]*))[\s\pZ]*`)
 )
 
 func (im *importer) readBouncer(path string) error {
@@ -169,16 +175,15 @@ func (im *importer) readBouncer(path string) error {
 
 // readEntry reads a connection string.
 func (im *importer) readEntry(entries *[]*entry, header, name, rest, at string, table []group) error {
-	e := &entry{name: name, params: section{}, self: &setting{label: "[" + header + "] " + name, at: at}}
+	e := &entry{name: name, params: section{}}
 	if i := slices.IndexFunc(*entries, func(o *entry) bool { return o.name == name }); i >= 0 {
-		old := (*entries)[i]
-		old.self.decide(notNeeded, "a later line sets it again")
-		for _, s := range old.params {
-			s.decide(notNeeded, "a later line sets it again")
-		}
+		(*entries)[i].decide(notNeeded, "a later line sets it again")
 		*entries = slices.Delete(*entries, i, i+1)
 	}
 	*entries = append(*entries, e)
+	if m := iniQuoted.FindStringSubmatch(rest); m != nil {
+		rest = strings.TrimSpace(m[1] + m[2])
+	}
 	for rest != "" && rest[0] != ';' && rest[0] != '#' {
 		m := iniParam.FindStringSubmatch(rest)
 		if m == nil {
@@ -188,7 +193,7 @@ func (im *importer) readEntry(entries *[]*entry, header, name, rest, at string, 
 			return errEncoding
 		}
 		key := strings.ToLower(m[1])
-		im.add(e.params, &setting{key: key, label: e.self.label + " " + key, at: at, value: strings.ReplaceAll(m[2], "''", "'") + m[3], table: table})
+		im.add(e.params, &setting{key: key, label: fmt.Sprintf("[%s] %s %s", header, name, key), at: at, value: strings.ReplaceAll(m[2], "''", "'") + m[3], table: table})
 		rest = rest[len(m[0]):]
 	}
 	return nil
