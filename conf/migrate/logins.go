@@ -17,7 +17,8 @@ import (
 func (im *importer) logins() {
 	method := newBlock("front")
 	method.children = im.front.children
-	file, auth := im.userlist, ""
+	var auth string
+	file := im.userlist
 	if im.bouncer.main != nil {
 		auth = im.bouncerMethod(method)
 	} else {
