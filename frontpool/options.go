@@ -67,12 +67,18 @@ func parseSwitch(arg string, letter byte, value string) (pipeline.Setting, error
 		return pipeline.Setting{}, wire.Errorf("42704", `unrecognized configuration parameter ""`)
 	}
 	name = strings.ReplaceAll(name, "-", "_")
-	// No setting has these names, and in a server's startup packet they would
-	// mean something else, such as whom to log in.
-	if name == "user" || name == "database" || name == "options" || name == "replication" || strings.HasPrefix(name, "_pq_.") {
-		return pipeline.Setting{}, wire.Errorf("42704", `unrecognized configuration parameter "%s"`, name)
+	return pipeline.Setting{Name: name, Value: value}, checkSettingName(name)
+}
+
+// checkSettingName refuses the names that no setting has, and that would mean
+// something else in a server's startup packet, such as whom to log in. It ignores
+// case, since the router folds names before it sends them on.
+func checkSettingName(name string) error {
+	folded := strings.ToLower(name)
+	if folded == "user" || folded == "database" || folded == "options" || folded == "replication" || strings.HasPrefix(folded, "_pq_.") {
+		return wire.Errorf("42704", `unrecognized configuration parameter "%s"`, name)
 	}
-	return pipeline.Setting{Name: name, Value: value}, nil
+	return nil
 }
 
 func invalidSwitch(arg string) error {

@@ -62,6 +62,9 @@ func parseStartup(version uint32, params string) (startup, error) {
 		case strings.HasPrefix(name, "_pq_."):
 			s.unknownOptions = append(s.unknownOptions, name)
 		default:
+			if err := checkSettingName(name); err != nil {
+				return startup{}, err
+			}
 			s.settings = append(s.settings, pipeline.Setting{Name: name, Value: value})
 		}
 	}

@@ -30,6 +30,9 @@ func TestParseStartup(t *testing.T) {
 		"user|u|database|" + strings.Repeat("d", 70) + "||": "u " + strings.Repeat("d", 63),
 		"user|u|replication|database||":                     "u udatabase",
 		"user|u|replication|T||":                            "u utrue",
+		"user|u|User|postgres||":                            "42704",
+		"user|u|REPLICATION|1||":                            "42704",
+		"user|u|options|-cDatabase=d||":                     "42704",
 		"user|u|replication|o||":                            "22023",
 		"|":                                                 "28000",
 		"":                                                  "08P01",
@@ -76,7 +79,7 @@ func TestOptionsMeanWhatTheyMeanToPostgreSQL(t *testing.T) {
 	for _, options := range []string{
 		" ", "-c a.b_c=1", "-ca.b-c=1=2", "--a.b-c=", "\t-c  work_mem=8MB\n--work-mem=9MB ", `-c a.b_c=x\ y\\z\q`, `-c a.b_c=x\`,
 		`-c a.b_c='x y'`, "-c a.b_c=é", "-e", "-ec a.b_c=1", "-S 2048 -fs -f h", "-c a.b_c=1 --", "-- -e", "-c", "-c work_mem", "--work_mem",
-		"-c =1", "-c user=other", "--database=postgres", "-fz", "-Z", "-", "stray", `\`,
+		"-c =1", "-c user=other", "-c User=other", "--database=postgres", "-fz", "-Z", "-", "stray", `\`,
 	} {
 		settings, err := parseOptions(options)
 		got := refusalCode(err)
