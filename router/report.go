@@ -5,11 +5,13 @@ import (
 	"crypto/tls"
 	"maps"
 	"net"
+	"regexp"
 	"slices"
 	"time"
 
 	"pgtandem/conf"
 	"pgtandem/pipeline/wire"
+	"pgtandem/router/classify"
 	"pgtandem/router/topology"
 )
 
@@ -273,7 +275,23 @@ type ShapeReport struct {
 func (r *Router) Shapes(limit int) (reports []ShapeReport) {
 	for _, q := range r.classifier.Costliest(limit) {
 		u := &q.Usage
-		reports = append(reports, ShapeReport{q.Shape, u.Calls.Load(), u.OnReplicas.Load(), time.Duration(u.Time.Load()), u.Route().String()})
+		reports = append(reports, ShapeReport{shownShape(q), u.Calls.Load(), u.OnReplicas.Load(), time.Duration(u.Time.Load()), u.Route().String()})
 	}
 	return reports
+}
+
+var (
+	// A setting's value may be written as a name. Group 1 is what precedes it.
+	settingValue = regexp.MustCompile(`((?:^|; )(?:alter (?:role|user|system|database) [^;]*?)?set [^;=]+? (?:=|to) )(?:"[^"]*"?|[^;"])+`)
+	// After a quoting mistake, parts of a literal pass for names.
+	firstLiteral = regexp.MustCompile(`(?s)(\?|\bpassword\b).+`)
+)
+
+// shownShape hides the values that the lexer cannot tell from names.
+func shownShape(q *classify.Query) string {
+	shape := settingValue.ReplaceAllString(q.Shape, "${1}?")
+	if q.Unparsed {
+		return firstLiteral.ReplaceAllString(shape, "${1} ...")
+	}
+	return shape
 }

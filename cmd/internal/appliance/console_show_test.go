@@ -83,6 +83,14 @@ func TestShowShapesAndPins(t *testing.T) {
 		d.value(conn, fmt.Sprintf("SELECT %d, 'private' AS label", i))
 	}
 	d.value(conn, "SELECT pg_sleep(0.05), txid_current()")
+	for _, misquoted := range []string{`"private"`, `private`, `'a' private 'word'`} {
+		d.equal(misquoted, d.try(conn, "ALTER ROLE app PASSWORD "+misquoted), "42601")
+	}
+	for _, sql := range []string{`SET app.token = private`, `SELECT 1; SET LOCAL app.token TO "private"`, `DO $$ BEGIN PERFORM 'private'; END $$ -- private`} {
+		d.equal(sql, d.try(conn, sql), "")
+	}
+	d.equal("a setting", d.show("SHAPES", "calls", "shape=select ?; set local app.token to ?"), "1")
+	d.equal("a mistake", d.show("SHAPES", "calls", "shape=alter role app password ..."), "1; 1; 1")
 	var found int
 	for line := range strings.SplitSeq(d.show("SHAPES", "calls replica_calls route reason shape"), "; ") {
 		if strings.Contains(line, "label") && strings.HasPrefix(line, "3 3 replica read ") ||
