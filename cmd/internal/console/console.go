@@ -129,7 +129,9 @@ func (c *Console) Open(ctx context.Context, client *pipeline.Session) ([]pipelin
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if !c.admits(client.User) {
+	// During a reload, the front may have taken the name for a database's, and
+	// judged the client by that block's auth_query or by the rules for replication.
+	if !c.admits(client.User) || client.Credential.LookedUp || client.Replication != "" {
 		return nil, wire.Errorf("42501", "permission denied for database %q", client.Database).
 			WithHint("It is pgtandem's console, which is open to the users in admin.users and admin.stats_users.")
 	}

@@ -326,6 +326,12 @@ func TestWhoGetsIn(t *testing.T) {
 	}
 	r.equal("not an admin", login("app", Database), "42501")
 	r.equal("another database", login("boss", "app"), "RRRRR")
+	for _, s := range []*pipeline.Session{{Credential: pipeline.Credential{LookedUp: true}}, {Replication: pipeline.Physical}} {
+		s.User, s.Database = "boss", Database
+		if _, err := r.console.Open(r.ctx, s); err == nil {
+			t.Fatalf("admitted %+v", s)
+		}
+	}
 	conn := r.connect()
 	r.console.Reload(r.config(`admin { users = ["boss", "app"] }`))
 	r.equal("still an admin", r.exec(conn, "RESUME"), "")
