@@ -62,7 +62,7 @@ type seat struct {
 // batched, once its shape has proved quick.
 func (c *client) loneRead() (s seat) {
 	p := &c.req.plan
-	if !p.pure || p.effects || p.sequences || c.req.size > maxBatchedRequest || c.router.config().Router.MaxBatch < 2 ||
+	if !p.pure || p.effects || p.sequences || c.listener != nil || c.req.size > maxBatchedRequest || c.router.config().Router.MaxBatch < 2 ||
 		c.group.config().PoolMode == conf.PoolSession {
 		return s
 	}

@@ -146,10 +146,11 @@ func (c *client) unlistenSQL() (sql []string) {
 
 func identifier(name string) string { return `"` + strings.ReplaceAll(name, `"`, `""`) + `"` }
 
-// syncFeed lets a listener's own notifications arrive before its ReadyForQuery,
-// as they do from a server. It reports whether the client now waits for that.
+// syncFeed lets all notifications committed so far arrive before a listener's
+// ReadyForQuery, as they do from a server. It reports whether the client now
+// waits for that.
 func (c *client) syncFeed() bool {
-	if l := c.listener; l == nil || len(l.channels) == 0 || !c.turn.wrote || c.req.closing.synced {
+	if l := c.listener; l == nil || len(l.channels) == 0 || c.req.closing.synced {
 		return false
 	}
 	c.req.closing.synced = true

@@ -75,6 +75,17 @@ func TestListenKeepsTransactionRules(t *testing.T) {
 	})
 }
 
+func TestANotificationArrivesBeforeTheListenersNextAnswerEnds(t *testing.T) {
+	t.Parallel()
+	p := start(t)
+	listener, notifier := p.connect(), p.direct()
+	listener.value("LISTEN news")
+	for range 200 {
+		notifier.value("NOTIFY news")
+		must(t, equal("notifications", len(listener.query("SELECT 1").with("Notification")), 1))
+	}
+}
+
 func TestCodeThatListensHearsOthers(t *testing.T) {
 	t.Parallel()
 	p := start(t)
