@@ -24,6 +24,9 @@ func TestOneShape(t *testing.T) {
 		{"insert into t values (?, now ())", []string{
 			"insert into t values (1, 'a', now())", "insert into t values (1, null, now()), (2, true, now()), (default, 'b', now())",
 		}},
+		{"select (a, b) in (values (?))", []string{
+			"select (a, b) in (values (1, 2))", "select (a, b) in (values (1, 2), (3, 4), (5, 6), (7, 8))",
+		}},
 		{"set app.tenant = ?", []string{"set app.tenant = '17'", "set app.tenant = '18'"}},
 		{"select set_config (?, ?, true)", []string{"select set_config('app.t', '17', true)", "select set_config('app.t', '18', true)"}},
 		{"do ?", []string{"do $$ secret $$"}},
@@ -40,6 +43,22 @@ func TestOneShape(t *testing.T) {
 			t.Errorf("%s: %+v", e.shape, s)
 		}
 	}
+}
+
+// Lists are collapsed in place, so every way to nest them must keep the offsets right.
+func TestNestedListsKeepTheirNames(t *testing.T) {
+	pieces := []string{"(", ")", "in (", "values (1)", ", (1)", ", ", "1 ", "x "}
+	var s shaper
+	var try func(sql string, more int)
+	try = func(sql string, more int) {
+		if key := string(s.shape([]byte(sql), Dialect{})); strings.Contains(key, "x") != strings.Contains(sql, "x") {
+			t.Fatalf("%s has the key %s", sql, key)
+		}
+		for i := 0; more > 0 && i < len(pieces); i++ {
+			try(sql+pieces[i], more-1)
+		}
+	}
+	try("in (", 5)
 }
 
 func TestHints(t *testing.T) {

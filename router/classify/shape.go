@@ -113,6 +113,9 @@ func (s *shaper) word(word []byte, last cue) {
 		s.last = cueList
 	case "values":
 		s.last = cueValues
+		if n := len(s.groups); n > 0 {
+			s.groups[n-1].list = false // the commas part rows, which are dropped on their own
+		}
 	case "set_config":
 		s.last = cueSetConfig
 	case "current_setting":
