@@ -43,7 +43,7 @@ func (r *Router) openReplication(ctx context.Context, s *pipeline.Session) ([]pi
 	r.mu.Unlock()
 	if db == nil {
 		return nil, wire.Errorf("3D000", "database %q does not exist", s.Database).
-			WithHint("Name a database of pgtandem's configuration. It chooses the cluster.")
+			WithHint("It is not in pgtandem's configuration. With several clusters, pg_basebackup needs a database block named replication.")
 	}
 	if err := t.connect(ctx, cmp.Or(db.ServerName, s.Database)); err != nil {
 		return nil, refuseLogin(t.cluster, err)

@@ -103,6 +103,9 @@ func (t *turn) touch(name string, how touch) {
 		t.touched = slices.Delete(t.touched, i, i+1)
 	}
 	t.touched = append(t.touched, touched{name, how})
+	if name == "session_authorization" { // it resets the role, so that has to be replayed behind it
+		t.touch("role", how)
+	}
 }
 
 // knows reports whether a change of the setting is accounted for.
