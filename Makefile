@@ -108,7 +108,7 @@ soak: ## Inject random faults under 1,000 checked clients for 20 minutes (ARGS=-
 	go build -o .cache/soak ./cmd/internal/soak
 	exec .cache/soak $(value ARGS)
 
-parity: ## Run the parity suite in the directory PARITY against pgtandem
+parity: ## Run a separate suite that compares with a direct connection, from the directory PARITY
 	@$(SETUP) go cc postgresql
 	@$(MAKE) --no-print-directory build
 	go build -o .cache/parity ./bench/parity

@@ -7,6 +7,7 @@ import (
 	"net"
 	"regexp"
 	"slices"
+	"strings"
 	"time"
 
 	"pgtandem/conf"
@@ -273,9 +274,28 @@ type ShapeReport struct {
 
 // Shapes reports on the limit shapes in the cache that have taken the most time.
 func (r *Router) Shapes(limit int) (reports []ShapeReport) {
-	for _, q := range r.classifier.Costliest(limit) {
-		u := &q.Usage
-		reports = append(reports, ShapeReport{shownShape(q), u.Calls.Load(), u.OnReplicas.Load(), time.Duration(u.Time.Load()), u.Route().String()})
+	// The cache tells a literal from a parameter, and people need not.
+	type sum struct {
+		ShapeReport
+		query *classify.Query // one of them
+	}
+	byText := map[string]*sum{}
+	for q := range r.classifier.Used() {
+		u, text := &q.Usage, strings.TrimSuffix(q.Shape, ";")
+		s := byText[text]
+		if s == nil {
+			s = &sum{query: q}
+			byText[text] = s
+		}
+		if calls := u.Calls.Load(); calls > s.Calls {
+			s.query = q
+		}
+		s.Calls, s.OnReplicas, s.Time = s.Calls+u.Calls.Load(), s.OnReplicas+u.OnReplicas.Load(), s.Time+time.Duration(u.Time.Load())
+	}
+	sums := slices.SortedFunc(maps.Values(byText), func(a, b *sum) int { return cmp.Compare(b.Time, a.Time) })
+	for _, s := range sums[:min(limit, len(sums))] {
+		s.Shape, s.Reason = shownShape(s.query), s.query.Usage.Route().String()
+		reports = append(reports, s.ShapeReport)
 	}
 	return reports
 }

@@ -89,7 +89,7 @@ func serveDemo(ctx context.Context, cluster *sandbox.Cluster, port, adminPort ui
 	if err != nil {
 		return err
 	}
-	app, err := appliance.Start(ctx, cfg, newLogger(logs, slog.LevelWarn, false))
+	app, err := appliance.Start(ctx, appliance.Options{Config: cfg, Logger: newLogger(logs, slog.LevelWarn, false), Version: buildVersion()})
 	if err != nil {
 		return err
 	}
@@ -116,9 +116,12 @@ func demoConfig(cluster *sandbox.Cluster, listen, admin string) []byte {
 		  listen      = [%q]
 		  max_clients = 2000
 		}
-		admin { listen = %q }
+		admin {
+		  listen = %q
+		  users  = [%[5]q]
+		}
 		cluster "demo" {
-		  %s
+		  %[3]s
 		  monitor { user = %q }
 		}
 		database "*" { cluster = "demo" }

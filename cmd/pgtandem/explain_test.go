@@ -85,7 +85,7 @@ func TestExplain(t *testing.T) {
 	// Each reason that explain prints labels the same statement in a running appliance.
 	cfg, err := conf.Load(file)
 	must(err)
-	running, err := appliance.Start(ctx, cfg, slog.New(slog.DiscardHandler))
+	running, err := appliance.Start(ctx, appliance.Options{Config: cfg, Logger: slog.New(slog.DiscardHandler)})
 	must(err)
 	defer running.Close()
 	conn, err := pgconn.Connect(ctx, fmt.Sprintf("postgres://app:%s@%s/app", sandbox.AppPassword, running.Addrs()[0]))

@@ -63,7 +63,7 @@ func serve(ctx context.Context, hangups <-chan os.Signal, o appliance.Options) e
 	tuners.Go(func() { fitCores(tuning) })
 	tuners.Go(func() { returnMemory(tuning) })
 
-	app, err := appliance.Open(ctx, o)
+	app, err := appliance.Start(ctx, o)
 	if err != nil {
 		logger.Error("cannot start", "error", err)
 		return errReported

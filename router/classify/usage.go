@@ -1,8 +1,7 @@
 package classify
 
 import (
-	"cmp"
-	"slices"
+	"iter"
 	"sync/atomic"
 	"time"
 )
@@ -32,25 +31,15 @@ func (u *Usage) Count(took time.Duration, route Reason) {
 // Route returns why the latest call ran where it did.
 func (u *Usage) Route() Reason { return Reason(u.route.Load()) }
 
-// Costliest returns the limit shapes in the cache whose calls have taken the
-// most time, the costliest first.
-func (c *Classifier) Costliest(limit int) []*Query {
-	type ranked struct {
-		query *Query
-		time  int64
-	}
-	var all []ranked
-	for i := range c.cache.buckets {
-		for e := c.cache.buckets[i].Load(); e != nil; e = e.next.Load() {
-			if e.query.Usage.Calls.Load() > 0 {
-				all = append(all, ranked{e.query, e.query.Usage.Time.Load()})
+// Used yields the shapes in the cache that have been called.
+func (c *Classifier) Used() iter.Seq[*Query] {
+	return func(yield func(*Query) bool) {
+		for i := range c.cache.buckets {
+			for e := c.cache.buckets[i].Load(); e != nil; e = e.next.Load() {
+				if e.query.Usage.Calls.Load() > 0 && !yield(e.query) {
+					return
+				}
 			}
 		}
 	}
-	slices.SortFunc(all, func(a, b ranked) int { return cmp.Compare(b.time, a.time) })
-	queries := make([]*Query, min(limit, len(all)))
-	for i := range queries {
-		queries[i] = all[i].query
-	}
-	return queries
 }

@@ -117,7 +117,7 @@ func keysFor(c pipeline.Credential, salt string, iterations int) (keys, error) {
 	case !isVerifier:
 		return derived.get(derivation{c.Password, salt, iterations})
 	case v.Salt != salt || v.Iterations != iterations:
-		return keys{}, credentialError("the configured SCRAM verifier has another salt or iteration count than the server's; copy it from pg_authid.rolpassword")
+		return keys{}, credentialError("the SCRAM verifier has another salt or iteration count than the server's: the password has changed or expired, or it was not copied from pg_authid.rolpassword")
 	case !v.Matches([]byte(c.ClientKey)):
 		return keys{}, credentialError("a SCRAM verifier logs in to a server only for a client that used SCRAM; configure the plain password instead")
 	}

@@ -91,7 +91,7 @@ func open(t *testing.T, nodes ...*sandbox.Node) *site {
 		user %[3]q { password = %[2]q }
 	`, &blocks, sandbox.AppPassword, markup))
 	must(t, err)
-	app, err := appliance.Start(t.Context(), config, slog.New(slog.DiscardHandler))
+	app, err := appliance.Start(t.Context(), appliance.Options{Config: config, Logger: slog.New(slog.DiscardHandler)})
 	must(t, err)
 	t.Cleanup(app.Close)
 	s := &site{app, t}

@@ -54,14 +54,9 @@ type Appliance struct {
 	shutdowns                chan console.Shutdown
 }
 
-// Start is Open for a configuration that does not come from files.
-func Start(ctx context.Context, cfg *conf.Config, logger *slog.Logger) (*Appliance, error) {
-	return Open(ctx, Options{Config: cfg, Logger: logger})
-}
-
-// Open binds every listener and begins to serve, whether or not any node can
+// Start binds every listener and begins to serve, whether or not any node can
 // be reached. The context bounds only the start; the appliance lasts until Close.
-func Open(ctx context.Context, o Options) (_ *Appliance, err error) {
+func Start(ctx context.Context, o Options) (_ *Appliance, err error) {
 	cfg, logger, set := o.Config, o.Logger, metrics.NewSet()
 	logWarnings(cfg, logger)
 	a := &Appliance{

@@ -105,7 +105,7 @@ func TestStartsBeforeItsServerAndLeavesNothingBehind(t *testing.T) {
 		t.Fatal(err)
 	}
 
-	a, err := Start(ctx, config(t, "127.0.0.1:0", "127.0.0.1:0", node.Address()), quiet)
+	a, err := Start(ctx, Options{Config: config(t, "127.0.0.1:0", "127.0.0.1:0", node.Address()), Logger: quiet})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -174,7 +174,7 @@ func TestAFailedStartFreesItsPorts(t *testing.T) {
 	defer taken.Close()
 	busy, free, node := taken.Addr().String(), freeAddress(t), freeAddress(t)
 	for _, cfg := range []*conf.Config{config(t, busy, free, node), config(t, free, busy, node)} {
-		if _, err := Start(t.Context(), cfg, quiet); err == nil || !strings.Contains(err.Error(), busy) {
+		if _, err := Start(t.Context(), Options{Config: cfg, Logger: quiet}); err == nil || !strings.Contains(err.Error(), busy) {
 			t.Fatalf("got %v; want an error that names %s", err, busy)
 		}
 		listener, err := net.Listen("tcp", free)
@@ -187,7 +187,7 @@ func TestAFailedStartFreesItsPorts(t *testing.T) {
 }
 
 func TestNoAdminListenerUnlessConfigured(t *testing.T) {
-	a, err := Start(t.Context(), config(t, "127.0.0.1:0", "", freeAddress(t)), quiet)
+	a, err := Start(t.Context(), Options{Config: config(t, "127.0.0.1:0", "", freeAddress(t)), Logger: quiet})
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -101,7 +101,7 @@ func openDesk(t *testing.T, edits ...string) *desk {
 	load := func() (*conf.Config, error) { return conf.Parse("test.hcl", []byte(*d.file.Load())) }
 	cfg, err := load()
 	d.must(err)
-	d.app, err = Open(ctx, Options{Config: cfg, Load: load, Version: "v9", Logger: slog.New(slog.NewTextHandler(&d.log, nil))})
+	d.app, err = Start(ctx, Options{Config: cfg, Load: load, Version: "v9", Logger: slog.New(slog.NewTextHandler(&d.log, nil))})
 	d.must(err)
 	t.Cleanup(d.app.Close)
 	d.boss = d.connect("boss", "pgtandem")

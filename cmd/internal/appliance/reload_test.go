@@ -9,7 +9,7 @@ import (
 func TestKeysThatNeedARestartKeepTheirValues(t *testing.T) {
 	node := freeAddress(t)
 	first := config(t, "127.0.0.1:0", "", node)
-	a, err := Start(t.Context(), first, quiet)
+	a, err := Start(t.Context(), Options{Config: first, Logger: quiet})
 	if err != nil {
 		t.Fatal(err)
 	}

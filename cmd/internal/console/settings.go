@@ -72,8 +72,12 @@ func showConfig(c *Console) (rows []row) {
 
 // bouncerSettings has PgBouncer's names and units. Its defaults for databases are db's values.
 func bouncerSettings(c *conf.Config, db *conf.Database) []setting {
+	auth := string(c.Front.Auth)
+	if c.Front.HBAFile != "" {
+		auth = "hba"
+	}
 	return []setting{
-		live("admin_users", list(c.Admin.Users)), live("auth_type", c.Front.Auth),
+		live("admin_users", list(c.Admin.Users)), live("auth_type", auth),
 		live("client_login_timeout", c.Front.LoginTimeout.Seconds()), live("default_pool_size", db.PoolSize),
 		live("max_client_conn", c.Front.MaxClients), fixed("max_db_connections", 0),
 		live("max_prepared_statements", c.Router.MaxServerStatements), fixed("max_user_connections", 0),

@@ -85,7 +85,7 @@ func start(t *testing.T) *proxy {
 	must(t, os.WriteFile(path, fmt.Appendf(nil, config, &nodes, poolSize, sandbox.AppPassword), 0o600))
 	cfg, err := conf.Load(path)
 	must(t, err)
-	p.Appliance, err = appliance.Start(ctx, cfg, slog.New(slog.NewTextHandler(t.Output(), &slog.HandlerOptions{Level: slog.LevelWarn})))
+	p.Appliance, err = appliance.Start(ctx, appliance.Options{Config: cfg, Logger: slog.New(slog.NewTextHandler(t.Output(), &slog.HandlerOptions{Level: slog.LevelWarn}))})
 	must(t, err)
 	t.Cleanup(p.Close)
 	for p.Ready() != nil || p.metric("pgtandem_node_readable") < len(cluster.Nodes)-1 {

@@ -72,7 +72,7 @@ func startOn(t *testing.T, cluster *sandbox.Cluster, overrides ...string) *proxy
 	logger := slog.New(slog.NewTextHandler(p.log, &slog.HandlerOptions{Level: slog.LevelDebug}))
 	// Goroutines inherit the label, which tells this appliance's from others.
 	pprof.Do(t.Context(), pprof.Labels("proxy", p.dbname), func(ctx context.Context) {
-		p.Appliance, err = appliance.Start(ctx, cfg, logger)
+		p.Appliance, err = appliance.Start(ctx, appliance.Options{Config: cfg, Logger: logger})
 	})
 	must(t, err)
 	t.Cleanup(p.finish)

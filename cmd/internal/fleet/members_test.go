@@ -110,7 +110,7 @@ func (m *member) start() {
 	t.Helper()
 	log, err := os.OpenFile(m.logFile, os.O_CREATE|os.O_APPEND|os.O_WRONLY, 0o600)
 	must(t, err)
-	app, err := appliance.Start(t.Context(), m.config, slog.New(slog.NewTextHandler(log, &slog.HandlerOptions{Level: slog.LevelDebug})))
+	app, err := appliance.Start(t.Context(), appliance.Options{Config: m.config, Logger: slog.New(slog.NewTextHandler(log, &slog.HandlerOptions{Level: slog.LevelDebug}))})
 	must(t, err)
 	m.Appliance = app
 	t.Cleanup(func() {
