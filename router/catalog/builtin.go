@@ -10,7 +10,6 @@ import (
 // as the primary does. The effect of set_config is judged where it is called.
 var harmless = words(`random random_normal array_sample array_shuffle clock_timestamp timeofday set_config
 	gen_random_uuid uuidv4 uuidv7 uuid_generate_v4 gen_random_bytes gen_salt pg_sleep pg_sleep_for pg_sleep_until
-	pg_relation_size pg_table_size pg_indexes_size pg_total_relation_size pg_database_size
 	pg_partition_tree pg_partition_ancestors current_query`)
 
 // newSyntax is what the parser takes for a function, and later servers for syntax.

@@ -78,9 +78,9 @@ func TestVerdicts(t *testing.T) {
 	})
 	c, _ := start(t, Options{SessionFunctions: []string{"s.compiled"}})
 	for sql, want := range map[string]string{
-		`select id + 1, count(*), now(), version(), concat(inet_server_port()), random(), pg_sleep(0) from plain`:     "read",
-		`select pg_get_expr(1), pg_table_size(1), format_type(1) from pg_class, information_schema.columns, pg_roles`: "read",
-		`select extract(year from now()), trim(a), a like 'b' escape 'c', now() at time zone 'UTC', mood('ok')`:       "read",
+		`select id + 1, count(*), now(), version(), concat(inet_server_port()), random(), pg_sleep(0) from plain`:         "read",
+		`select pg_get_expr(1), pg_partition_tree(1), format_type(1) from pg_class, information_schema.columns, pg_roles`: "read",
+		`select extract(year from now()), trim(a), a like 'b' escape 'c', now() at time zone 'UTC', mood('ok')`:           "read",
 		`table "a""\b,{}"`:         "read",
 		`table unlogged`:           "primary_relation",
 		`table seq`:                "primary_relation",
@@ -94,6 +94,7 @@ func TestVerdicts(t *testing.T) {
 		`select pure(1)`:           "read",
 		`select marked_volatile()`: "volatile_function",
 		`select timeofday()`:       "volatile_function",
+		`select pg_table_size(1)`:  "node_local",
 		`select lo_creat(1)`:       "volatile_function",
 		`select enter('x')`:        "volatile_function [app.tenant]",
 		`select claim(1, 2)`:       "volatile_function lock",

@@ -19,7 +19,8 @@ func Builtin(name string) (Reason, Effect) {
 	case "pg_advisory_xact_lock", "pg_advisory_xact_lock_shared", "pg_try_advisory_xact_lock",
 		"pg_try_advisory_xact_lock_shared", "pg_listening_channels":
 		return SessionState, 0
-	case "setseed", "dblink_connect", "dblink_connect_u", "pg_backup_start", "pg_replication_origin_session_setup":
+	case "setseed", "dblink_connect", "dblink_connect_u", "pg_backup_start", "pg_replication_origin_session_setup",
+		"pg_create_physical_replication_slot", "pg_create_logical_replication_slot": // a slot may be temporary
 		return SessionState, Opaque
 	case "pg_notify":
 		return Utility, 0
@@ -28,6 +29,8 @@ func Builtin(name string) (Reason, Effect) {
 		"pg_prepared_statement", "pg_prepared_xact", "pg_cursor", "pg_export_snapshot", "pg_config",
 		"pg_get_replication_slots", "pg_notification_queue_usage", "pg_tablespace_location", "txid_status", "mxid_age":
 		return NodeLocal, 0
+	case "pg_relation_size", "pg_table_size", "pg_indexes_size", "pg_total_relation_size", "pg_database_size":
+		return NodeLocal, 0 // a replica has no files for unlogged and temporary tables
 	}
 	if hasPrefix(name, "pg_stat_", "pg_current_", "txid_current", "pg_last_", "pg_xact_", "pg_wal", "pg_is_wal_",
 		"pg_get_wal_", "pg_control_", "pg_ls_", "pg_replication_", "pg_buffercache") {

@@ -89,6 +89,9 @@ func (c *collector) calls(schema, name string) {
 	if isTempSchema(schema) {
 		c.because(SessionState, 0)
 	}
+	if name == "set_limit" { // of pg_trgm, which is compiled
+		c.sets("pg_trgm.similarity_threshold", false)
+	}
 	c.because(Builtin(name))
 	c.list(&c.Names.Functions, name)
 }
@@ -156,15 +159,13 @@ func (c *collector) runs(code *Statement) {
 // defines adds what can be checked afterwards of a function's body, because
 // the catalog cannot see the function until its transaction commits.
 func (c *collector) defines(body *Statement) {
-	c.runs(&Statement{Effects: Effects{
+	c.runs(&Statement{Names: body.Names, Effects: Effects{
 		Flags: body.Effects.Flags & checkableEffects, Settings: body.Effects.Settings, Locals: body.Effects.Locals,
 	}})
 	if body.Effects.Flags&Opaque != 0 {
 		c.Effects.Flags |= DefinesOpaque
 	}
-	if len(body.Names.Functions) > 0 {
-		c.Names.Functions, c.Names.Guessed = append(c.Names.Functions, body.Names.Functions...), true
-	}
+	c.Names.Guessed = true // they need not exist yet
 }
 
 func (c *collector) finish() Statement {

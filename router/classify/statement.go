@@ -276,7 +276,43 @@ func (w *walker) definition(node *pg.Node, l lexer) {
 	}
 	w.because(Write, flags)
 	if node != nil {
+		w.newWays(node)
 		w.walk(node)
+	}
+}
+
+// newWays counts as used whatever DDL makes reachable under another name. Its
+// transaction may use that name, which the catalog cannot see before the commit.
+func (w *walker) newWays(node *pg.Node) {
+	relation := func(r *pg.RangeVar) {
+		if name := w.hidden.reveal(r.GetRelname()); name != "" {
+			w.list(&w.Names.Writes, name)
+			w.list(&w.Names.Inserts, name)
+		}
+	}
+	switch n := node.GetNode().(type) {
+	case *pg.Node_RenameStmt:
+		if n.RenameStmt.GetSubname() == "" { // and not one of its columns or triggers
+			relation(n.RenameStmt.GetRelation())
+		}
+		if routine := n.RenameStmt.GetObject().GetObjectWithArgs(); routine != nil {
+			w.calls(w.qualified(routine.GetObjname()))
+		}
+	case *pg.Node_ViewStmt:
+		if from := n.ViewStmt.GetQuery().GetSelectStmt().GetFromClause(); len(from) == 1 { // it may be updatable
+			relation(from[0].GetRangeVar())
+		}
+	case *pg.Node_CreateStmt:
+		for _, parent := range n.CreateStmt.GetInhRelations() {
+			relation(parent.GetRangeVar())
+		}
+	case *pg.Node_AlterTableStmt:
+		for _, cmd := range n.AlterTableStmt.GetCmds() {
+			if c := cmd.GetAlterTableCmd(); c.GetSubtype() == pg.AlterTableType_AT_AttachPartition {
+				relation(n.AlterTableStmt.GetRelation())
+				relation(c.GetDef().GetPartitionCmd().GetName())
+			}
+		}
 	}
 }
 
