@@ -53,6 +53,9 @@ kept, it admits fewer clients or none, and says so.`,
 // writeNew never replaces a file, and leaves no part of one behind.
 func writeNew(path string, data []byte) error {
 	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if errors.Is(err, os.ErrExist) {
+		return fmt.Errorf("%s exists, and may hold your edits; remove it, or give -output another name", path)
+	}
 	if err != nil {
 		return err
 	}

@@ -78,6 +78,7 @@ unix_socket_dir =
 auth_type = scram-sha-256
 auth_file = %s
 default_pool_size = 4
+stats_users = watcher
 `
 )
 
@@ -103,7 +104,7 @@ func TestToolImportWorkingStack(t *testing.T) {
 	write("pool_hba.conf", "host all all 127.0.0.1/32 scram-sha-256\n")
 	write("pool_passwd", "app:TEXT%s\nother:TEXT%s\n", sandbox.AppPassword, sandbox.OtherPassword)
 	conf := write("pgpool.conf", stackPgpool, pgpoolPort, cluster.Dir, primary, replica)
-	users := write("userlist.txt", "\"app\" %q\n\"other\" %q\n", sandbox.AppPassword, sandbox.OtherPassword)
+	users := write("userlist.txt", "\"app\" %q\n\"other\" %q\n\"watcher\" \"watch\"\n", sandbox.AppPassword, sandbox.OtherPassword)
 	ini := write("pgbouncer.ini", stackBouncer, pgpoolPort, primary, replica, bouncerPort, users)
 
 	daemon := func(port int, name string, args ...string) (stop func()) {
@@ -192,6 +193,9 @@ func TestToolImportWorkingStack(t *testing.T) {
 		if got := value(database, who); got != answer {
 			t.Errorf("%s answers %q, and did answer %q", database, got, answer)
 		}
+	}
+	if _, err := s.connect("dbname=pgbouncer user=watcher password=watch", "").Exec(ctx, "SHOW POOLS").ReadAll(); err != nil {
+		t.Errorf("a console user who is not in pool_passwd: %v", err)
 	}
 	if _, err := s.dial("password=wrong"); err == nil {
 		t.Error("a wrong password logs in")

@@ -26,7 +26,7 @@ func TestImport(t *testing.T) {
 	if code, stdout, _ := runImport(t, "-pgbouncer", ini, "-output", output); code != 0 || stdout != "" {
 		t.Fatalf("status %d: %s", code, stdout)
 	}
-	if code, _, stderr := runImport(t, "-pgpool", writeFile(t, "port = 1"), "-output", output); code != exitFailure || !strings.Contains(stderr, "exists") {
+	if code, _, stderr := runImport(t, "-pgpool", writeFile(t, "port = 1"), "-output", output); code != exitFailure || !strings.Contains(stderr, "exists, and may hold your edits; remove it") {
 		t.Errorf("over an existing file, status %d: %s", code, stderr)
 	}
 	if saved, err := os.ReadFile(output); err != nil || string(saved) != hcl {

@@ -71,6 +71,7 @@ func (im *importer) listen(l listener, dir string) {
 			l.dirs.decide(unsupported, "there are no abstract sockets")
 		default:
 			hosts = append(hosts, under(dir, socketDir))
+			im.warnOfSocket(filepath.Clean(under(dir, socketDir)))
 		}
 	}
 	var addresses []string
@@ -84,6 +85,20 @@ func (im *importer) listen(l listener, dir string) {
 		return
 	}
 	im.front.set("listen", strs(addresses), l.hosts, l.port, l.dirs)
+}
+
+// warnOfSocket says what pgtandem.service needs before it can make a socket in dir.
+func (im *importer) warnOfSocket(dir string) {
+	fix := `let the user pgtandem write there, and add ReadWritePaths=` + dir + ` under [Service] with "systemctl edit pgtandem"`
+	switch short := strings.TrimPrefix(dir, "/var") + "/"; {
+	case short == "/run/pgtandem/":
+		return
+	case short == "/run/postgresql/":
+		fix = `run "sudo usermod -aG postgres pgtandem", or it cannot start`
+	case strings.HasPrefix(short, "/tmp/"):
+		fix = `set PrivateTmp=no and ReadWritePaths=` + dir + ` under [Service] with "systemctl edit pgtandem", and let the user pgtandem write there`
+	}
+	im.warn("For pgtandem.service to serve the Unix socket in %s, %s. Or, in front.listen, move the socket to /run/pgtandem or delete it.", dir, fix)
 }
 
 // timeout translates a time, if it is set.
@@ -136,6 +151,10 @@ func (im *importer) bouncerFront() {
 func (im *importer) pgpoolFront() {
 	f, s := im.pgpool, im.pgpool.main
 	im.listen(f.listener(), f.dir)
+	if s["port"] == nil || s["unix_socket_directories"] == nil {
+		im.warn("pgpool.conf leaves its port or socket directory to the default, which is taken to be 9999 and /tmp. " +
+			"Debian's sample names 5433 and /var/run/postgresql, so compare front.listen with where Pgpool-II listens now.")
+	}
 	im.timeout(im.front, "login_timeout", s["authentication_timeout"])
 	if im.flag(s["ssl"], false) {
 		ca := s["ssl_ca_cert"]

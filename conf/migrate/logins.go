@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"net/netip"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"unicode/utf8"
@@ -30,7 +31,7 @@ func (im *importer) logins() {
 	if auth != "hba" && im.sources.HBA != "" {
 		im.warn("-hba is ignored, since the files do not check clients against an hba file.")
 	}
-	admitted, admitsAll := im.poolGate()
+	im.checkPoolHBA()
 	if im.locks != nil {
 		const why = "every login is left out; see the top of this file"
 		method.refuse(why)
@@ -43,36 +44,21 @@ func (im *importer) logins() {
 	}
 	im.front.attrs = append(im.front.attrs, method.attrs...)
 
-	names := slices.DeleteFunc(file.names(), func(name string) bool { return !admitted(name) })
-	if refused := slices.DeleteFunc(file.names(), admitted); len(refused) > 0 {
-		im.bouncer.main["auth_file"].decide(unsupported, "it has users whom Pgpool-II kept out")
-		im.warn("These users are left out, since pool_hba.conf or pool_passwd kept them from some database: %s. "+
-			"The rest of auth_file is copied into user blocks.", strings.Join(refused, ", "))
-		file.intact = false
-	}
+	names := file.names()
 	if file.intact {
 		im.front.set("auth_file", str(file.path), im.bouncer.main["auth_file"])
-		for _, name := range names {
-			if plain := im.plainFor(name, auth); plain != "" {
-				b := newBlock("user", name)
-				b.note = "auth_file has only this password's md5, which a server that asks for SCRAM refuses. This block overrides it."
-				b.set("password", str(string(plain)), im.poolPasswd.lines[name])
-				im.users = append(im.users, b)
-			}
-		}
+		im.overrideHashes(names, auth)
 	} else {
 		names = im.copyUsers(file, names, auth)
 	}
-	if len(im.poolPasswd.lines) > 0 && slices.ContainsFunc(names, func(name string) bool { return im.poolPasswd.lines[name] == nil }) {
-		im.warn("Some of auth_file's users are not in pool_passwd, which no longer matters. If that kept one out, remove the user.")
-	}
 	lookups := false
 	for _, d := range im.databases {
-		lookups = im.serverLogins(d, file.intact, admitsAll) || lookups
+		lookups = im.serverLogins(d, file.intact) || lookups
 	}
+	im.warnOfPoolPasswd(names, lookups)
 	switch {
 	case im.bouncer.main == nil:
-		im.warn("Only the %d users taken from pool_passwd can log in, since pgtandem checks passwords itself. "+
+		im.warn("Only users taken from pool_passwd can log in (%d found), since pgtandem checks passwords itself. "+
 			"To admit every role that the servers do, give each database an auth_user.", len(names))
 	case len(names) == 0 && !lookups:
 		im.warn("The files name no user, so nobody can log in yet. Fill auth_file, or add user blocks.")
@@ -132,58 +118,89 @@ func (im *importer) pgpoolMethod(front *block) string {
 	return auth
 }
 
-// poolGate returns whom Pgpool-II's own rules let through from PgBouncer, to
-// every database behind it. With that hop gone, nothing else would apply them.
-func (im *importer) poolGate() (admitted func(user string) bool, all bool) {
-	behind := slices.DeleteFunc(slices.Clone(im.databases), func(d *database) bool { return d.via == "" })
+// checkPoolHBA locks unless pool_hba.conf let all of PgBouncer's connections
+// through, with or without a password. With that hop gone, nothing would apply it.
+func (im *importer) checkPoolHBA() {
+	const remedy = "Say the same in PgBouncer's auth_hba_file or the servers' pg_hba.conf, and turn enable_pool_hba off in a copy of pgpool.conf."
 	from := im.pgpool.main["enable_pool_hba"]
-	if len(behind) == 0 || !im.flag(from, false) {
-		return func(string) bool { return true }, true
+	if !slices.ContainsFunc(im.databases, func(d *database) bool { return d.via != "" }) || !im.flag(from, false) {
+		return
 	}
+	from.decide(unsupported, "pool_hba.conf may keep some of PgBouncer's users out")
 	rules, err := conf.ReadHBA(im.pgpool.hbaPath())
 	if err != nil {
-		from.decide(unsupported, "pool_hba.conf cannot be read")
 		im.lock("pool_hba.conf may keep some of PgBouncer's users out, and cannot be read: %s. Correct a copy, or turn enable_pool_hba off in one.", firstMistakes(err))
-		return nil, false
+		return
 	}
-	from.decide(notNeeded, "its rules decided which of PgBouncer's users are imported")
-	tls := im.flag(im.pgpool.main["ssl"], false) && im.bouncer.main["server_tls_sslmode"].word("") != "disable"
-	var attempts []conf.Attempt // with no user, for the client's own
-	for _, d := range behind {
-		a := conf.Attempt{Database: d.dbname, User: d.params["user"].text("")}
+	for _, d := range im.databases {
+		if d.via == "" {
+			continue
+		}
+		a := conf.Attempt{Database: d.dbname, User: cmp.Or(d.params["user"].text(""), "\x00")} // a name that only "all" matches
 		if !filepath.IsAbs(d.via) {
-			a.TLS = tls
+			a.TLS = im.flag(im.pgpool.main["ssl"], false) && im.bouncer.main["server_tls_sslmode"].word("") != "disable"
 			if a.Addr, err = netip.ParseAddr(strings.Replace(strings.ToLower(d.via), "localhost", "127.0.0.1", 1)); err != nil {
 				im.lock("pool_hba.conf cannot be applied to the host name of database %q. Write its IP address in a copy.", d.name)
+				return
 			}
 		}
-		attempts = append(attempts, a)
-		for _, rule := range rules {
-			for _, name := range rule.Databases {
-				if d.dbname == "*" {
-					a.Database = name.Text
-					attempts = append(attempts, a)
-				}
+		i := slices.IndexFunc(rules, func(r conf.HBARule) bool {
+			if r.Method == conf.AuthReject { // whomever it names
+				r.Users = []conf.HBAName{{Text: "all"}}
+				r.Databases = r.Users
 			}
-		}
-	}
-	admitted = func(user string) bool {
-		return !slices.ContainsFunc(attempts, func(a conf.Attempt) bool {
-			a.User = cmp.Or(a.User, user)
-			i := slices.IndexFunc(rules, func(r conf.HBARule) bool { return r.Matches(a) })
-			if i < 0 || rules[i].Method == conf.AuthReject {
-				return true
-			}
-			return (rules[i].Method == conf.AuthMD5 || rules[i].Method == conf.AuthSCRAM) && im.poolPasswd.lines[a.User] == nil
+			return r.Matches(a)
 		})
-	}
-	all = admitted("\x00") // a name that no file holds
-	for _, rule := range rules {
-		for _, name := range rule.Users {
-			all = all && admitted(name.Text)
+		switch {
+		case i < 0:
+			im.lock("pool_hba.conf does not let all of PgBouncer's users into database %q. %s", d.name, remedy)
+			return
+		case rules[i].Method == conf.AuthReject:
+			im.lock("%s rejects some of PgBouncer's connections. %s", rules[i].At, remedy)
+			return
 		}
 	}
-	return admitted, all
+	from.decide(notNeeded, "pool_hba.conf let all of PgBouncer's connections through, and that hop is gone")
+}
+
+// warnOfPoolPasswd names those whom only their absence from pool_passwd may have kept out.
+func (im *importer) warnOfPoolPasswd(names []string, lookups bool) {
+	s := im.bouncer.main
+	if s == nil || len(im.poolPasswd.lines) == 0 {
+		return
+	}
+	absent := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return im.poolPasswd.lines[name] != nil })
+	if lookups {
+		absent = append(absent, "any role that auth_user finds")
+	}
+	if len(absent) > 0 {
+		im.warn("A user no longer needs a line in pool_passwd to reach the servers. If that kept out one of these, "+
+			"keep it out in the servers' pg_hba.conf: %s.", strings.Join(absent, ", "))
+	}
+}
+
+// overrideHashes gives a block to each user of auth_file whose md5 may not open the servers.
+func (im *importer) overrideHashes(names []string, auth string) {
+	var overridden []string
+	for _, name := range names {
+		reachesServers := slices.ContainsFunc(im.databases, func(d *database) bool {
+			return d.via != "" && (d.params["user"].orNil() == nil || cmp.Or(d.params["auth_user"], im.bouncer.main["auth_user"]).text("") == name)
+		})
+		if !reachesServers {
+			continue
+		}
+		if plain := im.plainFor(name, auth); plain != "" {
+			b := newBlock("user", name)
+			b.note = "auth_file has only this password's md5, which a server that asks for SCRAM refuses. This block overrides it."
+			b.set("password", str(string(plain)), im.poolPasswd.lines[name])
+			im.users, overridden = append(im.users, b), append(overridden, name)
+		}
+	}
+	if overridden != nil {
+		im.warn("These users have a user block with the plain password from pool_passwd, since their md5 in auth_file cannot log in to a server "+
+			"that asks for SCRAM: %s. The block overrides auth_file: changing or deleting the line there has no effect, and the old password "+
+			"keeps working. Put the plain password or the server's SCRAM verifier in auth_file, and delete the block.", strings.Join(overridden, ", "))
+	}
 }
 
 // copyUsers writes user blocks, and returns their names.
@@ -236,8 +253,13 @@ func (im *importer) authDatabase(d *database) string {
 	return name
 }
 
+var (
+	readsRoles  = regexp.MustCompile(`(?i)\bpg_(shadow|authid)\b`)
+	readsExpiry = regexp.MustCompile(`(?i)val(id)?until`)
+)
+
 // serverLogins writes a database's fixed user and look-up, and reports whether it has the latter.
-func (im *importer) serverLogins(d *database, hasAuthFile, admitsAll bool) bool {
+func (im *importer) serverLogins(d *database, hasAuthFile bool) bool {
 	if d.params == nil {
 		return false
 	}
@@ -249,24 +271,26 @@ func (im *importer) serverLogins(d *database, hasAuthFile, admitsAll bool) bool 
 		} else {
 			password.decide(unsupported, "a SCRAM verifier cannot log in to a server by itself")
 			if known := im.serverPassword(user.value); known != "" && (!hasAuthFile || known != im.userlist.passwords[user.value]) {
-				d.set("server_password", str(string(known)))
+				var from *setting
+				if known == im.poolPasswd.passwords[user.value] {
+					from = im.poolPasswd.lines[user.value]
+				}
+				d.set("server_password", str(string(known)), from)
 			}
 		}
 	}
 	inherit := func(key string) *setting { return cmp.Or(d.params[key], im.bouncer.main[key]).orNil() }
 	user, query := inherit("auth_user"), inherit("auth_query")
-	switch {
-	case user == nil:
-		return false
-	case !admitsAll:
-		user.decide(unsupported, "it would admit roles that pool_hba.conf or pool_passwd kept out")
-		im.warn("auth_user is left out, since it would admit roles that pool_hba.conf or pool_passwd kept out. " +
-			"If every role that it finds may log in, turn enable_pool_hba off in a copy and import again.")
+	if user == nil {
 		return false
 	}
 	d.set("auth_user", str(user.value), user)
 	if query != nil {
 		d.set("auth_query", str(query.value), query)
+		if readsRoles.MatchString(query.value) && !readsExpiry.MatchString(query.value) {
+			im.warn("auth_query ignores VALID UNTIL, so a client with an expired password can still log in. " +
+				"Delete the key for the default query, or make it return no password once rolvaliduntil has passed.")
+		}
 	}
 	if name := im.authDatabase(d); name != "" {
 		d.set("auth_dbname", str(name), inherit("auth_dbname"))

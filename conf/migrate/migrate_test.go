@@ -159,6 +159,7 @@ func TestPgpoolAlone(t *testing.T) {
 	} {
 		o := files{"pgpool.conf": "backend_hostname0 = db\n" + mode}.load(t)
 		o.is(string(want)+" []", o.Database("any").Route, o.Unknown)
+		o.warns("compare front.listen")
 	}
 }
 
@@ -230,17 +231,64 @@ func TestLogins(t *testing.T) {
 	o.is("closed by pgtandem import transaction session", o.Database("ro").ServerName, o.Database("ro").PoolMode, o.Database("rw").PoolMode)
 }
 
-func TestPoolHBAStillKeepsUsersOut(t *testing.T) {
-	for rules, want := range map[string]string{
-		"host all all 127.0.0.1/32 trust":                    "[alice bob] true",
-		"host all bob all reject\nhost all all all trust":    "[alice] false",
-		"host app bob 127.0.0.0/8 trust":                     "[bob] false",
-		"host all all all md5":                               "[alice] false",
-		"local all all trust\nhost all all 10.0.0.0/8 trust": "[] false",
+func (o outcome) warned(text string) bool {
+	return strings.Contains(strings.Join(o.Result.Warnings, "\n"), text)
+}
+
+func TestPoolHBABehindPgBouncer(t *testing.T) {
+	for rules, locked := range map[string]bool{
+		"host all all 127.0.0.1/32 trust":                        false,
+		"host all all 127.0.0.1/32 md5":                          false,
+		"host all bob all trust\nhost app all all md5":           false,
+		"host all all 127.0.0.1/32 md5\nhost all all all reject": false,
+		"host all bob 10.0.0.0/8 reject\nhost all all all md5":   false,
+		"host all bob all reject\nhost all all all trust":        true,
+		"host sameuser all all reject\nhost all all all trust":   true,
+		"host app bob 127.0.0.0/8 trust":                         true,
+		"host other all all md5":                                 true,
+		"local all all trust\nhost all all 10.0.0.0/8 trust":     true,
 	} {
-		o := files{"pgbouncer.ini": bouncer + "auth_user = alice", "users": users,
-			"pgpool.conf": pgpool, "pool_hba.conf": rules, "pool_passwd": "alice:AESsecret"}.load(t)
-		o.is(want, o.users(), o.Database("app").AuthUser != "")
+		t.Run(rules, func(t *testing.T) {
+			o := files{"pgbouncer.ini": bouncer + "auth_user = alice\nadmin_users = bob\nstats_users = bob", "users": users,
+				"pgpool.conf": pgpool, "pool_hba.conf": rules, "pool_passwd": "alice:AESsecret"}.load(t)
+			want, warning := "[alice bob] [bob] [bob] true true", ": bob, any role that auth_user finds"
+			if locked {
+				want, warning = "[] [] [] false false", "NOBODY CAN LOG IN"
+			}
+			o.is(want, o.users(), o.Admin.Users, o.Admin.StatsUsers, o.Front.AuthFile != "", o.Database("app").AuthUser != "")
+			o.warns(warning)
+		})
+	}
+}
+
+func TestBlocksThatOverrideAuthFile(t *testing.T) {
+	for server, want := range map[string]bool{
+		"port=9999": true, "port=9999 user=bob auth_user=alice": true, "port=9999 user=alice": false, "port=5432": false,
+	} {
+		o := files{"pgbouncer.ini": strings.Replace(bouncer, "port=9999", server, 1), "users": `"alice" "md5aa7bb6fc2700e717ae61ec5c1567469c"`,
+			"pgpool.conf": "backend_hostname0 = db\npool_passwd = pool_passwd", "pool_passwd": "alice:TEXTpw"}.load(t)
+		o.is(fmt.Sprint(server, " ", want, want, false), server, o.Password("alice") == "pw", o.warned("SCRAM: alice. The block overrides auth_file"),
+			strings.Contains(string(o.HCL), "pool_passwd: nothing"))
+	}
+}
+
+func TestSocketWarnings(t *testing.T) {
+	for dir, want := range map[string]string{
+		"/var/run/postgresql": "usermod -aG postgres", "/tmp": "PrivateTmp=no", "/srv/pg/": "add ReadWritePaths=/srv/pg ", "/run/pgtandem": "", "": "",
+	} {
+		o := files{"pgbouncer.ini": bouncer + "unix_socket_dir = " + dir, "users": users}.load(t)
+		o.is(fmt.Sprint(want != "", true), o.warned("Unix socket"), o.warned(want))
+	}
+}
+
+func TestQueryThatIgnoresExpiry(t *testing.T) {
+	for query, want := range map[string]string{
+		"SELECT usename, passwd FROM pg_shadow WHERE usename = $1":                      "true",
+		"SELECT usename, passwd FROM pg_shadow WHERE usename = $1 AND valuntil > now()": "false",
+		"SELECT * FROM lookup($1)": "false",
+	} {
+		o := files{"pgbouncer.ini": bouncer + "auth_user = alice\nauth_query = " + query, "users": users}.load(t)
+		o.is(want, o.warned("VALID UNTIL"))
 	}
 }
 

@@ -63,6 +63,9 @@ func (im *importer) readPoolPasswd(path string, from *setting) {
 		from.decide(unsupported, "the file cannot be read")
 		im.warn("No user or password is taken from pool_passwd: %v.", err)
 	}
+	if err == nil && im.bouncer.main != nil {
+		from.decide(notNeeded, "the passwords that are needed from it are copied into this file")
+	}
 	for _, l := range lines {
 		m := passwdLine.FindStringSubmatch(l.text)
 		if m == nil || !utf8.ValidString(l.text) {
