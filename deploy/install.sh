@@ -43,7 +43,11 @@ has_systemd() {
 
 install_files() {
 	[ -x "$source/pgtandem" ] || fail 'there is no binary; run "make build" first'
-	mkdir -p "$bin" "$units" "$root$etc" "$manual"
+	for dir in "$bin" "$units" "$root$etc" "$manual"; do
+		if ! mkdir -p "$dir" 2>/dev/null || [ ! -w "$dir" ]; then
+			fail "cannot write to $dir; use sudo, or install elsewhere, as with PREFIX=\$HOME/.local"
+		fi
+	done
 	install -m 755 "$source/pgtandem" "$bin/pgtandem"
 	for unit in pgtandem.service pgtandem@.service; do
 		sed "s|=/usr/local/bin/|=$prefix/bin/|; s|/etc/pgtandem|$etc|g" "$source/deploy/pgtandem.service" >"$units/$unit"

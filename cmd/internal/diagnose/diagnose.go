@@ -53,7 +53,7 @@ func (f Finding) String() string {
 	}, fmt.Sprintf("%-4s  %s: %s", f.Level, f.Subject, f.Text))
 }
 
-// Run returns the findings of every cluster, in a stable order.
+// Run returns the findings of every Unix socket and cluster, in a stable order.
 func Run(ctx context.Context, cfg *conf.Config) []Finding {
 	ctx, cancel := context.WithTimeout(ctx, TimeLimit)
 	defer cancel()
@@ -71,10 +71,10 @@ func Run(ctx context.Context, cfg *conf.Config) []Finding {
 	}
 	group.Wait()
 
-	var findings []Finding
+	findings := judgeSockets(cfg.Front.Listen)
 	placed := placedUsers(surveys)
 	for _, s := range surveys {
-		findings = append(findings, judgeNodes(s.cluster, s.nodes, max(1, len(cfg.Front.Peers)))...)
+		findings = append(findings, judgeNodes(s.cluster, s.nodes, s.poolTotal(), max(1, len(cfg.Front.Peers)))...)
 		findings = append(findings, s.judgeLogins(placed)...)
 	}
 	return findings

@@ -2,6 +2,7 @@ package diagnose
 
 import (
 	"fmt"
+	"io/fs"
 	"net"
 	"regexp"
 	"slices"
@@ -124,8 +125,10 @@ func TestAgainstServers(t *testing.T) {
 		},
 		"no primary":    {clusterBlock("", b.Address()) + db, `^FIX +cluster main: no primary`},
 		"two primaries": {clusterBlock("", a.Address(), fmt.Sprintf("%s/.s.PGSQL.%d", cluster.Dir, a.Port)) + db, `^FIX .*several primaries \(a, b\)`},
-		"too many":      {clusterBlock("max_connections = 301", a.Address()) + db, `^FIX .*max_connections is 300, below the 301`},
-		"fleet too big": {clusterBlock("max_connections = 150", a.Address()) + db + `front { peers = ["127.0.0.1:1", "127.0.0.1:2"] }`, `^note .*room for 297 .* open 302`},
+		"too many":      {clusterBlock("max_connections = 301", a.Address()) + database("*"), `^FIX .*max_connections is 300, below the 301`},
+		"fleet too big": {clusterBlock("max_connections = 150", a.Address()) + database("app", `auth_user = "postgres"`) + `front { peers = ["127.0.0.1:1", "127.0.0.1:2"] }`, `^note .*room for 297 .* open 302`},
+		"small pools":   {clusterBlock("max_connections = 301", a.Address()) + db + app, `^ok .*primary`},
+		"large pools":   {clusterBlock("max_connections = 999", a.Address()) + database("app", "pool_size = 149") + app + user("other", sandbox.OtherPassword), `^note .*room for 297 .* open 299`},
 		"right CA":      {verifying(cluster.CAFile), `^ok .*primary`},
 		"wrong CA":      {verifying(elsewhere.CAFile), `^FIX .*unknown authority.*ca_file`},
 		"server_user": {
@@ -141,6 +144,16 @@ func TestAgainstServers(t *testing.T) {
 		t.Run(name, func(t *testing.T) { expect(t, tc[0], tc[1:]...) })
 	}
 
+	t.Run("order", func(t *testing.T) {
+		findings := expect(t, lone+database("*")+user("a", "x")+app+user("b", "x")+`admin { users = ["a", "b"] }`)
+		var subjects []string
+		for _, f := range findings[1:] {
+			subjects = append(subjects, strings.TrimSuffix(f.Subject, " on main/a"))
+		}
+		if want := []string{`user "a"`, `user "app" in database "app"`, `user "app" in database "postgres"`, `user "b"`}; !slices.Equal(subjects, want) {
+			t.Errorf("got %q", subjects)
+		}
+	})
 	t.Run("many users", func(t *testing.T) {
 		hcl := clusterBlock(`tls { mode = "disable" }`, a.Address()) + database("*")
 		for i := range 300 {
@@ -181,6 +194,28 @@ func TestSilentAndAbsentServers(t *testing.T) {
 	defer silent.Close()
 	expect(t, clusterBlock(`connect_timeout = "100ms"`, silent.Addr().String())+database("app"), `^FIX .*no answer within connect_timeout`)
 	expect(t, clusterBlock("", t.TempDir())+database("app"), `^FIX .*no such socket`)
+}
+
+func TestSockets(t *testing.T) {
+	dir := t.TempDir()
+	front := fmt.Sprintf(`front { listen = ["127.0.0.1:0", "%s/.s.PGSQL.1", "%[1]s/gone/.s.PGSQL.1"] }`, dir)
+	expect(t, clusterBlock("", dir)+database("app")+front, `^FIX .*no such socket`, `^note +socket .*ReadWritePaths`, `^FIX +socket .*cannot write to .*/gone`)
+
+	for _, tc := range []struct {
+		dir    string
+		access error
+		root   bool
+		want   Level
+	}{
+		{"/var/run/postgresql", fs.ErrPermission, false, Fix},
+		{"/var/run/postgresql", nil, false, OK},
+		{"/run/postgresql", nil, true, Note},
+		{"/run/pgtandem", fs.ErrNotExist, false, Note},
+	} {
+		if level, text := judgeSocketDir(tc.dir, tc.access, tc.root); level != tc.want {
+			t.Errorf("%v: %s %s", tc, level, text)
+		}
+	}
 }
 
 // A real look-up would leave this machine.

@@ -76,7 +76,9 @@ func (s *survey) planLogins() {
 		offset := u * ((len(open) + len(users) - 1) / len(users))
 		add(login{account: account{users[u], open[(offset+round)%len(open)], s.password(users[u])}, kind: kindUser, guessed: true})
 	}
-	slices.SortStableFunc(s.logins, func(a, b *login) int { return strings.Compare(a.user, b.user) })
+	slices.SortStableFunc(s.logins, func(a, b *login) int {
+		return cmp.Or(cmp.Compare(a.user, b.user), cmp.Compare(a.database, b.database))
+	})
 }
 
 func (s *survey) password(user string) conf.Secret {
@@ -213,8 +215,14 @@ func (s *survey) judgeLogins(placed map[actor]bool) []Finding {
 			nodes[outcome] = append(nodes[outcome], s.nodes[i].Name)
 		}
 		for _, f := range outcomes {
-			f.Subject = fmt.Sprintf("%s %q in database %q on %s/%s", l.kind, l.user, l.database, s.cluster.Name, strings.Join(nodes[f], ","))
-			findings = append(findings, f)
+			where := fmt.Sprintf(" in database %q", l.database)
+			if f.Text == consoleOnly {
+				where = ""
+			}
+			f.Subject = fmt.Sprintf("%s %q%s on %s/%s", l.kind, l.user, where, s.cluster.Name, strings.Join(nodes[f], ","))
+			if f.Text != consoleOnly || !slices.Contains(findings, f) {
+				findings = append(findings, f)
+			}
 		}
 	}
 	if s.omitted > 0 {
@@ -223,6 +231,8 @@ func (s *survey) judgeLogins(placed map[actor]bool) []Finding {
 	}
 	return findings
 }
+
+const consoleOnly = "has no role, so it can use only the console"
 
 func (s *survey) judgeLogin(l *login, f *fault, mayBeKeptOut bool) (Level, string) {
 	switch {
@@ -235,7 +245,7 @@ func (s *survey) judgeLogin(l *login, f *fault, mayBeKeptOut bool) (Level, strin
 	case f.cause == causeVerifier && l.kind == kindUser:
 		return Note, "the SCRAM verifier has the server's salt; only a client that uses SCRAM can try it further"
 	case f.cause == causeNoRole && l.kind == kindUser && s.usesConsole(l.user):
-		return OK, "has no role, so it can use only the console"
+		return OK, consoleOnly
 	case (f.cause == causeAccess || f.cause == causeNoRole) && mayBeKeptOut:
 		return Note, "if it is meant to use this database: " + f.text
 	}

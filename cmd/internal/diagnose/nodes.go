@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -113,9 +114,26 @@ func (n *node) lacksRole(name string) bool {
 	return n.expired != nil && !exists
 }
 
+// poolTotal returns how many connections the pools can open to a node, or
+// math.MaxInt if only the servers know the users or databases.
+func (s *survey) poolTotal() (total int) {
+	for _, db := range s.cfg.Databases {
+		switch {
+		case db.Cluster != s.cluster.Name:
+		case db.Name == "*", db.AuthUser != "" && db.ServerUser == "":
+			return math.MaxInt
+		case db.ServerUser != "":
+			total += db.PoolSize
+		default:
+			total += db.PoolSize * len(s.cfg.Users)
+		}
+	}
+	return total
+}
+
 // judgeNodes gives each node a line, one more for each thing wrong with it, and
 // the cluster one unless it has exactly one primary.
-func judgeNodes(cluster *conf.Cluster, nodes []*node, appliances int) []Finding {
+func judgeNodes(cluster *conf.Cluster, nodes []*node, pools, appliances int) []Finding {
 	system, timeline := prevailing(nodes)
 	var findings []Finding
 	var primaries []string
@@ -155,9 +173,10 @@ func judgeNodes(cluster *conf.Cluster, nodes []*node, appliances int) []Finding 
 			}
 			add(OK, "%s, PostgreSQL %d, timeline %d", role, n.version, n.timeline)
 		}
-		room, need := n.maxConnections-n.reserved, (n.MaxConnections+1)*appliances // each has a monitor
-		if n.maxConnections < n.MaxConnections {
-			add(Fix, "the server's max_connections is %d, below the %d configured here; raise the one or lower the other", n.maxConnections, n.MaxConnections)
+		most := min(n.MaxConnections, pools)
+		room, need := n.maxConnections-n.reserved, (most+1)*appliances // each has a monitor
+		if n.maxConnections < most {
+			add(Fix, "the server's max_connections is %d, below the %d configured here; raise the one or lower the other", n.maxConnections, most)
 		} else if room < need {
 			add(Note, "the server has room for %d connections, and pgtandem may open %d; lower max_connections here, or raise the server's", room, need)
 		}
