@@ -281,7 +281,7 @@ func (c *client) step() bool {
 		return false
 	}
 	if c.paused && c.server != nil {
-		c.server.prepared.unconfirmed = nil
+		c.server.prepared.unconfirmed, c.server.prepared.cleared = nil, false
 	}
 	c.paused = false
 	switch c.stage {

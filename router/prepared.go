@@ -25,6 +25,7 @@ type preparedSet struct {
 	aliases map[string]*statement // nil where in doubt
 	// unconfirmed is the aliases changed since the server last owed nothing.
 	unconfirmed []string
+	cleared     bool       // the shared statements were closed in that time
 	unnamed     *statement // nil if it is in doubt, or there is none
 	serial      uint64     // counts requests, errors and names
 }
@@ -96,7 +97,7 @@ func (c *client) provide(name []byte, st *statement) (onServer string, ok bool) 
 		if !c.parseAgain("", st, note{origin: inline}) {
 			return "", true
 		}
-	case st.bySQL:
+	case st.bySQL, listsStatements(st.query):
 		if set.aliases[st.name] == st {
 			return st.name, true
 		}
@@ -206,6 +207,10 @@ func (c *client) alias(name string, st *statement, o origin) {
 // eachWrongAlias calls fix for each name in q that means something else on the
 // server than to the client, with the meaning that it needs.
 func (c *client) eachWrongAlias(q *classify.Query, fix func(name string, st *statement)) {
+	if listsStatements(q) {
+		c.eachWrongName(fix)
+		return
+	}
 	var seen map[string]bool
 	for i := range q.Statements {
 		sql := &q.Statements[i]
@@ -233,12 +238,45 @@ func (c *client) eachWrongAlias(q *classify.Query, fix func(name string, st *sta
 	}
 }
 
+// listsStatements reports whether q looks at pg_prepared_statements. The server
+// must then have all of the client's statements under their names, and no others.
+func listsStatements(q *classify.Query) bool {
+	for i := range q.Statements {
+		if names := &q.Statements[i].Names; slices.Contains(names.Reads, "pg_prepared_statements") || slices.Contains(names.Functions, "pg_prepared_statement") {
+			return true
+		}
+	}
+	return false
+}
+
+// eachWrongName is eachWrongAlias for all names.
+func (c *client) eachWrongName(fix func(name string, st *statement)) {
+	aliases := c.server.prepared.aliases
+	for name := range aliases {
+		if c.statements[name] == nil {
+			fix(name, nil)
+		}
+	}
+	// In the order of their making, which the view's prepare_time shows.
+	for _, st := range slices.SortedFunc(maps.Values(c.statements), func(a, b *statement) int { return cmp.Compare(a.serial, b.serial) }) {
+		if c.server.prepared.aliases[st.name] != st {
+			fix(st.name, st)
+		}
+	}
+}
+
 func (c *client) needsAliases(q *classify.Query) (needed bool) {
 	c.eachWrongAlias(q, func(string, *statement) { needed = true })
-	return needed
+	return needed || len(c.server.prepared.shared) > 0 && listsStatements(q)
 }
 
 func (c *client) syncAliases(q *classify.Query, o origin) {
+	if set := &c.server.prepared; listsStatements(q) {
+		for _, shared := range set.shared {
+			inject(c, &pgproto3.Close{ObjectType: 'S', Name: shared.name}, note{origin: o})
+		}
+		set.shared, set.cleared = nil, true
+	}
 	c.eachWrongAlias(q, func(name string, st *statement) { c.alias(name, st, o) })
 }
 

@@ -159,6 +159,7 @@ func (c *client) notice(msg []byte) {
 func (c *client) failed(d *wire.Debt[note], e *wire.Error, msg []byte) {
 	n := &d.Note
 	c.server.prepared.doubt()
+	c.server.doubted = c.server.doubted || c.server.prepared.cleared // it may have skipped some of that
 	switch n.origin {
 	case ignored:
 		return

@@ -29,8 +29,9 @@ type statement struct {
 	// that for good, so a server that differs must not run it.
 	description unique.Handle[description]
 
-	bySQL bool // text is the PREPARE that made it
-	name  string
+	bySQL  bool // text is the PREPARE that made it
+	name   string
+	serial uint64 // of a named one; higher for a later one
 }
 
 type source struct{ text, types string }
@@ -87,14 +88,14 @@ func (c *client) newSQLStatement(sql string, prepare *classify.Statement) *state
 		q.Statements[0] = *prepare.Prepared
 	}
 	st := c.newStatement([]byte(sql), nil, q)
-	st.bySQL, st.name = true, prepare.Name
+	st.bySQL, st.name, st.serial = true, prepare.Name, uniqueNumber.Add(1)
 	return st
 }
 
 // intern names the statement, and lets all clients that prepare the same text
 // share it.
 func (st *statement) intern(name string) {
-	st.name = name
+	st.name, st.serial = name, uniqueNumber.Add(1)
 	var types []byte
 	for _, oid := range st.types {
 		types = binary.BigEndian.AppendUint32(types, oid)

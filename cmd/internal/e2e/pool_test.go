@@ -216,5 +216,6 @@ func TestPreparedStatementLimits(t *testing.T) {
 	}
 	transcript(c.do(syncMsg).with("Row ")).expect(t, want...)
 	c.do(closeStmt("s0"), parse("more", "SELECT 10"), syncMsg).value(t)
-	must(t, equal("at most 3 on the server", c.value("SELECT count(*) <= 3 FROM pg_prepared_statements WHERE statement ~ '^SELECT [0-9]+$'"), "t"))
+	p.setup("CREATE VIEW on_the_server AS TABLE pg_prepared_statements")
+	must(t, equal("1 to 3 on the server", c.value("SELECT count(*) BETWEEN 1 AND 3 FROM on_the_server WHERE statement ~ '^SELECT [0-9]+$'"), "t"))
 }
