@@ -277,7 +277,9 @@ func (l *login) fail(ctx context.Context, err error) {
 	if refusal == errClosing || refusal == errNoDescriptors { // the latter is logged at a limited rate
 		level = slog.LevelDebug
 	}
-	l.front.stats.failure(refusal.Code).Inc()
+	if refusal != errClosing || l.started && !l.maybeCheck { // a shutdown may catch a health check
+		l.front.stats.failure(refusal.Code).Inc()
+	}
 	l.report(ctx, level, "login refused", slog.String("error", err.Error()))
 	if errors.As(err, new(oldProtocolError)) {
 		l.out = fmt.Appendf(l.out, "EFATAL:  %s\n\x00", refusal.Message)
