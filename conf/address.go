@@ -69,6 +69,11 @@ func (b *block) serverAddress(key string) string {
 	if isSocket(entry) {
 		return b.socketPath(key, entry, "5432")
 	}
+	return b.remoteAddress(key, entry, example)
+}
+
+// remoteAddress checks a host:port to dial.
+func (b *block) remoteAddress(key, entry, example string) string {
 	host, port, ok := splitAddress(entry)
 	if !ok || host == "" || host == "*" || port == "0" {
 		b.badAddress(key, entry, example)
@@ -80,11 +85,7 @@ func (b *block) serverAddress(key string) string {
 // peers reads the addresses of appliances.
 func (b *block) peers(key string) (addrs []string) {
 	for _, entry := range b.list(key) {
-		host, port, ok := splitAddress(entry)
-		if !ok || host == "" || host == "*" || port == "0" {
-			b.badAddress(key, entry, "10.0.0.11:"+defaultPort)
-		}
-		addrs = append(addrs, net.JoinHostPort(host, port))
+		addrs = append(addrs, b.remoteAddress(key, entry, "10.0.0.11:"+defaultPort))
 	}
 	return addrs
 }

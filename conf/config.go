@@ -247,6 +247,11 @@ type Admin struct {
 	Profiling  bool
 }
 
+// Admits reports whether a user may open the console.
+func (a *Admin) Admits(user string) bool {
+	return slices.Contains(a.Users, user) || slices.Contains(a.StatsUsers, user)
+}
+
 // Log configures logging.
 type Log struct {
 	Level slog.Level

@@ -115,10 +115,7 @@ func (l *login) account(ctx context.Context) (*account, error) {
 		return a, nil
 	}
 	config := l.policy.config
-	db := config.Database(l.Database)
-	if l.Replication == pipeline.Physical {
-		db = config.ReplicationDatabase(l.Database)
-	}
+	db := l.Block(config)
 	if db == nil || db.AuthUser == "" || config.IsConsole(l.Database) {
 		return &account{missing: "the user is not in the configuration"}, nil
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/binary"
 	"net"
+	"os"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -122,4 +123,11 @@ func askOwner(ctx context.Context, network, address string, request []byte) (own
 	var answer [1]byte
 	_, _ = conn.Read(answer[:]) // the others just close
 	return answer[0] == cancelLanded, ctx.Err()
+}
+
+// isOurUser reports whether the far end of a Unix connection runs as our user.
+// Anybody may bind an abstract name.
+func isOurUser(conn *net.UnixConn) bool {
+	id, err := peerID(conn)
+	return err == nil && int(id) == os.Geteuid()
 }

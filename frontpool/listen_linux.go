@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"os"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -80,15 +79,4 @@ func siblingNames(addr net.Addr) []string {
 		names[i] = fmt.Sprintf("@pgtandem/%d/%.90s", i, addr)
 	}
 	return names
-}
-
-// isOurUser reports whether the far end of a Unix connection runs as our user.
-// Anybody may bind an abstract name.
-func isOurUser(conn *net.UnixConn) bool {
-	raw, err := conn.SyscallConn()
-	var peer *unix.Ucred
-	return err == nil && control(raw, func(fd int) (err error) {
-		peer, err = unix.GetsockoptUcred(fd, unix.SOL_SOCKET, unix.SO_PEERCRED)
-		return err
-	}) == nil && int(peer.Uid) == os.Geteuid()
 }

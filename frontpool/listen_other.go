@@ -17,5 +17,3 @@ func listenTCP(ctx context.Context, address string) (*listener, error) {
 func ignoreNewConnections(int) error { return errors.ErrUnsupported }
 
 func siblingNames(net.Addr) []string { return nil }
-
-func isOurUser(*net.UnixConn) bool { return false }

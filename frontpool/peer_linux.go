@@ -1,7 +1,6 @@
 package frontpool
 
 import (
-	"cmp"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -14,8 +13,11 @@ func peerID(socket syscall.Conn) (uint32, error) {
 		return 0, err
 	}
 	var peer *unix.Ucred
-	controlErr := raw.Control(func(fd uintptr) { peer, err = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED) })
-	if err := cmp.Or(controlErr, err); err != nil {
+	err = control(raw, func(fd int) (err error) {
+		peer, err = unix.GetsockoptUcred(fd, unix.SOL_SOCKET, unix.SO_PEERCRED)
+		return err
+	})
+	if err != nil {
 		return 0, err
 	}
 	return peer.Uid, nil

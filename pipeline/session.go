@@ -26,6 +26,14 @@ type Session struct {
 	Handler     Handler
 }
 
+// Block returns the database block that serves the client, or nil.
+func (s *Session) Block(config *conf.Config) *conf.Database {
+	if s.Replication == Physical {
+		return config.ReplicationDatabase(s.Database)
+	}
+	return config.Database(s.Database)
+}
+
 // Replication is the kind of a replication connection, as a startup packet
 // gives it. It is empty for an ordinary one.
 type Replication string

@@ -202,16 +202,16 @@ func (cl *cluster) follow(before, after *topology.View) {
 		if was != is && before.Settled && cl.config().Nodes[n.index] != nil {
 			cl.announce(n, was, is)
 		}
-		for _, g := range cl.router.allGroups() {
-			if g.cluster == cl {
-				displaced = append(displaced, g.pools()[n.index].Evict()...)
-			}
+		for _, p := range cl.poolsOn(n) {
+			displaced = append(displaced, p.Evict()...)
 		}
 		// What runs on a promoted replica may finish; its connections are
 		// replaced as they come up for use.
 		// So may what runs on a replica that was only taken out of the configuration.
 		if was == topology.Replica && cl.config().Nodes[n.index] == nil {
-			cl.retireIdle(n)
+			for _, p := range cl.poolsOn(n) {
+				p.RetireIdle()
+			}
 		} else if was != is && is != topology.Primary {
 			n.hangUp(is)
 		}
@@ -257,12 +257,14 @@ func (n *node) allServers() []*server {
 	return slices.Collect(maps.Keys(n.servers))
 }
 
-func (cl *cluster) retireIdle(n *node) {
+// poolsOn returns each group's pool on a node that has been in a view.
+func (cl *cluster) poolsOn(n *node) (pools []*pool) {
 	for _, g := range cl.router.allGroups() {
 		if g.cluster == cl {
-			g.pools()[n.index].RetireIdle()
+			pools = append(pools, g.pools()[n.index])
 		}
 	}
+	return pools
 }
 
 // hangUp breaks the connections that were not opened for the given role.

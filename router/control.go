@@ -149,13 +149,10 @@ func (r *Router) DrainNode(ctx context.Context, cluster, name string) error {
 			return true
 		}
 		open := 0
-		for _, g := range r.allGroups() {
-			if g.cluster == cl {
-				p := g.pools()[n.index]
-				p.evict()
-				p.RetireIdle()
-				open += p.Stats().Open
-			}
+		for _, p := range cl.poolsOn(n) {
+			p.evict()
+			p.RetireIdle()
+			open += p.Stats().Open
 		}
 		return open == 0 || !n.drained.Load()
 	})

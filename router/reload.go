@@ -53,7 +53,7 @@ func (r *Router) Reload(config *conf.Config) {
 
 // mayStay reports whether config still knows a client's user.
 func mayStay(s *pipeline.Session, config *conf.Config) bool {
-	db := blockOf(s, config)
+	db := s.Block(config)
 	return config.Logins().Users[s.User] != nil || s.Credential.LookedUp && db != nil && db.AuthUser != ""
 }
 

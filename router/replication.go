@@ -36,7 +36,7 @@ type tunnel struct {
 // user, so that the server judges the client's own right to replicate.
 func (r *Router) openReplication(ctx context.Context, s *pipeline.Session) ([]pipeline.Setting, error) {
 	r.mu.Lock()
-	t, db := &tunnel{session: s, admitted: r.config()}, blockOf(s, r.config())
+	t, db := &tunnel{session: s, admitted: r.config()}, s.Block(r.config())
 	if db != nil {
 		t.cluster = r.clusterLocked(db.Cluster)
 	}
@@ -60,14 +60,6 @@ func (r *Router) openReplication(ctx context.Context, s *pipeline.Session) ([]pi
 		delete(r.tunnels, t)
 	})
 	return t.link.Params, nil
-}
-
-// blockOf returns the database block that serves a client, or nil.
-func blockOf(s *pipeline.Session, config *conf.Config) *conf.Database {
-	if s.Replication == pipeline.Physical {
-		return config.ReplicationDatabase(s.Database)
-	}
-	return config.Database(s.Database)
 }
 
 // connect waits for a primary as a write would.
@@ -180,7 +172,7 @@ func (r *Router) watchTunnels() {
 		}
 		if config := r.config(); config != t.admitted {
 			t.admitted = config
-			if db := blockOf(t.session, config); db == nil || db.Cluster != t.cluster.name || !mayStay(t.session, config) {
+			if db := t.session.Block(config); db == nil || db.Cluster != t.cluster.name || !mayStay(t.session, config) {
 				t.Terminate(errReconfigured)
 			}
 		}

@@ -11,9 +11,7 @@ import (
 	"time"
 
 	"pgtandem/conf"
-	"pgtandem/pipeline/wire"
 	"pgtandem/router/classify"
-	"pgtandem/router/topology"
 )
 
 // The methods in this file tell operators what the router is doing. Each result
@@ -37,9 +35,12 @@ type NodeReport struct {
 // Occupancy counts server connections and the requests that wait for one.
 type Occupancy struct{ Active, Idle, Opening, Queued int }
 
-func (o *Occupancy) add(p *pool) {
+// add counts p, and returns its own active connections.
+func (o *Occupancy) add(p *pool) (active int) {
 	s := p.Stats()
-	*o = Occupancy{o.Active + s.Open - s.Opening - s.Idle, o.Idle + s.Idle, o.Opening + s.Opening, o.Queued + s.Waiting}
+	active = s.Open - s.Opening - s.Idle
+	*o = Occupancy{o.Active + active, o.Idle + s.Idle, o.Opening + s.Opening, o.Queued + s.Waiting}
+	return active
 }
 
 // Nodes reports on the nodes, by cluster and then in the order of their arrival.
@@ -48,9 +49,7 @@ func (r *Router) Nodes() (reports []NodeReport) {
 	clusters := slices.DeleteFunc(slices.Clone(r.clusters), func(cl *cluster) bool { return cl.removed })
 	r.mu.Unlock()
 	for _, cl := range clusters {
-		// In this order, each group has a pool for each node of the view.
-		view, groups := cl.topology.View(), r.allGroups()
-		for i, state := range view.Nodes {
+		for i, state := range cl.topology.View().Nodes {
 			n, config := cl.nodes()[i], cl.config().Nodes[i]
 			if config == nil {
 				continue
@@ -61,10 +60,8 @@ func (r *Router) Nodes() (reports []NodeReport) {
 				Changed: started.Add(time.Duration(n.changedAt.Load())), Turns: n.turns.Get(),
 			}
 			report.Lag, report.LagKnown = cl.topology.Lag(i)
-			for _, g := range groups {
-				if g.cluster == cl {
-					report.add(g.pools()[i])
-				}
+			for _, p := range cl.poolsOn(n) {
+				report.add(p)
 			}
 			reports = append(reports, report)
 		}
@@ -97,9 +94,8 @@ func (r *Router) Databases() (reports []DatabaseReport) {
 		if tally != nil {
 			report.Totals = tally.totals()
 		}
-		cl := r.clusterLocked(config.Cluster)
-		if i := cl.topology.View().Primary; i >= 0 {
-			report.Primary = cl.nodes()[i].config().Address
+		if n := r.clusterLocked(config.Cluster).primary(); n != nil {
+			report.Primary = n.config().Address
 		}
 		reports = append(reports, report)
 	}
@@ -116,6 +112,9 @@ type PoolReport struct {
 	Waiting        int // of Clients: for a connection, a node or RESUME
 	Pinned         int // of Clients
 	LongestWait    time.Duration
+	// Saturation is the share of Size that is in use, from 0 to 1, on the node where
+	// that is highest. A sum would hide a full primary among idle replicas.
+	Saturation float64
 	Occupancy
 }
 
@@ -131,7 +130,8 @@ func (r *Router) Pools() (reports []PoolReport) {
 		}
 		byGroup[g] = byKey[k]
 		for _, p := range g.pools() {
-			byKey[k].add(p)
+			share := float64(byKey[k].add(p)) / float64(g.config().PoolSize)
+			byKey[k].Saturation = max(byKey[k].Saturation, min(1, share))
 		}
 	}
 	for _, c := range r.allClients() {
@@ -178,11 +178,10 @@ type Connection struct {
 // A ClientReport describes a client.
 type ClientReport struct {
 	Connection
-	Waiting       time.Duration // for a server; 0 if it is not
-	InTransaction bool
-	Pins          []string // the reasons
-	PinnedSince   time.Time
-	Backend       uint32 // the process ID of the server in Link
+	Waiting     time.Duration // for a server; 0 if it is not
+	Pins        []string      // the reasons
+	PinnedSince time.Time
+	Backend     uint32 // the process ID of the server in Link
 }
 
 // Clients reports on the clients.
@@ -198,7 +197,7 @@ func (r *Router) Clients() (reports []ClientReport) {
 
 func (c *client) report() ClientReport {
 	s := c.session
-	report := ClientReport{Waiting: c.waitingFor(), InTransaction: c.status != wire.Idle, Connection: Connection{
+	report := ClientReport{Waiting: c.waitingFor(), Connection: Connection{
 		ID: c.id, Database: s.Database, User: s.User, Remote: s.Addr, Local: s.Conn.LocalAddr(), TLS: tlsState(s.Conn.TLS()), ProcessID: s.ProcessID,
 		Connected: started.Add(c.connected), Request: started.Add(max(c.heard, c.connected)), Statements: len(c.statements),
 	}}
@@ -225,8 +224,6 @@ func tlsState(conn *tls.Conn) *tls.ConnectionState {
 // known only while it has a Link.
 type ServerReport struct {
 	Connection
-	Cluster string
-	Primary bool
 	Active  bool // it has a client or runs a batch
 	Closing bool // it will not be lent again
 }
@@ -247,7 +244,7 @@ func (r *Router) Servers() (reports []ServerReport) {
 func (s *server) report() ServerReport {
 	g, conn := s.pool.group, s.link.Conn
 	report := ServerReport{
-		Cluster: g.cluster.name, Primary: s.role == topology.Primary, Active: s.Live() && s.owner.Load() != nil, Closing: !s.Live() || !s.current(),
+		Active: s.Live() && s.owner.Load() != nil, Closing: !s.Live() || !s.current(),
 		Connection: Connection{
 			ID: s.id, Node: s.pool.node.config().Name, Database: g.database, User: g.user,
 			Remote: conn.RemoteAddr(), Local: conn.LocalAddr(), TLS: tlsState(conn.TLS()), ProcessID: s.link.ProcessID,

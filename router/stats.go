@@ -80,23 +80,6 @@ func (r *Router) nodeStats(cluster, node string) *metrics.Counter {
 	return r.metrics.GetOrCreateCounter(labelled("pgtandem_node_turns_total", labels...))
 }
 
-// A PoolName is what identifies a PoolReport.
-type PoolName struct{ Database, User string }
-
-// Saturation returns the share of pool_size that is in use, from 0 to 1, on the
-// node where that is highest. A sum would hide a full primary among idle replicas.
-func (r *Router) Saturation() map[PoolName]float64 {
-	shares := map[PoolName]float64{}
-	for _, g := range r.allGroups() {
-		name := PoolName{g.database, g.user}
-		for _, p := range g.pools() {
-			s := p.Stats()
-			shares[name] = max(shares[name], min(1, float64(s.Open-s.Opening-s.Idle)/float64(g.config().PoolSize)))
-		}
-	}
-	return shares
-}
-
 func (s *stats) routed(to topology.Role, reason classify.Reason) {
 	if to == primary {
 		s.toPrimary[reason].Inc()

@@ -61,7 +61,7 @@ type page struct {
 
 	Charts    []chart
 	Nodes     []nodeRow
-	Pools     []poolRow
+	Pools     []router.PoolReport
 	MorePools int
 	Pins      []pinRow
 	Shapes    []shapeRow
@@ -71,11 +71,6 @@ type nodeRow struct {
 	router.NodeReport
 	Label, Since string
 	Rate, Share  float64 // of turns
-}
-
-type poolRow struct {
-	router.PoolReport
-	Saturation float64
 }
 
 type pinRow struct {
@@ -121,7 +116,7 @@ func newPage(version string, notReady error, snap *snapshot, now reading, points
 			p.Pins = append(p.Pins, pinRow{s.label("reason"), now.sum("pinned_clients", s.labels), s.value})
 		}
 	}
-	for _, s := range snap.shapes {
+	for _, s := range snap.shapes() {
 		calls, total := float64(s.Calls), s.Time.Seconds()
 		p.Shapes = append(p.Shapes, shapeRow{s.Shape, s.Reason, calls, min(1, share(float64(s.OnReplicas), calls)), total, share(total, calls)})
 	}
@@ -178,10 +173,10 @@ func (p *page) addPools(snap *snapshot) {
 		p.Waiting += pool.Waiting
 		p.Pinned += pool.Pinned
 		p.LongestWait = max(p.LongestWait, pool.LongestWait)
-		p.Pools = append(p.Pools, poolRow{pool, snap.saturationOf(pool)})
+		p.Pools = append(p.Pools, pool)
 	}
 	if len(p.Pools) > topPools {
-		slices.SortStableFunc(p.Pools, func(a, b poolRow) int { return cmp.Or(b.Waiting-a.Waiting, b.Clients-a.Clients) })
+		slices.SortStableFunc(p.Pools, func(a, b router.PoolReport) int { return cmp.Or(b.Waiting-a.Waiting, b.Clients-a.Clients) })
 		p.Pools, p.MorePools = p.Pools[:topPools], len(p.Pools)-topPools
 	}
 }

@@ -17,13 +17,12 @@ const (
 
 // A snapshot holds the router's reports. Requests share it, so nothing changes it.
 type snapshot struct {
-	config     *conf.Config
-	nodes      []router.NodeReport
-	databases  []router.DatabaseReport
-	pools      []router.PoolReport
-	saturation map[router.PoolName]float64
-	shapes     []router.ShapeReport
-	pausedAll  bool
+	config    *conf.Config
+	nodes     []router.NodeReport
+	databases []router.DatabaseReport
+	pools     []router.PoolReport
+	shapes    func() []router.ShapeReport // walks the whole cache, which only the page needs
+	pausedAll bool
 }
 
 type snapshotCache struct {
@@ -37,7 +36,8 @@ func (s *Server) snapshot() *snapshot {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.latest == nil || c.latest.config != config || time.Since(c.taken) >= snapshotLife {
-		c.latest = &snapshot{config, r.Nodes(), r.Databases(), r.Pools(), r.Saturation(), r.Shapes(topShapes), r.PausedAll()}
+		shapes := sync.OnceValue(func() []router.ShapeReport { return r.Shapes(topShapes) })
+		c.latest = &snapshot{config, r.Nodes(), r.Databases(), r.Pools(), shapes, r.PausedAll()}
 		c.taken = time.Now()
 	}
 	return c.latest
@@ -58,7 +58,7 @@ func (s *snapshot) block(name string) block {
 			b.clients += p.Clients
 			b.waiting += p.Waiting
 			b.longestWait = max(b.longestWait, p.LongestWait)
-			b.saturation = max(b.saturation, s.saturationOf(p))
+			b.saturation = max(b.saturation, p.Saturation)
 		}
 	}
 	for _, d := range s.databases {
@@ -67,10 +67,6 @@ func (s *snapshot) block(name string) block {
 		}
 	}
 	return b
-}
-
-func (s *snapshot) saturationOf(p router.PoolReport) float64 {
-	return s.saturation[router.PoolName{Database: p.Database, User: p.User}]
 }
 
 // withoutPrimary returns the clusters in which none of nodes is the primary.

@@ -5,7 +5,6 @@ package console
 import (
 	"context"
 	"log/slog"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -141,10 +140,7 @@ func (c *Console) Open(ctx context.Context, client *pipeline.Session) ([]pipelin
 	return greeting, nil
 }
 
-func (c *Console) admits(user string) bool {
-	admin := c.config.Load().Admin
-	return slices.Contains(admin.Users, user) || slices.Contains(admin.StatsUsers, user)
-}
+func (c *Console) admits(user string) bool { return c.config.Load().Admin.Admits(user) }
 
 func (c *Console) serves(database string) bool { return c.config.Load().IsConsole(database) }
 

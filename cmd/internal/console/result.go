@@ -118,10 +118,13 @@ func setFormats(columns []pgproto3.FieldDescription, formats []int16) error {
 // encode returns r's values in the formats of columns.
 func (r row) encode(columns []pgproto3.FieldDescription) ([][]byte, error) {
 	values := make([][]byte, len(columns))
-	types := pgtype.NewMap()
+	var types *pgtype.Map // dear to make, and most rows are all text
 	for i, col := range columns {
 		if values[i] = r[i]; col.Format == pgproto3.TextFormat || r[i] == nil {
 			continue
+		}
+		if types == nil {
+			types = pgtype.NewMap()
 		}
 		t, _ := types.TypeForOID(col.DataTypeOID)
 		value, err := t.Codec.DecodeValue(types, t.OID, pgtype.TextFormatCode, r[i])

@@ -54,11 +54,11 @@ func (s *survey) planLogins() {
 		names, guessed := s.serverNames(db)
 		for _, name := range names {
 			if db.AuthUser != "" {
-				a := account{db.AuthUser, cmp.Or(db.AuthDatabase, name), s.password(db.AuthUser)}
+				a := account{db.AuthUser, cmp.Or(db.AuthDatabase, name), s.cfg.Password(db.AuthUser)}
 				add(login{account: a, kind: kindAuthUser, query: db.AuthQuery, guessed: guessed && db.AuthDatabase == ""})
 			}
 			if db.ServerUser != "" {
-				a := account{db.ServerUser, name, cmp.Or(db.ServerPassword, s.password(db.ServerUser))}
+				a := account{db.ServerUser, name, cmp.Or(db.ServerPassword, s.cfg.Password(db.ServerUser))}
 				add(login{account: a, kind: kindServerUser, guessed: guessed})
 			} else if !slices.Contains(open, name) {
 				open = append(open, name)
@@ -74,18 +74,11 @@ func (s *survey) planLogins() {
 		u, round := i%len(users), i/len(users)
 		// The stride visits every database for each user, and all of them early.
 		offset := u * ((len(open) + len(users) - 1) / len(users))
-		add(login{account: account{users[u], open[(offset+round)%len(open)], s.password(users[u])}, kind: kindUser, guessed: true})
+		add(login{account: account{users[u], open[(offset+round)%len(open)], s.cfg.Password(users[u])}, kind: kindUser, guessed: true})
 	}
 	slices.SortStableFunc(s.logins, func(a, b *login) int {
 		return cmp.Or(cmp.Compare(a.user, b.user), cmp.Compare(a.database, b.database))
 	})
-}
-
-func (s *survey) password(user string) conf.Secret {
-	if u := s.cfg.Users[user]; u != nil {
-		return u.Password
-	}
-	return ""
 }
 
 // serverNames returns the servers' databases that db leads to.
@@ -129,7 +122,7 @@ func (s *survey) try(ctx context.Context, l *login, n *node) *fault {
 		return &fault{causeUntried, "not tried until the node is fixed"}
 	case n.lacksRole(l.user):
 		return &fault{causeNoRole, "the role does not exist; run CREATE ROLE " + identifier(l.user) + " LOGIN on the primary"}
-	case n.expired == nil && l.kind == kindUser && s.usesConsole(l.user):
+	case n.expired == nil && l.kind == kindUser && s.cfg.Admin.Admits(l.user):
 		return &fault{causeUntried, "not tried until the monitor can tell whether this console user has a role"}
 	}
 	err := s.visit(ctx, n, l.account, l.lookUp)
@@ -137,10 +130,6 @@ func (s *survey) try(ctx context.Context, l *login, n *node) *fault {
 		return &fault{causeNode, "not tried, because time ran out; find what makes logins slow"}
 	}
 	return explain(err, l.account, n)
-}
-
-func (s *survey) usesConsole(user string) bool {
-	return slices.Contains(s.cfg.Admin.Users, user) || slices.Contains(s.cfg.Admin.StatsUsers, user)
 }
 
 // lookUp runs an auth_user's query for that user's own name.
@@ -244,7 +233,7 @@ func (s *survey) judgeLogin(l *login, f *fault, mayBeKeptOut bool) (Level, strin
 		return Note, f.text
 	case f.cause == causeVerifier && l.kind == kindUser:
 		return Note, "the SCRAM verifier has the server's salt; only a client that uses SCRAM can try it further"
-	case f.cause == causeNoRole && l.kind == kindUser && s.usesConsole(l.user):
+	case f.cause == causeNoRole && l.kind == kindUser && s.cfg.Admin.Admits(l.user):
 		return OK, consoleOnly
 	case (f.cause == causeAccess || f.cause == causeNoRole) && mayBeKeptOut:
 		return Note, "if it is meant to use this database: " + f.text
