@@ -3,7 +3,7 @@ TOOLS := $(CURDIR)/.cache/golangci-lint-$(GOLANGCI_LINT_VERSION)
 GOLANGCI_LINT ?= $(TOOLS)/golangci-lint
 PGJDBC_VERSION := 42.7.15
 DRIVERS := .cache/drivers
-CLIENTS := cmd/internal/drivers/testdata
+CLIENTS := cmd/tests/drivers/testdata
 PGJDBC := $(DRIVERS)/postgresql-$(PGJDBC_VERSION).jar
 PARITY ?= ../shared/parity
 SETUP := sh deploy/setup.sh
@@ -60,7 +60,7 @@ test-setup: ## Only install the programs that test and test-tools need
 
 test-drivers: $(DRIVERS)/python/installed $(DRIVERS)/node/installed $(PGJDBC) ## Run real work through Python, Java, Node and Go drivers
 	@$(SETUP) go cc postgresql node java
-	DRIVERS="$(CURDIR)/$(DRIVERS)" PGJDBC="$(CURDIR)/$(PGJDBC)" go test -race -count=1 -tags drivers ./cmd/internal/drivers $(value ARGS)
+	DRIVERS="$(CURDIR)/$(DRIVERS)" PGJDBC="$(CURDIR)/$(PGJDBC)" go test -race -count=1 -tags drivers ./cmd/tests/drivers $(value ARGS)
 
 $(DRIVERS)/python/installed: $(CLIENTS)/requirements.txt
 	@$(SETUP) python
@@ -105,7 +105,7 @@ bench: ## Compare pgtandem with PgBouncer, Pgpool-II and a direct connection (AR
 soak: ## Inject random faults under 1,000 checked clients for 20 minutes (ARGS=-h)
 	@$(SETUP) go cc postgresql
 	@$(MAKE) --no-print-directory build
-	go build -o .cache/soak ./cmd/internal/soak
+	go build -o .cache/soak ./bench/soak
 	exec .cache/soak $(value ARGS)
 
 parity: ## Run a separate suite that compares with a direct connection, from the directory PARITY

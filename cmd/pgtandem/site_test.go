@@ -14,7 +14,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgconn"
 
-	"pgtandem/cmd/internal/checked"
+	"pgtandem/bench/checked"
 	"pgtandem/deploy/sandbox"
 )
 

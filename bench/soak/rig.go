@@ -16,7 +16,7 @@ import (
 	"syscall"
 	"time"
 
-	"pgtandem/cmd/internal/checked"
+	"pgtandem/bench/checked"
 	"pgtandem/deploy/sandbox"
 )
 

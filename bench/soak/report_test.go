@@ -5,7 +5,7 @@ import (
 	"testing"
 	"time"
 
-	"pgtandem/cmd/internal/checked"
+	"pgtandem/bench/checked"
 )
 
 func TestTolerance(t *testing.T) {

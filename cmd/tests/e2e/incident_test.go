@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"pgtandem/cmd/internal/checked"
+	"pgtandem/bench/checked"
 	"pgtandem/deploy/sandbox"
 )
 

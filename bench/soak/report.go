@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"pgtandem/cmd/internal/checked"
+	"pgtandem/bench/checked"
 )
 
 // A tolerance is the most that clients may see of a fault.
