@@ -7,14 +7,13 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"pgtandem/pipeline/wire"
 )
 
 // This file is the schema: each key, with its type and default, is one line.
 // A new key also needs a field in config.go and a row in
 // docs/configuration.md, which a test asks for.
-
-// maxNameLength is where PostgreSQL cuts the name of a role or a database.
-const maxNameLength = 63
 
 func decode(root *block) *Config {
 	c := &Config{
@@ -234,7 +233,7 @@ func consistency(b *block, def Consistency) Consistency {
 }
 
 func checkName(b *block) {
-	if len(b.name()) > maxNameLength {
-		b.fail("", "the name is longer than PostgreSQL's limit of %d bytes; write it as the server stores it", maxNameLength)
+	if len(b.name()) > wire.MaxName {
+		b.fail("", "the name is longer than PostgreSQL's limit of %d bytes; write it as the server stores it", wire.MaxName)
 	}
 }

@@ -4,6 +4,8 @@ import (
 	"errors"
 	"regexp"
 	"strings"
+
+	"pgtandem/pipeline/wire"
 )
 
 // userLine is two quoted fields. PgBouncer ignores what follows them.
@@ -31,8 +33,8 @@ func (r *fileReader) userList(path string) map[string]Secret {
 		}
 		name, password := strings.ReplaceAll(fields[1], `""`, `"`), Secret(strings.ReplaceAll(fields[2], `""`, `"`))
 		switch {
-		case name == "" || len(name) > maxNameLength:
-			r.fail(at, "a user's name must have from 1 to %d bytes", maxNameLength)
+		case name == "" || len(name) > wire.MaxName:
+			r.fail(at, "a user's name must have from 1 to %d bytes", wire.MaxName)
 		case isDamagedVerifier(password):
 			r.fail(at, "the password %s", damagedVerifier)
 		default:

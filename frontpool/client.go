@@ -16,7 +16,7 @@ type client struct {
 	// Guarded by the roster's mutex.
 	active    bool          // its handler takes Cancel and Dismiss
 	dismissed bool          // by a drain
-	since     time.Duration // from epoch to its greeting
+	since     time.Duration // when it was greeted
 }
 
 // serve starts with the bytes that came behind the last login message. It runs

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"pgtandem/pipeline"
 	"pgtandem/pipeline/wire"
 )
 
@@ -22,9 +23,6 @@ var (
 	errTooManyLogins  = wire.Errorf("53300", "too many connections are waiting to log in")
 	errClosing        = wire.Errorf("57P03", "the database system is shutting down")
 )
-
-// epoch lets a client keep a time in eight bytes.
-var epoch = time.Now()
 
 // A roster knows every connection: first as a login, then as a client.
 type roster struct {
@@ -88,7 +86,7 @@ func (r *roster) admit(l *login, limit int) error {
 func (r *roster) activate(c *client) (closing bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	c.active, c.since = true, time.Since(epoch)
+	c.active, c.since = true, pipeline.Now()
 	return r.closing
 }
 
@@ -125,7 +123,7 @@ func (r *roster) count() (clients, logins int) {
 func (r *roster) due(age time.Duration) (clients []*client) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	latest := time.Since(epoch) - age
+	latest := pipeline.Now() - age
 	for _, c := range r.clients {
 		if c.active && !c.dismissed && c.since <= latest {
 			c.dismissed = true

@@ -17,11 +17,8 @@ const (
 	gssCode    = 1234<<16 | 5680
 )
 
-// PostgreSQL's limits.
-const (
-	maxStartupSize = 10000 // after the length
-	maxNameSize    = 63
-)
+// maxStartupSize is PostgreSQL's limit on what follows a startup packet's length.
+const maxStartupSize = 10000
 
 // A startup is what a StartupMessage asks for.
 type startup struct {
@@ -49,9 +46,9 @@ func parseStartup(version uint32, params string) (startup, error) {
 		params = rest
 		switch {
 		case name == "user":
-			s.user = value[:min(len(value), maxNameSize)]
+			s.user = wire.ClipName(value)
 		case name == "database":
-			s.database = value[:min(len(value), maxNameSize)]
+			s.database = wire.ClipName(value)
 		case name == "options":
 			options = value
 		case name == "replication":

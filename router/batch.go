@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"pgtandem/conf"
+	"pgtandem/pipeline"
 	"pgtandem/pipeline/wire"
 	"pgtandem/router/classify"
 )
@@ -121,7 +122,7 @@ func (s *server) runBatch(first ticket) bool {
 	}
 	empty := len(b.riders) == 0
 	if empty {
-		s.pool.EndBatch(0, false, clock())
+		s.pool.EndBatch(0, false, pipeline.Now())
 		s.owner.CompareAndSwap(batched, nil)
 	}
 	b.mu.Unlock()
@@ -136,7 +137,7 @@ func (s *server) runBatch(first ticket) bool {
 
 // board sends the riders' requests, and returns those that have to be placed again.
 func (s *server) board() (left []ticket) {
-	b, now := &s.batch, clock()
+	b, now := &s.batch, pipeline.Now()
 	aboard := b.riders[:0]
 	for _, t := range b.riders {
 		if !t.lock() {
@@ -268,7 +269,7 @@ func (t ticket) deliver(answer []byte, unusual bool) {
 
 // endBatch gives up the batch's lane, and returns how long it has had it.
 func (s *server) endBatch() time.Duration {
-	b, now := &s.batch, clock()
+	b, now := &s.batch, pipeline.Now()
 	if b.timer.Stop(); !b.stalled {
 		s.pool.EndBatch(b.next, now-b.began > stallTime/2, now)
 	}
@@ -279,7 +280,7 @@ func (s *server) endBatch() time.Duration {
 func (s *server) checkStall() {
 	b := &s.batch
 	b.mu.Lock()
-	if s.owner.Load() != batched || clock()-b.began < stallTime {
+	if s.owner.Load() != batched || pipeline.Now()-b.began < stallTime {
 		b.mu.Unlock()
 		return
 	}

@@ -164,7 +164,7 @@ func (c *client) Receive(p []byte) pipeline.Flow {
 		c.mu.Unlock()
 		return pipeline.Flow{}
 	}
-	c.heard = clock()
+	c.heard = pipeline.Now()
 	c.group.tally.received.Add(uint64(len(p)))
 	c.in.add(p)
 	c.advance()

@@ -1,6 +1,8 @@
 package router
 
 import (
+	"context"
+
 	"pgtandem/pipeline/wire"
 	"pgtandem/router/classify"
 )
@@ -82,7 +84,7 @@ func (c *client) stopAbandonedWork() {
 		return
 	}
 	s.cancels++
-	c.router.tasks.start(func() { c.cancelOn(c.router.ctx, s) })
+	c.router.tasks.Go(func(context.Context) { c.cancelOn(c.router.tasks.Context(), s) })
 }
 
 // clean resets the server of a departed client.

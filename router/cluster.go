@@ -67,8 +67,8 @@ func (cl *cluster) newNode(config *conf.Node, index int) *node {
 
 func (cl *cluster) start() {
 	var ctx context.Context
-	ctx, cl.stop = context.WithCancel(cl.router.ctx)
-	cl.router.tasks.start(func() { cl.topology.Run(ctx) })
+	ctx, cl.stop = context.WithCancel(cl.router.tasks.Context())
+	cl.router.tasks.Go(func(context.Context) { cl.topology.Run(ctx) })
 }
 
 func (r *Router) newCluster(config *conf.Cluster) *cluster {
@@ -197,7 +197,7 @@ func (cl *cluster) follow(before, after *topology.View) {
 			continue
 		}
 		if was != is {
-			n.changedAt.Store(int64(clock()))
+			n.changedAt.Store(int64(pipeline.Now()))
 		}
 		if was != is && before.Settled && cl.config().Nodes[n.index] != nil {
 			cl.announce(n, was, is)
@@ -248,7 +248,7 @@ func (cl *cluster) announce(n *node, was, is topology.Role) {
 
 func (cl *cluster) seenLately() bool {
 	at := time.Duration(cl.seenAt.Load())
-	return at != 0 && clock()-at < cl.router.config().Front.QueueTimeout
+	return at != 0 && pipeline.Now()-at < cl.router.config().Front.QueueTimeout
 }
 
 func (n *node) allServers() []*server {

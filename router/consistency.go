@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"pgtandem/conf"
+	"pgtandem/pipeline"
 	"pgtandem/router/classify"
 	"pgtandem/router/topology"
 )
@@ -43,7 +44,7 @@ func (c *client) outpaced() bool {
 	const quiet = time.Second
 	level := c.consistency()
 	return level == conf.ConsistencyGlobal ||
-		level == conf.ConsistencyAppliance && clock()-time.Duration(c.group.cluster.wroteAt.Load()) < quiet
+		level == conf.ConsistencyAppliance && pipeline.Now()-time.Duration(c.group.cluster.wroteAt.Load()) < quiet
 }
 
 // countWrite must be called before the client can learn of a commit, so that no

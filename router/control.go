@@ -18,7 +18,7 @@ func (r *Router) Reconnect(database string) error {
 	for _, g := range groups {
 		g.profiles.expire()
 		for _, p := range g.pools() {
-			p.renewedAt.Store(int64(clock()))
+			p.renewedAt.Store(int64(pipeline.Now()))
 			p.RetireIdle()
 		}
 	}
@@ -31,7 +31,7 @@ func (r *Router) WaitClose(ctx context.Context, database string) error {
 		return err
 	}
 	lingers := func(s ServerReport) bool { return s.Closing && (database == "" || s.Database == database) }
-	if !poll(ctx, func() bool { return !slices.ContainsFunc(r.Servers(), lingers) }) {
+	if !pipeline.Poll(ctx, func() bool { return !slices.ContainsFunc(r.Servers(), lingers) }) {
 		return wire.Errorf("57014", "transactions or pinned clients still have old server connections")
 	}
 	return nil
@@ -144,7 +144,7 @@ func (r *Router) DrainNode(ctx context.Context, cluster, name string) error {
 		return errPrimary
 	}
 	n.drained.Store(true)
-	emptied := poll(ctx, func() bool {
+	emptied := pipeline.Poll(ctx, func() bool {
 		if isPrimary() {
 			return true
 		}

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"time"
 
+	"pgtandem/pipeline"
 	"pgtandem/pipeline/wire"
 	"pgtandem/router/classify"
 )
@@ -95,7 +96,7 @@ func (c *client) errQueueTimeout() *wire.Error {
 // each group, since such errors come in crowds.
 func (c *client) warn(e *wire.Error) {
 	const gap = 5 * time.Second
-	g, now := c.group, clock()
+	g, now := c.group, pipeline.Now()
 	if next := g.nextWarning.Load(); int64(now) >= next && g.nextWarning.CompareAndSwap(next, int64(now+gap)) {
 		c.router.log.Warn("refused a request", "database", g.database, "user", g.user, "client", c.session.Addr.String(), "error", e.Message)
 	}

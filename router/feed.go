@@ -41,17 +41,17 @@ func (r *Router) subscribe(f *feed, c *client, channels []string, t ticket) *fee
 		f = db.feeds[c.encoding]
 	}
 	if f == nil {
-		ctx, stop := context.WithCancel(r.ctx)
+		ctx, stop := context.WithCancel(r.tasks.Context())
 		f = &feed{db: db, encoding: c.encoding, stop: stop, listeners: map[string]map[*client]struct{}{}}
 		db.feeds[c.encoding] = f
-		r.tasks.start(func() { f.run(ctx, r) })
+		r.tasks.Go(func(context.Context) { f.run(ctx, r) })
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	for _, channel := range channels {
 		if f.listeners[channel] == nil {
 			f.listeners[channel] = map[*client]struct{}{}
-			f.askLocked("LISTEN "+identifier(channel), ticket{})
+			f.askLocked("LISTEN "+wire.Identifier(channel), ticket{})
 		}
 		f.listeners[channel][c] = struct{}{}
 	}
@@ -69,7 +69,7 @@ func (f *feed) unsubscribe(c *client, channel string) {
 		return
 	}
 	if delete(f.listeners, channel); len(f.listeners) > 0 {
-		f.askLocked("UNLISTEN "+identifier(channel), ticket{})
+		f.askLocked("UNLISTEN "+wire.Identifier(channel), ticket{})
 		return
 	}
 	f.detachLocked()
@@ -110,7 +110,7 @@ func (f *feed) run(ctx context.Context, r *Router) {
 	// Nobody is notifying during a pause, so the feed can follow a switchover.
 	for ctx.Err() == nil && r.isPaused(f.db) {
 		f.startOver()
-		time.Sleep(pausePoll)
+		time.Sleep(pipeline.PollInterval)
 		err = f.serve(ctx)
 	}
 	f.db.mu.Lock()
@@ -123,7 +123,7 @@ func (f *feed) run(ctx context.Context, r *Router) {
 	}
 	f.mu.Unlock()
 	f.db.mu.Unlock()
-	if len(clients) > 0 && r.ctx.Err() == nil {
+	if len(clients) > 0 && r.tasks.Context().Err() == nil {
 		r.log.Warn("the notification feed broke", "database", f.db.name, "listeners", len(clients), "error", err)
 	}
 	for c := range clients {
@@ -138,7 +138,7 @@ func (f *feed) startOver() {
 	waiters := f.waiters
 	f.conn, f.unsent, f.waiters = nil, nil, nil
 	for channel := range f.listeners {
-		f.askLocked("LISTEN "+identifier(channel), ticket{})
+		f.askLocked("LISTEN "+wire.Identifier(channel), ticket{})
 	}
 	for _, t := range waiters {
 		if t.client != nil {

@@ -7,6 +7,7 @@ import (
 	"github.com/jackc/pgx/v5/pgproto3"
 
 	"pgtandem/conf"
+	"pgtandem/pipeline"
 	"pgtandem/pipeline/wire"
 	"pgtandem/router/classify"
 )
@@ -182,6 +183,6 @@ func (c *client) rewind() {
 	c.txn = c.req.saved
 	c.turn.portals = nil
 	old := c.req
-	c.req = request{arrived: clock(), size: old.size, whole: old.whole, routed: true, attempts: old.attempts}
+	c.req = request{arrived: pipeline.Now(), size: old.size, whole: old.whole, routed: true, attempts: old.attempts}
 	c.stage = between
 }

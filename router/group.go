@@ -124,7 +124,7 @@ func (r *Router) leave(g *group, c *client) {
 	defer r.mu.Unlock()
 	delete(r.clients, c)
 	g.clients--
-	g.lastUsed = clock()
+	g.lastUsed = pipeline.Now()
 }
 
 func (r *Router) newGroupLocked(key groupKey, config *conf.Database) *group {
@@ -156,8 +156,8 @@ func (r *Router) newDatabase(key databaseKey, config *conf.Database) *database {
 		},
 	})
 	var ctx context.Context
-	ctx, db.stop = context.WithCancel(r.ctx)
-	r.tasks.start(func() { db.catalog.Run(ctx) })
+	ctx, db.stop = context.WithCancel(r.tasks.Context())
+	r.tasks.Go(func(context.Context) { db.catalog.Run(ctx) })
 	return db
 }
 

@@ -2,7 +2,6 @@ package router
 
 import (
 	"slices"
-	"strings"
 
 	"github.com/jackc/pgx/v5/pgproto3"
 
@@ -138,13 +137,11 @@ func (c *client) unlistenSQL() (sql []string) {
 		return nil
 	}
 	for _, channel := range c.listener.onServer {
-		sql = append(sql, "UNLISTEN "+identifier(channel))
+		sql = append(sql, "UNLISTEN "+wire.Identifier(channel))
 	}
 	c.listener.onServer = nil
 	return sql
 }
-
-func identifier(name string) string { return `"` + strings.ReplaceAll(name, `"`, `""`) + `"` }
 
 // syncFeed lets all notifications committed so far arrive before a listener's
 // ReadyForQuery, as they do from a server. It reports whether the client now

@@ -47,7 +47,7 @@ type profiles struct {
 func (ps *profiles) expire() {
 	ps.mu.Lock()
 	defer ps.mu.Unlock()
-	ps.since = clock()
+	ps.since = pipeline.Now()
 }
 
 // likePrimary returns the startup settings that make a replica format and read
@@ -103,7 +103,7 @@ func (r *Router) Open(ctx context.Context, s *pipeline.Session) ([]pipeline.Sett
 		return nil, err
 	}
 
-	c := &client{router: r, group: g, session: s, profile: p, id: uniqueNumber.Add(1), status: wire.Idle, startup: p.settings, connected: clock()}
+	c := &client{router: r, group: g, session: s, profile: p, id: uniqueNumber.Add(1), status: wire.Idle, startup: p.settings, connected: pipeline.Now()}
 	c.room.L = &c.mu
 	if rules := g.config(); rules.ClientIdleTimeout > 0 {
 		c.mu.Lock()
@@ -128,7 +128,7 @@ func (r *Router) Open(ctx context.Context, s *pipeline.Session) ([]pipeline.Sett
 
 // isPlainName reports whether a server takes an application_name as it is.
 func isPlainName(name string) bool {
-	return len(name) <= maxName && !strings.ContainsFunc(name, func(r rune) bool { return r < ' ' || r > '~' })
+	return len(name) <= wire.MaxName && !strings.ContainsFunc(name, func(r rune) bool { return r < ' ' || r > '~' })
 }
 
 func (r *Router) profile(ctx context.Context, g *group, startup []pipeline.Setting) (*profile, error) {
@@ -142,7 +142,7 @@ func (r *Router) profile(ctx context.Context, g *group, startup []pipeline.Setti
 		old, probing := ps.byKey[key.String()], ps.probing
 		usable := old != nil && old.at > ps.since
 		// While there is no primary, or someone is asking it, an old answer will do.
-		if usable && (clock()-old.at < profileLife || probing != nil || g.paused.Load() || g.cluster.topology.View().Primary < 0) {
+		if usable && (pipeline.Now()-old.at < profileLife || probing != nil || g.paused.Load() || g.cluster.topology.View().Primary < 0) {
 			ps.mu.Unlock()
 			return old, nil
 		}
@@ -227,7 +227,7 @@ func (r *Router) probe(ctx context.Context, g *group, startup []pipeline.Setting
 
 func (g *group) probeNode(ctx context.Context, n *node, startup []pipeline.Setting) (*profile, error) {
 	as := g.serverLogin()
-	p := &profile{at: clock()}
+	p := &profile{at: pipeline.Now()}
 	l, err := g.cluster.dial(ctx, n.config(), as, g.db.name, startup...)
 	if err != nil {
 		return nil, err

@@ -132,9 +132,9 @@ func (d *Directory) ask(from lookupSource, user string) *question {
 	if at == nil {
 		at = &desk{waiting: map[string]*question{}, bell: make(chan struct{}, 1)}
 		d.desks[from] = at
-		d.router.tasks.start(func() {
+		d.router.tasks.Go(func(context.Context) {
 			for open := true; open; open = !d.closeDesk(from) {
-				d.shift(d.router.ctx, from, at)
+				d.shift(d.router.tasks.Context(), from, at)
 			}
 		})
 	}

@@ -7,12 +7,12 @@ import (
 	"sync"
 	"time"
 
+	"pgtandem/pipeline"
 	"pgtandem/pipeline/wire"
 	"pgtandem/router/topology"
 )
 
 const (
-	pausePoll = 10 * time.Millisecond
 	// resumePatience is how long Resume waits for probes and notification feeds.
 	resumePatience = 5 * time.Second
 )
@@ -26,7 +26,7 @@ func (r *Router) Pause(ctx context.Context, database string) error {
 		return err
 	}
 	resumed := false
-	drained := poll(ctx, func() bool {
+	drained := pipeline.Poll(ctx, func() bool {
 		if resumed = slices.ContainsFunc(groups, func(g *group) bool { return !g.paused.Load() && g.hasServers() }); resumed {
 			return true
 		}
@@ -64,7 +64,7 @@ func (r *Router) Resume(ctx context.Context, database string) error {
 	for _, g := range r.allGroups() {
 		if g.paused.Load() && (database == "" || g.database == database) {
 			g.db.eachFeed(func(f *feed) {
-				if !poll(ctx, f.live) {
+				if !pipeline.Poll(ctx, f.live) {
 					f.stop() // it would miss what the clients are about to send
 				}
 			})
@@ -119,16 +119,4 @@ func errNoDatabase(name string) error {
 // isPaused reports whether all who use db are paused, and have finished.
 func (r *Router) isPaused(db *database) bool {
 	return !slices.ContainsFunc(r.allGroups(), func(g *group) bool { return g.db == db && (!g.paused.Load() || g.hasServers()) })
-}
-
-// poll reports whether done came true before ctx ended.
-func poll(ctx context.Context, done func() bool) bool {
-	for !done() {
-		select {
-		case <-ctx.Done():
-			return false
-		case <-time.After(pausePoll):
-		}
-	}
-	return true
 }

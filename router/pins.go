@@ -4,6 +4,7 @@ import (
 	"math/bits"
 	"time"
 
+	"pgtandem/pipeline"
 	"pgtandem/pipeline/wire"
 	"pgtandem/router/classify"
 )
@@ -66,7 +67,7 @@ func (c *client) setPins(now pins) {
 		c.group.pinned.Add(-1)
 	}
 	if c.pins == 0 && now != 0 {
-		c.pinnedAt = clock()
+		c.pinnedAt = pipeline.Now()
 	}
 	c.pins = now
 }
@@ -124,7 +125,7 @@ func (c *client) hold() bool {
 	}
 	c.releaseHeld()
 	g.holding.Add(1)
-	c.server, c.held, c.heldSince = nil, s, clock()
+	c.server, c.held, c.heldSince = nil, s, pipeline.Now()
 	return true
 }
 

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"pgtandem/conf"
+	"pgtandem/pipeline"
 	"pgtandem/pipeline/wire"
 	"pgtandem/router/backend"
 	"pgtandem/router/classify"
@@ -43,7 +44,7 @@ func (c *client) place() bool {
 		return !c.parkFor(forResume, c.group.paused.Load)
 	}
 	if c.req.wasPaused {
-		c.req.wasPaused, c.req.arrived = false, clock()
+		c.req.wasPaused, c.req.arrived = false, pipeline.Now()
 	}
 	if reason == classify.Read {
 		var p *pool
@@ -111,7 +112,7 @@ func (c *client) awaitReplay(node int) bool {
 	if patience == 0 {
 		return false
 	}
-	c.req.patience = clock() + patience
+	c.req.patience = pipeline.Now() + patience
 	c.await(forReplay)
 	return true
 }
@@ -164,7 +165,7 @@ func (c *client) use(s *server) {
 	c.ledger.Reset()
 	c.stage = preparing
 	s.pool.node.turns.Inc()
-	c.countAssignment(s, clock())
+	c.countAssignment(s, pipeline.Now())
 	if c.group.config().PoolMode == conf.PoolSession {
 		c.setPins(pinSession)
 	}
@@ -231,7 +232,7 @@ func (c *client) startOnOwnServer() {
 
 func (c *client) start(repeatable bool) {
 	if c.stage = forwarding; c.req.started == 0 {
-		c.req.started = clock()
+		c.req.started = pipeline.Now()
 	}
 	c.req.serial = c.server.prepared.nextSerial()
 	c.req.saved = c.txn
@@ -266,7 +267,7 @@ func (c *client) stayOrMove() bool {
 	default: // until the queue timeout
 		const retry = 20 * time.Millisecond
 		t.Await(p.need, index, c, c.epoch.Load())
-		c.req.patience = clock() + retry
+		c.req.patience = pipeline.Now() + retry
 		c.await(forReplay)
 		return false
 	}

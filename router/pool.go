@@ -1,10 +1,12 @@
 package router
 
 import (
+	"context"
 	"errors"
 	"sync/atomic"
 	"time"
 
+	"pgtandem/pipeline"
 	"pgtandem/pipeline/wire"
 	"pgtandem/router/backend"
 	"pgtandem/router/link"
@@ -26,14 +28,14 @@ type pool struct {
 
 func (r *Router) newPool(g *group, n *node) *pool {
 	p := &pool{router: r, group: g, node: n}
-	p.Pool = n.slots.NewPool(g.limits(), func(spare bool) { r.tasks.start(func() { p.serve(spare) }) })
+	p.Pool = n.slots.NewPool(g.limits(), func(spare bool) { r.tasks.Go(func(context.Context) { p.serve(spare) }) })
 	return p
 }
 
 // avoided reports whether the last attempt to connect failed a moment ago.
 func (p *pool) avoided() bool {
 	at := time.Duration(p.failedAt.Load())
-	return at != 0 && clock()-at < avoidTime
+	return at != 0 && pipeline.Now()-at < avoidTime
 }
 
 // evict has all who wait look for their place again.
@@ -70,11 +72,11 @@ func (p *pool) connect() (*server, error) {
 	if as == topology.Down {
 		return nil, errNoNode
 	}
-	l, err := cl.dial(p.router.ctx, p.node.config(), p.group.serverLogin(), p.group.db.name, p.group.profiles.likePrimary(as)...)
+	l, err := cl.dial(p.router.tasks.Context(), p.node.config(), p.group.serverLogin(), p.group.db.name, p.group.profiles.likePrimary(as)...)
 	if err != nil {
 		return nil, err
 	}
-	ctx, cancel := cl.withConnectTimeout(p.router.ctx)
+	ctx, cancel := cl.withConnectTimeout(p.router.tasks.Context())
 	defer cancel()
 	if err := cl.topology.Vet(ctx, p.node.index, as, l.Query); err != nil {
 		l.Close()
@@ -87,7 +89,7 @@ func (p *pool) connect() (*server, error) {
 // them. They keep waiting through what may pass, and fail on what will not.
 func (p *pool) connectFailed(spare bool, err error) {
 	cl, r := p.group.cluster, p.router
-	if p.failedAt.Swap(int64(clock())) == 0 && r.ctx.Err() == nil {
+	if p.failedAt.Swap(int64(pipeline.Now())) == 0 && r.tasks.Context().Err() == nil {
 		r.log.Warn("cannot connect to a server", "cluster", cl.name, "node", p.node.config().Name,
 			"database", p.group.db.name, "user", p.group.user, "error", err)
 	}
@@ -96,7 +98,7 @@ func (p *pool) connectFailed(spare bool, err error) {
 	if refused == nil {
 		cl.topology.Recheck(p.node.index, nil)
 	}
-	if !p.Failed(spare, clock()) {
+	if !p.Failed(spare, pipeline.Now()) {
 		return
 	}
 	if cl.topology.View().Primary != p.node.index {

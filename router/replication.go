@@ -52,8 +52,8 @@ func (r *Router) openReplication(ctx context.Context, s *pipeline.Session) ([]pi
 	r.mu.Lock()
 	r.tunnels[t] = struct{}{}
 	r.mu.Unlock()
-	r.tasks.start(func() {
-		defer context.AfterFunc(r.ctx, func() { t.Terminate(errShutdown) })()
+	r.tasks.Go(func(context.Context) {
+		defer context.AfterFunc(r.tasks.Context(), func() { t.Terminate(errShutdown) })()
 		t.run()
 		r.mu.Lock()
 		defer r.mu.Unlock()
@@ -67,7 +67,7 @@ func (t *tunnel) connect(ctx context.Context, database string) (err error) {
 	cl, s := t.cluster, t.session
 	ctx, cancel := cl.router.withQueueTimeout(ctx)
 	defer cancel()
-	if !poll(ctx, func() bool { t.node = cl.primary(); return t.node != nil }) {
+	if !pipeline.Poll(ctx, func() bool { t.node = cl.primary(); return t.node != nil }) {
 		return fmt.Errorf("%w: %s", errNoNode, cl.problems())
 	}
 	startup := append([]pipeline.Setting{{Name: "replication", Value: string(s.Replication)}}, s.Settings...)

@@ -10,6 +10,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgproto3"
 
+	"pgtandem/pipeline"
 	"pgtandem/pipeline/wire"
 	"pgtandem/router/classify"
 )
@@ -150,7 +151,7 @@ func (c *client) notice(msg []byte) {
 		return
 	}
 	if c.req.repeatable && c.req.noticeDue == 0 {
-		c.req.noticeDue = clock() + noticePatience
+		c.req.noticeDue = pipeline.Now() + noticePatience
 	}
 	c.passOn(msg)
 }
@@ -271,7 +272,7 @@ func (c *client) answered(n *note) {
 	}
 	c.settleStatements()
 	if q := c.req.plan.read.query; q != nil && c.req.started != 0 {
-		measured(q, clock()-c.req.started, c.req.answered)
+		measured(q, pipeline.Now()-c.req.started, c.req.answered)
 	}
 	if !c.closed {
 		c.stage = finishing

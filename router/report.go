@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"pgtandem/conf"
+	"pgtandem/pipeline"
 	"pgtandem/router/classify"
 )
 
@@ -57,7 +58,7 @@ func (r *Router) Nodes() (reports []NodeReport) {
 			report := NodeReport{
 				Cluster: cl.name, Name: config.Name, Address: config.Address, Weight: config.Weight, MaxConnections: config.MaxConnections,
 				Role: state.Role.String(), Readable: state.Readable, Drained: n.drained.Load(), Problem: state.Problem,
-				Changed: started.Add(time.Duration(n.changedAt.Load())), Turns: n.turns.Get(),
+				Changed: pipeline.TimeOf(time.Duration(n.changedAt.Load())), Turns: n.turns.Get(),
 			}
 			report.Lag, report.LagKnown = cl.topology.Lag(i)
 			for _, p := range cl.poolsOn(n) {
@@ -158,7 +159,7 @@ func (c *client) waitingFor() time.Duration {
 	if !c.queued() && c.wait != forResume {
 		return 0
 	}
-	return max(clock()-c.req.arrived, 1)
+	return max(pipeline.Now()-c.req.arrived, 1)
 }
 
 // A Connection is what the reports on clients and on servers share.
@@ -199,7 +200,7 @@ func (c *client) report() ClientReport {
 	s := c.session
 	report := ClientReport{Waiting: c.waitingFor(), Connection: Connection{
 		ID: c.id, Database: s.Database, User: s.User, Remote: s.Addr, Local: s.Conn.LocalAddr(), TLS: tlsState(s.Conn.TLS()), ProcessID: s.ProcessID,
-		Connected: started.Add(c.connected), Request: started.Add(max(c.heard, c.connected)), Statements: len(c.statements),
+		Connected: pipeline.TimeOf(c.connected), Request: pipeline.TimeOf(max(c.heard, c.connected)), Statements: len(c.statements),
 	}}
 	report.Application, _ = c.settings.lookup("application_name")
 	if s := cmp.Or(c.server, c.held); s != nil {
@@ -207,7 +208,7 @@ func (c *client) report() ClientReport {
 	}
 	for _, kind := range pinKinds {
 		if c.pins&kind.pin != 0 {
-			report.Pins, report.PinnedSince = append(report.Pins, kind.label), started.Add(c.pinnedAt)
+			report.Pins, report.PinnedSince = append(report.Pins, kind.label), pipeline.TimeOf(c.pinnedAt)
 		}
 	}
 	return report
@@ -248,7 +249,7 @@ func (s *server) report() ServerReport {
 		Connection: Connection{
 			ID: s.id, Node: s.pool.node.config().Name, Database: g.database, User: g.user,
 			Remote: conn.RemoteAddr(), Local: conn.LocalAddr(), TLS: tlsState(conn.TLS()), ProcessID: s.link.ProcessID,
-			Connected: started.Add(s.opened), Request: started.Add(time.Duration(s.usedAt.Load())),
+			Connected: pipeline.TimeOf(s.opened), Request: pipeline.TimeOf(time.Duration(s.usedAt.Load())),
 		},
 	}
 	if c := s.lockOwner(); c != nil {

@@ -3,6 +3,7 @@ package router
 import (
 	"time"
 
+	"pgtandem/pipeline"
 	"pgtandem/pipeline/wire"
 	"pgtandem/router/classify"
 )
@@ -191,7 +192,7 @@ func (c *client) begin() bool {
 		return false
 	}
 	if c.req.arrived == 0 {
-		c.req.arrived = clock()
+		c.req.arrived = pipeline.Now()
 	}
 	switch {
 	case c.server != nil && c.status == wire.Idle && !c.server.current():
@@ -251,7 +252,7 @@ func (c *client) measure() bool {
 			return true
 		}
 	}
-	return len(p) >= window || c.gone || c.req.size == len(p) && clock()-c.heard >= unsyncedPatience
+	return len(p) >= window || c.gone || c.req.size == len(p) && pipeline.Now()-c.heard >= unsyncedPatience
 }
 
 // reject answers a request that no server has seen with an error.

@@ -48,9 +48,7 @@ type Router struct {
 	classifier *classify.Classifier
 	stats      *stats
 
-	ctx   context.Context // ends when Run does
-	stop  context.CancelFunc
-	tasks tasks
+	tasks *pipeline.Tasks // stopped when Run ends
 
 	mu        sync.Mutex
 	clusters  []*cluster        // also removed ones, until nobody uses them
@@ -76,7 +74,7 @@ func New(o Options) *Router {
 		clients:    map[*client]struct{}{},
 		tunnels:    map[*tunnel]struct{}{},
 	}
-	r.ctx, r.stop = context.WithCancel(context.Background())
+	r.tasks = pipeline.NewTasks()
 	r.current.Store(o.Config)
 	for _, name := range slices.Sorted(maps.Keys(o.Config.Clusters)) {
 		cl := r.newCluster(o.Config.Clusters[name])
@@ -112,12 +110,11 @@ func (r *Router) Run(ctx context.Context) {
 	for _, c := range r.allClients() {
 		c.Terminate(errShutdown)
 	}
-	r.stop()
+	r.tasks.Stop()
 	for range count {
 		r.intake <- pipeline.Turn{}
 	}
 	workers.Wait()
-	r.tasks.wait()
 }
 
 // heavyRequest is the size from which routing may take long enough to notice.
@@ -158,7 +155,7 @@ func (r *Router) Ready() error {
 }
 
 func (r *Router) sweep() {
-	now := clock()
+	now := pipeline.Now()
 	for _, cl := range r.allClusters() {
 		if cl.anyNode() != nil {
 			cl.seenAt.Store(int64(now))
@@ -182,7 +179,7 @@ func (r *Router) watchOwners() {
 			}
 		}
 	}
-	r.dropUnusedGroups(clock())
+	r.dropUnusedGroups(pipeline.Now())
 }
 
 func (r *Router) config() *conf.Config { return r.current.Load() }
@@ -213,31 +210,3 @@ func (r *Router) allGroups() []*group {
 	defer r.mu.Unlock()
 	return slices.Collect(maps.Values(r.groups))
 }
-
-// tasks owns the router's goroutines.
-type tasks struct {
-	mu      sync.Mutex
-	stopped bool
-	running sync.WaitGroup
-}
-
-// start runs f, unless wait has been called.
-func (t *tasks) start(f func()) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if !t.stopped {
-		t.running.Go(f)
-	}
-}
-
-func (t *tasks) wait() {
-	t.mu.Lock()
-	t.stopped = true
-	t.mu.Unlock()
-	t.running.Wait()
-}
-
-var started = time.Now().Add(-time.Second)
-
-// clock returns a monotonic time that is never 0.
-func clock() time.Duration { return time.Since(started) }

@@ -56,10 +56,10 @@ type server struct {
 }
 
 func newServer(p *pool, l *link.Link, as topology.Role) *server {
-	s := &server{link: l, pool: p, role: as, settings: noSettings, params: l.Params, id: uniqueNumber.Add(1), opened: clock()}
+	s := &server{link: l, pool: p, role: as, settings: noSettings, params: l.Params, id: uniqueNumber.Add(1), opened: pipeline.Now()}
 	s.usedAt.Store(int64(s.opened))
 	if life := p.group.config().ServerLifetime; life > 0 {
-		s.expires = clock() + life - rand.N(life/10+1) // so that a pool does not expire all at once
+		s.expires = pipeline.Now() + life - rand.N(life/10+1) // so that a pool does not expire all at once
 	}
 	l.Conn.OnDrain(func() {
 		if c := s.lockOwner(); c != nil {
@@ -74,7 +74,7 @@ func (s *server) run() {
 	n.mu.Lock()
 	n.servers[s] = struct{}{}
 	n.mu.Unlock()
-	defer context.AfterFunc(r.ctx, s.link.Conn.Hangup)()
+	defer context.AfterFunc(r.tasks.Context(), s.link.Conn.Hangup)()
 
 	s.lend()
 	err := s.link.Conn.Serve(s.receive)
@@ -82,14 +82,14 @@ func (s *server) run() {
 		s.abandonBatch()
 		if c := s.lockOwner(); c != nil {
 			s.owner.Store(nobody)
-			s.needCancel.Store(r.ctx.Err() != nil)
+			s.needCancel.Store(r.tasks.Context().Err() != nil)
 			c.serverLost(s, err)
 			c.unlock()
 		}
 	}
 	if s.needCancel.Load() {
 		s.link.Conn.Abort()
-		ctx, stop := context.WithTimeout(context.WithoutCancel(r.ctx), goodbyeTime) // also at shutdown
+		ctx, stop := context.WithTimeout(context.WithoutCancel(r.tasks.Context()), goodbyeTime) // also at shutdown
 		s.cancel(ctx)
 		stop()
 	}
@@ -146,7 +146,7 @@ func (s *server) lend() {
 }
 
 func (s *server) pass() {
-	now := clock()
+	now := pipeline.Now()
 	if s.expired(now) || !s.current() {
 		s.Retire()
 		return

@@ -229,37 +229,20 @@ func replaySQL(from, to *settings) string {
 
 // setSQL prefers SET, which is cheaper than set_config and takes no snapshot.
 func setSQL(s pipeline.Setting, local bool) string {
-	const maxIdentifier = 63
-	plain := len(s.Name) <= maxIdentifier && strings.Trim(s.Name, "abcdefghijklmnopqrstuvwxyz0123456789_.") == ""
+	plain := len(s.Name) <= wire.MaxName && strings.Trim(s.Name, "abcdefghijklmnopqrstuvwxyz0123456789_.") == ""
 	if !plain || slices.Contains(quotedLists, s.Name) {
-		return fmt.Sprintf("SELECT pg_catalog.set_config(%s, %s, %t)", literal(s.Name), literal(s.Value), local)
+		return fmt.Sprintf("SELECT pg_catalog.set_config(%s, %s, %t)", wire.Literal(s.Name), wire.Literal(s.Value), local)
 	}
 	if local {
-		return `SET LOCAL "` + s.Name + `" TO ` + literal(s.Value)
+		return `SET LOCAL "` + s.Name + `" TO ` + wire.Literal(s.Value)
 	}
-	return `SET "` + s.Name + `" TO ` + literal(s.Value)
-}
-
-// literal quotes bytes of the server's encoding in plain ASCII, so that no
-// setting of the session changes how they are read.
-func literal(s string) string {
-	var b strings.Builder
-	b.WriteString("E'")
-	for _, c := range []byte(s) {
-		if c < ' ' || c > '~' || c == '\'' || c == '\\' {
-			fmt.Fprintf(&b, `\x%02x`, c)
-		} else {
-			b.WriteByte(c)
-		}
-	}
-	b.WriteByte('\'')
-	return b.String()
+	return `SET "` + s.Name + `" TO ` + wire.Literal(s.Value)
 }
 
 // readSettingSQL selects a setting, or NULL, for decodeSetting. Hexadecimal gets
 // the value past client_encoding unchanged.
 func readSettingSQL(name string) string {
-	return "SELECT pg_catalog.encode(pg_catalog.convert_to(pg_catalog.current_setting(" + literal(name) +
+	return "SELECT pg_catalog.encode(pg_catalog.convert_to(pg_catalog.current_setting(" + wire.Literal(name) +
 		", true), pg_catalog.getdatabaseencoding()), 'hex')"
 }
 

@@ -127,10 +127,7 @@ func parameterTypes(p []byte) (types []uint32, ok bool) {
 
 func validTypes(p []byte) bool { return len(p) >= 2 && len(p) == 2+4*int(binary.BigEndian.Uint16(p)) }
 
-// maxName is how much of a statement's name the server looks at.
-const maxName = 63
-
-func statementName(name []byte) string { return string(name[:min(len(name), maxName)]) }
+func statementName(name []byte) string { return string(name[:min(len(name), wire.MaxName)]) }
 
 func isOwnName(name string) bool { return strings.HasPrefix(name, ownPrefix) }
 
@@ -149,7 +146,7 @@ func (c *client) statement(name []byte) *statement {
 	if len(name) == 0 {
 		return c.unnamed
 	}
-	return c.statements[string(name[:min(len(name), maxName)])]
+	return c.statements[string(name[:min(len(name), wire.MaxName)])]
 }
 
 // A change is what it takes to undo a Parse or Close. Those take effect when

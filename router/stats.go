@@ -2,10 +2,10 @@ package router
 
 import (
 	"slices"
-	"strings"
 
 	"github.com/VictoriaMetrics/metrics"
 
+	"pgtandem/pipeline"
 	"pgtandem/router/backend"
 	"pgtandem/router/classify"
 	"pgtandem/router/topology"
@@ -30,13 +30,13 @@ var secondBuckets = []float64{0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.0
 
 func (r *Router) newStats(set *metrics.Set) *stats {
 	s := &stats{
-		toReplica:       set.NewCounter(labelled("pgtandem_routes_total", "target", "replica", "reason", classify.Read.String())),
+		toReplica:       set.NewCounter(pipeline.Series("pgtandem_routes_total", "target", "replica", "reason", classify.Read.String())),
 		batchSize:       set.NewPrometheusHistogramExt("pgtandem_batch_size", []float64{2, 4, 8, 16, 32, 64}),
 		stalls:          set.NewCounter("pgtandem_batch_stalls_total"),
 		queueWait:       set.NewPrometheusHistogramExt("pgtandem_queue_wait_seconds", secondBuckets),
 		turnTime:        set.NewPrometheusHistogramExt("pgtandem_turn_seconds", secondBuckets),
-		timeoutsBusy:    set.NewCounter(labelled("pgtandem_queue_timeouts_total", "cause", "pool_busy")),
-		timeoutsDown:    set.NewCounter(labelled("pgtandem_queue_timeouts_total", "cause", "server_down")),
+		timeoutsBusy:    set.NewCounter(pipeline.Series("pgtandem_queue_timeouts_total", "cause", "pool_busy")),
+		timeoutsDown:    set.NewCounter(pipeline.Series("pgtandem_queue_timeouts_total", "cause", "server_down")),
 		pinsRefused:     set.NewCounter("pgtandem_pins_refused_total"),
 		panics:          set.GetOrCreateCounter("pgtandem_client_panics_total"),
 		replays:         set.NewCounter("pgtandem_setting_replays_total"),
@@ -46,11 +46,11 @@ func (r *Router) newStats(set *metrics.Set) *stats {
 		connectFailures: set.NewCounter("pgtandem_server_connect_failures_total"),
 	}
 	for reason := range classify.Reasons {
-		s.toPrimary[reason] = set.NewCounter(labelled("pgtandem_routes_total", "target", "primary", "reason", reason.String()))
+		s.toPrimary[reason] = set.NewCounter(pipeline.Series("pgtandem_routes_total", "target", "primary", "reason", reason.String()))
 	}
 	for i, kind := range pinKinds {
-		s.pinned[i] = set.NewGauge(labelled("pgtandem_pinned_clients", "reason", kind.label), nil)
-		s.pins[i] = set.NewCounter(labelled("pgtandem_pins_total", "reason", kind.label))
+		s.pinned[i] = set.NewGauge(pipeline.Series("pgtandem_pinned_clients", "reason", kind.label), nil)
+		s.pins[i] = set.NewCounter(pipeline.Series("pgtandem_pins_total", "reason", kind.label))
 	}
 	set.NewGauge("pgtandem_intake_turns", func() float64 { return float64(len(r.intake)) })
 	set.NewGauge("pgtandem_shape_cache_bytes", func() float64 { return float64(r.classifier.Stats().Bytes) })
@@ -63,7 +63,7 @@ func (r *Router) newStats(set *metrics.Set) *stats {
 func (r *Router) nodeStats(cluster, node string) *metrics.Counter {
 	labels := []string{"cluster", cluster, "node", node}
 	gauge := func(name string, pick func(backend.Stats) int, more ...string) {
-		r.metrics.GetOrCreateGauge(labelled(name, slices.Concat(labels, more)...), func() (sum float64) {
+		r.metrics.GetOrCreateGauge(pipeline.Series(name, slices.Concat(labels, more)...), func() (sum float64) {
 			for _, g := range r.allGroups() {
 				for _, p := range g.pools() {
 					if g.cluster.name == cluster && p.node.config().Name == node {
@@ -77,7 +77,7 @@ func (r *Router) nodeStats(cluster, node string) *metrics.Counter {
 	gauge("pgtandem_server_connections", func(s backend.Stats) int { return s.Open - s.Opening - s.Idle }, "state", "active")
 	gauge("pgtandem_server_connections", func(s backend.Stats) int { return s.Idle }, "state", "idle")
 	gauge("pgtandem_queued_requests", func(s backend.Stats) int { return s.Waiting })
-	return r.metrics.GetOrCreateCounter(labelled("pgtandem_node_turns_total", labels...))
+	return r.metrics.GetOrCreateCounter(pipeline.Series("pgtandem_node_turns_total", labels...))
 }
 
 func (s *stats) routed(to topology.Role, reason classify.Reason) {
@@ -89,14 +89,3 @@ func (s *stats) routed(to topology.Role, reason classify.Reason) {
 }
 
 func (s *stats) batched(reads int) { s.batchSize.Update(float64(reads)) }
-
-var labelEscaper = strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`)
-
-// labelled returns a metric's name with pairs of label and value.
-func labelled(name string, pairs ...string) string {
-	var labels []string
-	for i := 0; i < len(pairs); i += 2 {
-		labels = append(labels, pairs[i]+`="`+labelEscaper.Replace(pairs[i+1])+`"`)
-	}
-	return name + "{" + strings.Join(labels, ",") + "}"
-}

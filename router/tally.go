@@ -4,6 +4,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"pgtandem/pipeline"
 	"pgtandem/pipeline/wire"
 	"pgtandem/router/classify"
 )
@@ -71,7 +72,7 @@ func (c *client) countRequest(status byte) {
 	if c.req.started == 0 && c.turn.began == 0 {
 		return
 	}
-	now, t := clock(), c.group.tally
+	now, t := pipeline.Now(), c.group.tally
 	if c.turn.began == 0 {
 		c.turn.began = c.req.started
 	}

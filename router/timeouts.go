@@ -1,8 +1,10 @@
 package router
 
 import (
+	"context"
 	"time"
 
+	"pgtandem/pipeline"
 	"pgtandem/pipeline/wire"
 )
 
@@ -28,12 +30,12 @@ func (c *client) deadline() (time.Duration, *wire.Error) {
 	if idle := c.stage == between || c.stage == discarding || c.stage == forwarding && !running; !idle {
 		c.idleSince = 0
 	} else if c.idleSince <= c.heard {
-		c.idleSince = clock()
+		c.idleSince = pipeline.Now()
 	}
 	if !running {
 		c.req.runningSince = 0
 	} else if c.req.runningSince == 0 {
-		c.req.runningSince = clock()
+		c.req.runningSince = pipeline.Now()
 	}
 	switch inTransaction := c.status != wire.Idle || c.stage == forwarding; {
 	case running && rules.StatementTimeout > 0 && !c.req.timedOut:
@@ -57,7 +59,7 @@ func (c *client) checkDeadline(now time.Duration) {
 	default:
 		c.req.timedOut = true
 		if s := c.interrupt(e); s != nil {
-			c.router.tasks.start(func() { c.cancelOn(c.router.ctx, s) })
+			c.router.tasks.Go(func(context.Context) { c.cancelOn(c.router.tasks.Context(), s) })
 		}
 	}
 }
@@ -76,18 +78,18 @@ func (c *client) setAlarm() {
 	case c.req.noticeDue != 0:
 		at = c.req.noticeDue
 	case c.held != nil:
-		at = clock() + holdPatience/2
+		at = pipeline.Now() + holdPatience/2
 	case c.queued() && c.wait != forPrimary:
 		if at = c.req.arrived + limits.QueueTimeout; limits.QueueTimeout == 0 {
 			return
 		}
 	case c.wait == forPrimary && limits.QueueTimeout > 0:
-		at = min(c.req.arrived+limits.QueueTimeout, clock()+watchInterval)
+		at = min(c.req.arrived+limits.QueueTimeout, pipeline.Now()+watchInterval)
 	case c.server != nil && c.stage != between, // the router's sweep watches it
 		c.wait == forBatch, c.wait == forResume, c.passing == 0 && len(c.in.unread()) == 0:
 		return
 	default:
-		at = clock() + watchInterval
+		at = pipeline.Now() + watchInterval
 	}
 	c.ringBy(at)
 }
@@ -97,9 +99,9 @@ func (c *client) ringBy(at time.Duration) {
 		return
 	}
 	if c.alarm = at; c.timer == nil {
-		c.timer = time.AfterFunc(at-clock(), c.ring)
+		c.timer = time.AfterFunc(at-pipeline.Now(), c.ring)
 	} else {
-		c.timer.Reset(at - clock())
+		c.timer.Reset(at - pipeline.Now())
 	}
 }
 
@@ -118,7 +120,7 @@ func (c *client) ring() {
 // watch enforces the client's deadlines.
 func (c *client) watch() {
 	defer c.contain()
-	now, limits := clock(), &c.router.config().Front
+	now, limits := pipeline.Now(), &c.router.config().Front
 	c.checkHeld(now)
 	c.checkDeadline(now)
 	if c.req.noticeDue != 0 && now >= c.req.noticeDue {

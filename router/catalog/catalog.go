@@ -14,6 +14,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgconn"
 
+	"pgtandem/pipeline"
 	"pgtandem/router/classify"
 )
 
@@ -50,7 +51,6 @@ func (v *Verdict) add(other Verdict) {
 type Catalog struct {
 	refresh time.Duration
 	logger  *slog.Logger
-	epoch   time.Time // times are kept as durations since
 	wake    chan struct{}
 
 	entries    [kinds]sync.Map // from name to *entry; written by Run only
@@ -103,7 +103,7 @@ type learner struct {
 
 // New returns a Catalog that knows nothing yet.
 func New(o Options) *Catalog {
-	c := &Catalog{refresh: o.Refresh, logger: o.Logger, epoch: time.Now(), wake: make(chan struct{}, 1)}
+	c := &Catalog{refresh: o.Refresh, logger: o.Logger, wake: make(chan struct{}, 1)}
 	if c.refresh <= 0 {
 		c.refresh = time.Second
 	}
@@ -119,8 +119,6 @@ func New(o Options) *Catalog {
 	}
 	return c
 }
-
-func (c *Catalog) now() time.Duration { return time.Since(c.epoch) }
 
 var unnamed = []string{""}
 
@@ -194,7 +192,7 @@ type standard struct {
 }
 
 func (c *Catalog) standard() standard {
-	at, now := standard{generation: c.generation.Load(), oldest: math.MinInt64}, c.now()
+	at, now := standard{generation: c.generation.Load(), oldest: math.MinInt64}, pipeline.Now()
 	if int64(now) >= c.excused.Load() {
 		at.oldest = now - time.Duration(c.period.Load())*5/2
 	}

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"pgtandem/pipeline"
 	"pgtandem/router/classify"
 )
 
@@ -35,7 +36,7 @@ func (c *Catalog) Run(ctx context.Context) {
 		case <-timer.C:
 		}
 		c.serve(ctx)
-		if now := c.now(); active && now >= nextRefresh {
+		if now := pipeline.Now(); active && now >= nextRefresh {
 			active = c.refreshUsed(ctx)
 			nextRefresh = now + time.Duration(c.period.Load())
 		}
@@ -45,7 +46,7 @@ func (c *Catalog) Run(ctx context.Context) {
 		}
 		switch {
 		case active:
-			timer.Reset(nextRefresh - c.now())
+			timer.Reset(nextRefresh - pipeline.Now())
 		case c.source.conn != nil:
 			timer.Reset(idleTimeout - idle)
 		}
@@ -78,7 +79,7 @@ func (c *Catalog) take() (learners []learner, disconnects []func()) {
 func (c *Catalog) serve(ctx context.Context) bool {
 	learners, disconnects := c.take()
 	wanted, at := map[key]bool{}, c.standard()
-	at.oldest = c.now() - time.Duration(c.period.Load()) // so that nothing expires before the caller judges
+	at.oldest = pipeline.Now() - time.Duration(c.period.Load()) // so that nothing expires before the caller judges
 	for k, s := range keysOf(learners) {
 		if e := c.entry(k); e == nil || !at.accepts(e, k, s) {
 			wanted[k] = true
@@ -105,7 +106,7 @@ func (c *Catalog) serve(ctx context.Context) bool {
 // refreshUsed looks up again what was used, and reports whether there was any.
 func (c *Catalog) refreshUsed(ctx context.Context) (active bool) {
 	var due []key
-	recent := c.now() - c.refresh/2
+	recent := pipeline.Now() - c.refresh/2
 	c.each(func(k key, e *entry) {
 		if !e.used.Load() {
 			return
@@ -117,11 +118,11 @@ func (c *Catalog) refreshUsed(ctx context.Context) (active bool) {
 	})
 	var spent time.Duration
 	for batch := range slices.Chunk(due, refreshBatch) {
-		begun := c.now()
+		begun := pipeline.Now()
 		if !c.update(ctx, batch) {
 			return active
 		}
-		spent += c.now() - begun
+		spent += pipeline.Now() - begun
 		if c.serve(ctx) {
 			return active
 		}
@@ -134,7 +135,7 @@ func (c *Catalog) refreshUsed(ctx context.Context) (active bool) {
 
 // update looks the keys up, and reports whether it could.
 func (c *Catalog) update(ctx context.Context, keys []key) bool {
-	generation, begun := c.generation.Load(), c.now()
+	generation, begun := c.generation.Load(), pipeline.Now()
 	if c.failedAt != 0 && begun < c.failedAt+failFast {
 		return false
 	}
@@ -143,7 +144,7 @@ func (c *Catalog) update(ctx context.Context, keys []key) bool {
 		if c.failedAt == 0 && ctx.Err() == nil {
 			c.logger.Warn("cannot read the catalog: statements with new names go to the primary", "error", err)
 		}
-		c.failedAt = c.now()
+		c.failedAt = pipeline.Now()
 		// Long enough for the next attempt to fail as well.
 		c.excused.Store(int64(c.failedAt+failFast+lookupTimeout) + 2*c.period.Load())
 		return false

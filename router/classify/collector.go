@@ -3,6 +3,8 @@ package classify
 import (
 	"slices"
 	"strings"
+
+	"pgtandem/pipeline/wire"
 )
 
 // Add makes e the union of e and other. It writes to no existing slice of
@@ -56,7 +58,7 @@ func (c *collector) because(r Reason, flags Effect) {
 
 // list adds a name as the catalog spells it.
 func (c *collector) list(to *[]string, name string) {
-	name = Encoding(0).clip(c.dialect.Encoding.toUTF8(name), maxName)
+	name = Encoding(0).clip(c.dialect.Encoding.toUTF8(name), wire.MaxName)
 	if n := len(*to); n == 0 || (*to)[n-1] != name {
 		*to = append(*to, name)
 	}

@@ -137,9 +137,6 @@ func (e Encoding) appendRune(dst []byte, r rune) []byte {
 	return utf8.AppendRune(dst, r)
 }
 
-// maxName is the server's limit on the bytes of an identifier.
-const maxName = 63
-
 // clip cuts s to at most limit bytes, between characters.
 func (e Encoding) clip(s string, limit int) string {
 	if len(s) <= limit {

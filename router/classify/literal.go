@@ -4,14 +4,16 @@ import (
 	"bytes"
 	"strings"
 	"unicode/utf16"
+
+	"pgtandem/pipeline/wire"
 )
 
 // name is the word or quoted name as the server takes it, in the client's encoding.
 func (l *lexer) name() string {
 	if l.tok == tWord {
-		return l.Encoding.clip(string(l.Encoding.appendLower(nil, l.text())), maxName)
+		return l.Encoding.clip(string(l.Encoding.appendLower(nil, l.text())), wire.MaxName)
 	}
-	return l.Encoding.clip(l.value(), maxName)
+	return l.Encoding.clip(l.value(), wire.MaxName)
 }
 
 // value is what the string or quoted name stands for.

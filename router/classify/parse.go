@@ -4,6 +4,8 @@ import (
 	"strconv"
 	"strings"
 
+	"pgtandem/pipeline/wire"
+
 	pg "github.com/pganalyze/pg_query_go/v5"
 )
 
@@ -107,7 +109,7 @@ func render(sql []byte, d Dialect) (string, hiddenTexts) {
 }
 
 func plain(text string) bool {
-	return len(text) <= maxName && !strings.ContainsFunc(text, func(r rune) bool {
+	return len(text) <= wire.MaxName && !strings.ContainsFunc(text, func(r rune) bool {
 		return r < ' ' || r > '~' || r == '\'' || r == '"'
 	})
 }

@@ -4,7 +4,8 @@ import (
 	"context"
 	"log/slog"
 	"math"
-	"strings"
+
+	"pgtandem/pipeline"
 )
 
 // announce logs what differs between two views, and calls OnChange.
@@ -48,8 +49,6 @@ func (c *Cluster) announce(old, view *View) {
 	}
 }
 
-var labelEscaper = strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`)
-
 // gauges returns the node's metrics by name. An unknown lag is NaN.
 func (w *watcher) gauges() map[string]float64 {
 	c := w.cluster
@@ -61,14 +60,16 @@ func (w *watcher) gauges() map[string]float64 {
 	if lag, known := c.Lag(w.index); known {
 		seconds = lag.Seconds()
 	}
-	labels := `{cluster="` + labelEscaper.Replace(c.opts.Config.Name) + `",node="` + labelEscaper.Replace(w.node.Name) + `"`
+	series := func(metric string, more ...string) string {
+		return pipeline.Series(metric, append([]string{"cluster", c.opts.Config.Name, "node", w.node.Name}, more...)...)
+	}
 	gauges := map[string]float64{
-		"pgtandem_node_up" + labels + "}":          oneIf(n.Role != Down),
-		"pgtandem_node_readable" + labels + "}":    oneIf(n.Readable),
-		"pgtandem_node_lag_seconds" + labels + "}": seconds,
+		series("pgtandem_node_up"):          oneIf(n.Role != Down),
+		series("pgtandem_node_readable"):    oneIf(n.Readable),
+		series("pgtandem_node_lag_seconds"): seconds,
 	}
 	for _, role := range []Role{Down, Primary, Replica, Refused} {
-		gauges["pgtandem_node_role"+labels+`,role="`+role.String()+`"}`] = oneIf(n.Role == role)
+		gauges[series("pgtandem_node_role", "role", role.String())] = oneIf(n.Role == role)
 	}
 	return gauges
 }

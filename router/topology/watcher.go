@@ -13,6 +13,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"pgtandem/conf"
+	"pgtandem/pipeline"
 	"pgtandem/pipeline/wire"
 	"pgtandem/router/link"
 )
@@ -197,10 +198,7 @@ func (w *watcher) disconnect(ctx context.Context) {
 }
 
 func (w *watcher) withTimeout(ctx context.Context) (context.Context, context.CancelFunc) {
-	if timeout := w.cluster.config.Load().Monitor.Timeout; timeout > 0 {
-		return context.WithTimeout(ctx, timeout)
-	}
-	return context.WithCancel(ctx)
+	return pipeline.WithTimeout(ctx, w.cluster.config.Load().Monitor.Timeout)
 }
 
 func classify(err error) fault {

@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strings"
 
+	"pgtandem/pipeline"
+
 	"github.com/VictoriaMetrics/metrics"
 )
 
@@ -46,8 +48,6 @@ func writeProcessFigures(w io.Writer) {
 	}
 }
 
-var labelEscaper = strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`)
-
 // derivedMetrics returns the gauges that follow from the configuration and the
 // router's reports. They are made anew each time, so none outlives its block.
 func (s *Server) derivedMetrics() *metrics.Set {
@@ -55,12 +55,9 @@ func (s *Server) derivedMetrics() *metrics.Set {
 	put := func(name string, value float64, labelValues ...string) {
 		var pairs []string
 		for i, label := range strings.Fields(familyOf[prefix+name].labels) {
-			pairs = append(pairs, label+`="`+labelEscaper.Replace(labelValues[i])+`"`)
+			pairs = append(pairs, label, labelValues[i])
 		}
-		if pairs != nil {
-			name += "{" + strings.Join(pairs, ",") + "}"
-		}
-		set.GetOrCreateGauge(prefix+name, nil).Set(value)
+		set.GetOrCreateGauge(pipeline.Series(prefix+name, pairs...), nil).Set(value)
 	}
 	put("build_info", 1, s.o.Version, runtime.Version())
 	put("ready", oneIf(s.o.Ready() == nil))

@@ -89,7 +89,7 @@ func explainRefusal(e *wire.Error, a account, n *node) *fault {
 	advise := func(c cause, advice string) *fault { return &fault{c, e.Message + "; " + advice} }
 	switch {
 	case e.Code == "28P01" && n.expired[a.user]:
-		return &fault{causeLogin, "the password has expired; renew it with ALTER ROLE " + identifier(a.user) + " VALID UNTIL"}
+		return &fault{causeLogin, "the password has expired; renew it with ALTER ROLE " + wire.Identifier(a.user) + " VALID UNTIL"}
 	case e.Code == "28P01" && n.expired == nil:
 		return &fault{causeLogin, "wrong password, or no such role; correct the password here, or create the role"}
 	case e.Code == "28P01":
@@ -101,7 +101,7 @@ func explainRefusal(e *wire.Error, a account, n *node) *fault {
 	case e.Code == "3D000":
 		return advise(causeLogin, "create it, or correct its name here")
 	case e.Code == "42501":
-		return advise(causeAccess, "grant that privilege to "+identifier(a.user))
+		return advise(causeAccess, "grant that privilege to "+wire.Identifier(a.user))
 	case e.Code == "53300":
 		return advise(causeLogin, "raise that limit on the server, or end some connections")
 	case e.Code == "57P03":

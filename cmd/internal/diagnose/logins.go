@@ -13,6 +13,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"pgtandem/conf"
+	"pgtandem/pipeline/wire"
 	"pgtandem/router/link"
 )
 
@@ -121,7 +122,7 @@ func (s *survey) try(ctx context.Context, l *login, n *node) *fault {
 	case n.fault != nil && n.fault.cause == causeNode:
 		return &fault{causeUntried, "not tried until the node is fixed"}
 	case n.lacksRole(l.user):
-		return &fault{causeNoRole, "the role does not exist; run CREATE ROLE " + identifier(l.user) + " LOGIN on the primary"}
+		return &fault{causeNoRole, "the role does not exist; run CREATE ROLE " + wire.Identifier(l.user) + " LOGIN on the primary"}
 	case n.expired == nil && l.kind == kindUser && s.cfg.Admin.Admits(l.user):
 		return &fault{causeUntried, "not tried until the monitor can tell whether this console user has a role"}
 	}

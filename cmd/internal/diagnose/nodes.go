@@ -11,6 +11,7 @@ import (
 	"sync"
 
 	"pgtandem/conf"
+	"pgtandem/pipeline/wire"
 	"pgtandem/router/link"
 )
 
@@ -164,7 +165,7 @@ func judgeNodes(cluster *conf.Cluster, nodes []*node, pools, appliances int) []F
 			add(Fix, "is a replica whose replay is paused; run SELECT pg_wal_replay_resume() on it")
 		}
 		if !n.privileged {
-			add(Fix, "the monitor cannot see the state of replication; on the primary, run GRANT pg_monitor TO %s", identifier(cluster.Monitor.User))
+			add(Fix, "the monitor cannot see the state of replication; on the primary, run GRANT pg_monitor TO %s", wire.Identifier(cluster.Monitor.User))
 		}
 		if len(findings) == before {
 			role := "primary"
@@ -210,5 +211,3 @@ func prevailing(nodes []*node) (system string, timeline int) {
 	}
 	return system, timelines[system]
 }
-
-func identifier(name string) string { return `"` + strings.ReplaceAll(name, `"`, `""`) + `"` }
