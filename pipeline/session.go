@@ -44,9 +44,6 @@ const (
 	Logical  Replication = "database"
 )
 
-// A Setting is a run-time parameter and its value.
-type Setting struct{ Name, Value string }
-
 // A Credential is what logs a user in to a server.
 type Credential struct {
 	Password conf.Secret // plain text, or a SCRAM or md5 verifier

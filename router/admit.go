@@ -76,7 +76,7 @@ func (c *client) runs(st *classify.Statement, v catalog.Verdict) (journalled boo
 		c.txn.anchored = true
 		return false
 	}
-	journalled = c.txn.follow(st, v.Effects, c.settings.defaults(c.profile))
+	journalled = c.txn.follow(st, v.Effects, c.profile.defaults.With(c.settings))
 	c.req.marks = append(c.req.marks, len(c.txn.journal))
 	return journalled
 }

@@ -9,6 +9,7 @@ import (
 	"pgtandem/pipeline"
 	"pgtandem/pipeline/wire"
 	"pgtandem/router/classify"
+	"pgtandem/router/session"
 )
 
 const (
@@ -55,7 +56,7 @@ type batch struct {
 // changes, so the pool can read it without the client's lock.
 type seat struct {
 	query    *classify.Query // nil if the request is not for a batch
-	settings *settings
+	settings *session.Settings
 	named    *statement
 }
 
@@ -79,7 +80,7 @@ func (c *client) loneRead() (s seat) {
 
 // takes reports whether s can run the request as it is.
 func (s *server) takes(t seat) bool {
-	if t.query == nil || t.settings.key != s.settings.key || !isQuick(&t.query.Usage) {
+	if t.query == nil || !t.settings.Equal(s.settings) || !isQuick(&t.query.Usage) {
 		return false
 	}
 	return t.named == nil || s.sharedFor(t) != nil

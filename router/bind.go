@@ -8,6 +8,7 @@ import (
 
 	"pgtandem/pipeline/wire"
 	"pgtandem/router/classify"
+	"pgtandem/router/session"
 )
 
 // withSetConfigs adds the effects of the calls of set_config that depend on
@@ -27,7 +28,7 @@ func withSetConfigs(known classify.Effects, st *classify.Statement, values []byt
 		if call.NameParam != 0 {
 			var value []byte
 			value, named = parameter(values, call.NameParam)
-			name = settingName(string(value))
+			name = session.FoldName(string(value))
 		}
 		switch {
 		case !named && local:

@@ -10,6 +10,7 @@ import (
 	"pgtandem/pipeline"
 	"pgtandem/pipeline/wire"
 	"pgtandem/router/classify"
+	"pgtandem/router/session"
 	"pgtandem/router/topology"
 )
 
@@ -53,8 +54,8 @@ type client struct {
 	turn   turn
 	txn    transaction
 
-	startup    *settings
-	settings   *settings
+	startup    *session.Settings
+	settings   *session.Settings
 	told       []pipeline.Setting // ParameterStatus values, where not the profile's
 	dialect    classify.Dialect
 	encoding   string

@@ -5,6 +5,7 @@ import (
 
 	"pgtandem/pipeline/wire"
 	"pgtandem/router/classify"
+	"pgtandem/router/session"
 )
 
 // Dismiss implements pipeline.Handler.
@@ -105,7 +106,7 @@ func (c *client) clean() bool {
 	case !c.req.closing.asked || len(c.turn.touched) > 0:
 		c.req.closing.asked, c.turn = true, turn{}
 		c.ask("DISCARD ALL")
-		s.settings, s.sequences, s.prepared.shared, s.prepared.aliases = noSettings, 0, nil, nil
+		s.settings, s.sequences, s.prepared.shared, s.prepared.aliases = session.NoSettings, 0, nil, nil
 	default:
 		c.markSequences()
 		c.freeServer()

@@ -29,7 +29,7 @@ func (c *client) requiredWrites(p *plan) topology.Mark {
 
 // consistency returns the client's level, with auto resolved.
 func (c *client) consistency() conf.Consistency {
-	level := c.settings.consistencyOf(c.group)
+	level := c.settings.Consistency(c.group.config())
 	switch {
 	case level != conf.ConsistencyAuto:
 		return level
@@ -54,7 +54,7 @@ func (c *client) countWrite() {
 		return
 	}
 	c.group.cluster.wroteAt.Store(int64(c.req.arrived))
-	c.lastWrite = c.group.cluster.topology.Wrote(c.turn.async || c.pins&pinOpaque != 0 || c.settings.defaults(c.profile).async)
+	c.lastWrite = c.group.cluster.topology.Wrote(c.turn.async || c.pins&pinOpaque != 0 || c.profile.defaults.With(c.settings).AsyncCommit)
 	if c.turn.flags&classify.ChangesCatalog != 0 {
 		c.group.db.catalog.Invalidate()
 	}

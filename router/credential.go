@@ -5,6 +5,7 @@ import (
 
 	"pgtandem/pipeline"
 	"pgtandem/pipeline/secret"
+	"pgtandem/router/session"
 )
 
 // serverLogin returns whom the group's new connections log in as.
@@ -42,8 +43,8 @@ func (g *group) overridesOf(name string) (list []pipeline.Setting) {
 		return nil
 	}
 	if user := g.cluster.router.config().Users[name]; user != nil {
-		list = withSetting(list, routeSetting, string(user.Route), user.Route != "")
-		list = withSetting(list, consistencySetting, string(user.Consistency), user.Consistency != "")
+		list = withSetting(list, session.RouteSetting, string(user.Route), user.Route != "")
+		list = withSetting(list, session.ConsistencySetting, string(user.Consistency), user.Consistency != "")
 	}
 	return list
 }

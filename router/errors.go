@@ -7,6 +7,7 @@ import (
 	"pgtandem/pipeline"
 	"pgtandem/pipeline/wire"
 	"pgtandem/router/classify"
+	"pgtandem/router/session"
 )
 
 const codeTooMany = "53300"
@@ -54,7 +55,7 @@ func errNotRestored(cause *wire.Error) *wire.Error {
 func errCannotMove(reason classify.Reason) *wire.Error {
 	e := wire.Errorf("0A000", "this statement needs the primary (%s), but its transaction cannot leave a replica", reason)
 	e.Detail = "A transaction stays where it is once it has a snapshot or a cursor, and while it has failed."
-	return e.WithHint("Begin it with /* pgtandem: primary */ BEGIN, or SET " + routeSetting + " = 'primary' before.")
+	return e.WithHint("Begin it with /* pgtandem: primary */ BEGIN, or SET " + session.RouteSetting + " = 'primary' before.")
 }
 
 func (c *client) errTooLarge(m message) *wire.Error {

@@ -13,6 +13,7 @@ import (
 	"pgtandem/pipeline"
 	"pgtandem/pipeline/wire"
 	"pgtandem/router/classify"
+	"pgtandem/router/session"
 )
 
 // An Explanation says where a query string would run, and why.
@@ -28,12 +29,12 @@ func Explain(ctx context.Context, config *conf.Config, database, user, sql strin
 	if db == nil {
 		return Explanation{}, fmt.Errorf("database %q is not in the configuration", database)
 	}
-	session := &pipeline.Session{Database: database, User: user}
+	s := &pipeline.Session{Database: database, User: user}
 	if u := config.Users[user]; u != nil {
-		session.Credential.Password = u.Password
+		s.Credential.Password = u.Password
 	} else if user == "" || db.AuthUser != "" { // a look-up would yield no password to log in with
 		monitor := config.Clusters[db.Cluster].Monitor
-		session.User, session.Credential.Password = monitor.User, monitor.Password
+		s.User, s.Credential.Password = monitor.User, monitor.Password
 	} else {
 		return Explanation{}, fmt.Errorf("user %q is not in the configuration", user)
 	}
@@ -45,7 +46,7 @@ func Explain(ctx context.Context, config *conf.Config, database, user, sql strin
 	defer stop()
 	running.Go(func() { r.Run(ctx) })
 
-	g := r.join(session)
+	g := r.join(s)
 	g.rules.Store(withOverrides(db, config.Users[user]))
 	profile, err := r.profile(ctx, g, nil)
 	if err != nil {
@@ -55,7 +56,7 @@ func Explain(ctx context.Context, config *conf.Config, database, user, sql strin
 	plan := func() planner {
 		p := planner{scope: scope{catalog: g.db.catalog}, defaults: profile.defaults, policy: db.ReplicaTransactions}
 		p.run(q, nil)
-		p.conclude(noSettings.routeOf(g), wire.Idle)
+		p.conclude(session.NoSettings.Route(g.config()), wire.Idle)
 		return p
 	}
 	learned := make(chan struct{})

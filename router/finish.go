@@ -10,6 +10,7 @@ import (
 	"pgtandem/pipeline"
 	"pgtandem/pipeline/wire"
 	"pgtandem/router/classify"
+	"pgtandem/router/session"
 )
 
 // A closing is how far the work at the end of a request has come.
@@ -85,7 +86,7 @@ func (c *client) readBack() {
 		// A custom setting stays defined after a reset, so that too is a value.
 		if s.how != byReset || c.turn.undone || strings.Contains(s.name, ".") {
 			end.names = append(end.names, s.name)
-			sql = append(sql, readSettingSQL(s.name))
+			sql = append(sql, session.ReadSettingSQL(s.name))
 		}
 	}
 	end.probes = pinsFor(c.turn.flags)
@@ -139,17 +140,17 @@ func (c *client) learn() {
 }
 
 func (c *client) learnSettings(names []string, values [][]byte) {
-	list := slices.Clone(c.settings.list)
+	list := c.settings.List()
 	for _, s := range c.turn.touched {
-		value, defined := c.startup.lookup(s.name)
+		value, defined := c.startup.Lookup(s.name)
 		if i := slices.Index(names, s.name); i >= 0 {
-			value, defined = decodeSetting(values[i]), values[i] != nil
+			value, defined = session.DecodeSetting(values[i]), values[i] != nil
 		}
 		if list = withSetting(list, s.name, value, defined); defined {
 			c.checkOwnSetting(s.name, value)
 		}
 	}
-	c.settings = newSettings(list)
+	c.settings = session.NewSettings(list)
 	c.server.settings = c.settings
 }
 
@@ -185,4 +186,32 @@ func (c *client) rewind() {
 	old := c.req
 	c.req = request{arrived: pipeline.Now(), size: old.size, whole: old.whole, routed: true, attempts: old.attempts}
 	c.stage = between
+}
+
+// checkOwnSetting warns of a bad value, which the server has accepted already.
+func (c *client) checkOwnSetting(name, value string) {
+	if e := session.CheckOwnSetting(name, value); e != nil {
+		c.out.grab()
+		c.out.b = wire.Append(c.out.b, &pgproto3.NoticeResponse{
+			Severity: "WARNING", SeverityUnlocalized: "WARNING", Code: e.Code, Message: e.Message, Hint: e.Hint,
+			Detail: "The safest value is used instead.",
+		})
+	}
+}
+
+func isRole(name string) bool { return name == "role" || name == "session_authorization" }
+
+// withSetting changes list to have the value, or to be without the setting.
+func withSetting(list []pipeline.Setting, name, value string, defined bool) []pipeline.Setting {
+	i := slices.IndexFunc(list, func(s pipeline.Setting) bool { return s.Name == name })
+	if i >= 0 {
+		if defined && list[i].Value == value && !isRole(name) {
+			return list
+		}
+		list = slices.Delete(list, i, i+1)
+	}
+	if defined {
+		list = append(list, pipeline.Setting{Name: name, Value: value})
+	}
+	return list
 }

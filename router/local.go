@@ -49,7 +49,7 @@ func (c *client) answerLocally(view *topology.View, reason classify.Reason) bool
 // but makes now() later, so it is done only when the BEGIN would have had to wait.
 func (c *client) deferBegin(l *lone, view *topology.View, reason classify.Reason) bool {
 	begun := transaction{deferred: true}
-	begun.mode.follow(&l.query.Statements[0], c.settings.defaults(c.profile))
+	begun.mode.follow(&l.query.Statements[0], c.profile.defaults.With(c.settings))
 	if reason != classify.Read {
 		// At a higher isolation level a Parse takes the snapshot, so it could not
 		// go past a full pool.

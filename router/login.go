@@ -12,6 +12,7 @@ import (
 
 	"pgtandem/pipeline"
 	"pgtandem/pipeline/wire"
+	"pgtandem/router/session"
 	"pgtandem/router/topology"
 )
 
@@ -27,8 +28,8 @@ const (
 // A profile is what a server says to a login with certain startup settings.
 type profile struct {
 	params   []pipeline.Setting // ParameterStatus
-	settings *settings          // the startup settings, as the server shows them
-	defaults defaults           // without the settings
+	settings *session.Settings  // the startup settings, as the server shows them
+	defaults session.Defaults   // without the settings
 	at       time.Duration
 }
 
@@ -55,7 +56,7 @@ func (ps *profiles) expire() {
 func (ps *profiles) likePrimary(as topology.Role) (list []pipeline.Setting) {
 	if p := ps.plain.Load(); p != nil && as != primary {
 		for _, s := range p.params {
-			if slices.Contains(literalSettings, settingName(s.Name)) {
+			if session.AffectsLiterals(session.FoldName(s.Name)) {
 				list = append(list, s)
 			}
 		}
@@ -70,8 +71,8 @@ func (r *Router) Open(ctx context.Context, s *pipeline.Session) ([]pipeline.Sett
 	var startup []pipeline.Setting
 	var application *pipeline.Setting
 	for _, setting := range s.Settings {
-		setting.Name = settingName(setting.Name)
-		if err := ownSettingError(setting.Name, setting.Value); err != nil {
+		setting.Name = session.FoldName(setting.Name)
+		if err := session.CheckOwnSetting(setting.Name, setting.Value); err != nil {
 			return nil, err
 		}
 		if setting.Name == "application_name" {
@@ -112,7 +113,7 @@ func (r *Router) Open(ctx context.Context, s *pipeline.Session) ([]pipeline.Sett
 	}
 	if application != nil {
 		c.told = []pipeline.Setting{*application}
-		c.startup = newSettings(withSetting(slices.Clone(p.settings.list), application.Name, application.Value, true))
+		c.startup = p.settings.With(application.Name, application.Value)
 	}
 	c.settings = c.startup
 	params := c.greeting()
@@ -240,13 +241,13 @@ func (g *group) probeNode(ctx context.Context, n *node, startup []pipeline.Setti
 			p.params[i].Value = "off" // it describes us, not whichever node answered
 		}
 	}
-	names := defaultSettings[:]
+	names := session.DefaultNames
 	for _, s := range startup {
 		names = append(names[:len(names):len(names)], s.Name)
 	}
 	sql := []string{"BEGIN ISOLATION LEVEL READ COMMITTED"}
 	for _, name := range names {
-		sql = append(sql, readSettingSQL(name))
+		sql = append(sql, session.ReadSettingSQL(name))
 	}
 	ctx, cancel := g.cluster.withConnectTimeout(ctx)
 	defer cancel()
@@ -256,25 +257,17 @@ func (g *group) probeNode(ctx context.Context, n *node, startup []pipeline.Setti
 	}
 	var list []pipeline.Setting
 	for i, row := range rows {
-		if value := decodeSetting([]byte(row[0])); i < len(defaultSettings) {
-			p.defaults.set(names[i], value)
+		if value := session.DecodeSetting([]byte(row[0])); i < len(session.DefaultNames) {
+			p.defaults.Set(names[i], value)
 		} else {
 			list = withSetting(list, names[i], value, true)
 		}
 	}
-	// Drivers send them in any order, and equal settings should compare equal.
-	// A role comes last, as the server checks the others against the login.
-	slices.SortStableFunc(list, func(a, b pipeline.Setting) int {
-		if isRole(a.Name) || isRole(b.Name) {
-			return boolToInt(isRole(a.Name)) - boolToInt(isRole(b.Name))
-		}
-		return strings.Compare(a.Name, b.Name)
-	})
-	p.settings = newSettings(list)
+	p.settings = session.StartupSettings(list)
 	if plain := g.profiles.plain.Load(); plain != nil && len(startup) > 0 {
 		p.defaults = plain.defaults
 		// Some settings can be given at startup and never after.
-		_, err = l.Query(ctx, "BEGIN ISOLATION LEVEL READ COMMITTED;RESET ROLE;"+replaySQL(noSettings, p.settings)+";COMMIT")
+		_, err = l.Query(ctx, "BEGIN ISOLATION LEVEL READ COMMITTED;RESET ROLE;"+session.ReplaySQL(session.NoSettings, p.settings)+";COMMIT")
 	}
 	if err != nil {
 		return nil, err

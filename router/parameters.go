@@ -8,6 +8,7 @@ import (
 	"pgtandem/pipeline"
 	"pgtandem/pipeline/wire"
 	"pgtandem/router/classify"
+	"pgtandem/router/session"
 )
 
 // A server's ParameterStatus messages are never relayed, since they also reflect
@@ -33,7 +34,7 @@ func (c *client) parameterStatus(msg []byte) {
 		c.turn.reported = append(c.turn.reported, p.Name)
 	}
 	// Code that we could not see into may have changed it.
-	if name := settingName(p.Name); c.stage == forwarding && slices.Contains(reportedSettings, name) && !c.turn.knows(name) {
+	if name := session.FoldName(p.Name); c.stage == forwarding && slices.Contains(reportedSettings, name) && !c.turn.knows(name) {
 		c.turn.touch(name, byCode)
 	}
 }
@@ -44,10 +45,10 @@ func (c *client) reportParameters() {
 		return
 	}
 	for _, name := range c.turn.reported {
-		value, _ := lookup(c.server.params, name)
-		told, ok := lookup(c.told, name)
+		value, _ := pipeline.Settings(c.server.params).Lookup(name)
+		told, ok := pipeline.Settings(c.told).Lookup(name)
 		if !ok {
-			told, _ = lookup(c.profile.params, name)
+			told, _ = pipeline.Settings(c.profile.params).Lookup(name)
 		}
 		if value != told {
 			c.told = withSetting(c.told, name, value, true)
@@ -60,7 +61,7 @@ func (c *client) reportParameters() {
 
 // serverEncoding returns the client_encoding that the client's server has.
 func (c *client) serverEncoding() string {
-	value, _ := lookup(c.server.params, "client_encoding")
+	value, _ := pipeline.Settings(c.server.params).Lookup("client_encoding")
 	return value
 }
 
@@ -68,7 +69,7 @@ func (c *client) serverEncoding() string {
 func (c *client) greeting() []pipeline.Setting {
 	params := slices.Clone(c.profile.params)
 	for i, p := range params {
-		if value, ok := lookup(c.told, p.Name); ok {
+		if value, ok := pipeline.Settings(c.told).Lookup(p.Name); ok {
 			params[i].Value = value
 		}
 		c.noteParameter(p.Name, p.Value)

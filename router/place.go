@@ -9,6 +9,7 @@ import (
 	"pgtandem/pipeline/wire"
 	"pgtandem/router/backend"
 	"pgtandem/router/classify"
+	"pgtandem/router/session"
 	"pgtandem/router/topology"
 )
 
@@ -169,9 +170,9 @@ func (c *client) use(s *server) {
 	if c.group.config().PoolMode == conf.PoolSession {
 		c.setPins(pinSession)
 	}
-	if s.settings.key != c.settings.key {
+	if !s.settings.Equal(c.settings) {
 		c.router.stats.replays.Inc()
-		c.ask(replaySQL(s.settings, c.settings))
+		c.ask(session.ReplaySQL(s.settings, c.settings))
 	} else if c.status == wire.Failed {
 		c.resumeFailed()
 	}
@@ -189,7 +190,7 @@ func (c *client) prepare() bool {
 	case failure != nil:
 		c.replayFailed(failure)
 		return true
-	case s.settings.key != c.settings.key:
+	case !s.settings.Equal(c.settings):
 		if s.settings = c.settings; c.status == wire.Failed {
 			c.resumeFailed()
 			return true

@@ -8,6 +8,7 @@ import (
 	"pgtandem/pipeline/wire"
 	"pgtandem/router/catalog"
 	"pgtandem/router/classify"
+	"pgtandem/router/session"
 	"pgtandem/router/topology"
 )
 
@@ -35,7 +36,7 @@ type planner struct {
 	plan
 	scope
 	mode     mode
-	defaults defaults
+	defaults session.Defaults
 	policy   conf.ReplicaTransactions
 	unknown  []*classify.Statement
 	// outpaced means that later statements would probably have to wait for a
@@ -125,7 +126,7 @@ func (c *client) query(n int, sql []byte) *classify.Query {
 func (c *client) makePlan() bool {
 	p := planner{
 		plan: plan{brief: true}, scope: c.scope(), mode: c.txn.mode,
-		defaults: c.settings.defaults(c.profile), policy: c.group.config().ReplicaTransactions,
+		defaults: c.profile.defaults.With(c.settings), policy: c.group.config().ReplicaTransactions,
 	}
 	p.checkMode()
 	type parsed struct {
@@ -183,7 +184,7 @@ func (c *client) makePlan() bool {
 		return false
 	}
 	p.outpaced = p.anchoring && c.outpaced()
-	p.conclude(c.settings.routeOf(c.group), c.status)
+	p.conclude(c.settings.Route(c.group.config()), c.status)
 	p.need = c.requiredWrites(&p.plan)
 	c.req.plan = p.plan
 	c.req.plan.read = c.loneRead()
@@ -230,7 +231,7 @@ func (p *planner) run(q *classify.Query, values []byte) {
 		effects := withSetConfigs(v.Effects, st, values)
 		p.needs(v.Reason)
 		if len(effects.Settings) > 0 || effects.Flags&(classify.Opaque|classify.Chains) != 0 || changesNames(st.Kind) ||
-			st.Kind == classify.ResetAll || slices.Contains(effects.Locals, routeSetting) || p.mode.open && computesLocals(st, effects) {
+			st.Kind == classify.ResetAll || slices.Contains(effects.Locals, session.RouteSetting) || p.mode.open && computesLocals(st, effects) {
 			p.needs(classify.SessionState)
 		}
 		p.effects = p.effects || effects.Flags != 0 || len(effects.Locals) > 0
@@ -264,7 +265,7 @@ func (p *planner) conclude(route conf.Route, status byte) {
 	}
 	p.pure = p.reason == classify.Read || p.reason == classify.Hinted && p.brief
 	p.sequences = p.sequences || p.mode.open || status != wire.Idle
-	if p.defaults.isolation == classify.Serializable {
+	if p.defaults.Isolation == classify.Serializable {
 		p.needs(classify.Transaction) // a replica would refuse even what we send to prepare it
 	}
 	if route == conf.RoutePrimary {

@@ -9,9 +9,9 @@ import (
 
 	"github.com/jackc/pgx/v5/pgproto3"
 
-	"pgtandem/pipeline"
 	"pgtandem/pipeline/wire"
 	"pgtandem/router/classify"
+	"pgtandem/router/session"
 )
 
 // A preparedSet is the prepared statements of a server connection.
@@ -119,10 +119,11 @@ func (c *client) sharedKey(st *statement) sharedKey {
 	return sharedKeyOf(st, c.settings, c.turn.parseKey)
 }
 
-func sharedKeyOf(st *statement, now *settings, private uint64) sharedKey {
-	key := sharedKey{source: st.source, literals: now.literals, path: now.path, private: private}
+func sharedKeyOf(st *statement, now *session.Settings, private uint64) sharedKey {
+	key := sharedKey{source: st.source, private: private}
+	key.literals, key.path = now.ParseKey()
 	if st.parsedWith != nil && key.private == 0 {
-		key.literals = st.parsedWith.literals
+		key.literals, _ = st.parsedWith.ParseKey()
 	}
 	return key
 }
@@ -172,19 +173,14 @@ func (c *client) parseAgain(name string, st *statement, n note) (checking bool) 
 // read, if the client has changed DateStyle or the like since.
 func (c *client) withLiteralSettings(st *statement, o origin, parse func()) {
 	then, now := st.parsedWith, c.settings
-	if then == nil || then.literals == now.literals || c.turn.parseKey != 0 || c.status == wire.Failed ||
-		st.facts != nil && !readsData(st.facts.Kind) && then.sameEncoding(now) {
+	if then == nil || c.turn.parseKey != 0 || c.status == wire.Failed ||
+		st.facts != nil && !readsData(st.facts.Kind) && then.SameTokens(now) {
 		parse()
 		return
 	}
-	switchTo := func(to, from *settings) {
-		for _, name := range literalSettings {
-			value, set := to.lookup(name)
-			if other, otherSet := from.lookup(name); set && (!otherSet || value != other) {
-				c.injectStatement(setSQL(pipeline.Setting{Name: name, Value: value}, true), o)
-			} else if !set && otherSet {
-				c.injectStatement("SET LOCAL "+name+" TO DEFAULT", o)
-			}
+	switchTo := func(to, from *session.Settings) {
+		for _, sql := range session.SwitchLiteralsSQL(from, to) {
+			c.injectStatement(sql, o)
 		}
 	}
 	switchTo(then, now)

@@ -74,7 +74,7 @@ func (t *tunnel) connect(ctx context.Context, database string) (err error) {
 	if t.link, err = cl.dial(ctx, t.node.config(), identity{user: s.User, credential: s.Credential}, database, startup...); err != nil {
 		return err
 	}
-	if standby, _ := lookup(t.link.Params, "in_hot_standby"); standby == "on" {
+	if standby, _ := pipeline.Settings(t.link.Params).Lookup("in_hot_standby"); standby == "on" {
 		t.link.Close()
 		return fmt.Errorf("node %q is no longer the primary", t.node.config().Name)
 	}

@@ -202,7 +202,7 @@ func (c *client) report() ClientReport {
 		ID: c.id, Database: s.Database, User: s.User, Remote: s.Addr, Local: s.Conn.LocalAddr(), TLS: tlsState(s.Conn.TLS()), ProcessID: s.ProcessID,
 		Connected: pipeline.TimeOf(c.connected), Request: pipeline.TimeOf(max(c.heard, c.connected)), Statements: len(c.statements),
 	}}
-	report.Application, _ = c.settings.lookup("application_name")
+	report.Application, _ = c.settings.Lookup("application_name")
 	if s := cmp.Or(c.server, c.held); s != nil {
 		report.Link, report.Node, report.Backend = s.id, s.pool.node.config().Name, s.link.ProcessID
 	}
@@ -254,7 +254,7 @@ func (s *server) report() ServerReport {
 	}
 	if c := s.lockOwner(); c != nil {
 		report.Link, report.Statements = c.id, len(s.prepared.shared)
-		report.Application, _ = s.settings.lookup("application_name")
+		report.Application, _ = s.settings.Lookup("application_name")
 		c.mu.Unlock()
 	}
 	report.Closing = report.Closing || s.outdated()

@@ -7,6 +7,7 @@ import (
 	"github.com/jackc/pgx/v5/pgproto3"
 
 	"pgtandem/router/classify"
+	"pgtandem/router/session"
 )
 
 // A reset must return to the values of the client's startup packet, but a pooled
@@ -29,7 +30,7 @@ func resets(st *classify.Statement, name string) bool {
 
 // startupResetBy returns the client's startup settings that st resets.
 func (c *client) startupResetBy(st *classify.Statement) (list []restore) {
-	for _, s := range c.startup.list {
+	for _, s := range c.startup.List() {
 		if resets(st, s.Name) {
 			list = append(list, restore{s, st.Kind == classify.Reset && len(st.Effects.Settings) == 0, st.Kind == classify.DiscardAll})
 		}
@@ -45,7 +46,7 @@ func (c *client) settingChanged(st *classify.Statement) {
 	}
 	names := slices.Clone(st.Effects.Settings)
 	if st.Kind == classify.ResetAll || st.Kind == classify.DiscardAll {
-		for _, s := range slices.Concat(c.startup.list, c.settings.list) {
+		for _, s := range slices.Concat(c.startup.List(), c.settings.List()) {
 			names = append(names, s.Name)
 		}
 		for _, s := range c.turn.touched {
@@ -64,7 +65,7 @@ func (c *client) settingChanged(st *classify.Statement) {
 // takeRestores returns the statements that restore what has been reset.
 func (c *client) takeRestores() (sql []string) {
 	for _, r := range c.turn.restore {
-		sql = append(sql, setSQL(r.Setting, r.local))
+		sql = append(sql, session.SetSQL(r.Setting, r.local))
 	}
 	c.turn.restore = nil
 	return sql
@@ -98,7 +99,7 @@ func (c *client) spliceRestores(sql []byte, q *classify.Query) string {
 		spliced.Write(sql[copied:spans[i].End])
 		copied = spans[i].End
 		for _, r := range list {
-			spliced.WriteString("\n;" + setSQL(r.Setting, r.local))
+			spliced.WriteString("\n;" + session.SetSQL(r.Setting, r.local))
 		}
 		c.req.script.splices[i] = len(list)
 	}

@@ -10,6 +10,7 @@ import (
 	"pgtandem/pipeline/wire"
 	"pgtandem/router/backend"
 	"pgtandem/router/link"
+	"pgtandem/router/session"
 	"pgtandem/router/topology"
 )
 
@@ -47,7 +48,7 @@ type server struct {
 	cancels    int  // cancel requests on their way to it
 	doubted    bool // it is to be closed when its owner is done
 	lastClient uint64
-	settings   *settings
+	settings   *session.Settings
 	params     []pipeline.Setting // ParameterStatus values
 	sequences  uint64             // whose currval and lastval it has; 0 means nobody's
 	prepared   preparedSet
@@ -56,7 +57,7 @@ type server struct {
 }
 
 func newServer(p *pool, l *link.Link, as topology.Role) *server {
-	s := &server{link: l, pool: p, role: as, settings: noSettings, params: l.Params, id: uniqueNumber.Add(1), opened: pipeline.Now()}
+	s := &server{link: l, pool: p, role: as, settings: session.NoSettings, params: l.Params, id: uniqueNumber.Add(1), opened: pipeline.Now()}
 	s.usedAt.Store(int64(s.opened))
 	if life := p.group.config().ServerLifetime; life > 0 {
 		s.expires = pipeline.Now() + life - rand.N(life/10+1) // so that a pool does not expire all at once
@@ -185,14 +186,14 @@ func (s *server) current() bool {
 
 // fit says how little s has to be prepared for c.
 func (s *server) fit(c *client) int {
-	switch same := s.settings.key == c.settings.key; {
+	switch same := s.settings.Equal(c.settings); {
 	case s.lastClient == c.id && same, c.sequences != 0 && s.sequences == c.sequences:
 		return backend.Perfect
 	case same && s.sequences == 0:
 		return 3
 	case same:
 		return 2
-	case s.settings == noSettings:
+	case s.settings == session.NoSettings:
 		return 1
 	}
 	return 0

@@ -9,8 +9,10 @@ import (
 
 	"github.com/jackc/pgx/v5/pgproto3"
 
+	"pgtandem/pipeline"
 	"pgtandem/pipeline/wire"
 	"pgtandem/router/classify"
+	"pgtandem/router/session"
 )
 
 // uniqueNumber hands out numbers that only have to differ.
@@ -24,7 +26,7 @@ type statement struct {
 	query  *classify.Query     // what a Bind of it runs
 	facts  *classify.Statement // of query's only statement, if it has one
 	// parsedWith is the settings that its text was first read with, if known.
-	parsedWith *settings
+	parsedWith *session.Settings
 	// description is what the server first said of it. The client may rely on
 	// that for good, so a server that differs must not run it.
 	description unique.Handle[description]
@@ -71,12 +73,12 @@ func (c *client) settleStatements() {
 	if len(c.req.unsettled) == 0 {
 		return
 	}
-	list := slices.Clone(c.settings.list)
+	list := c.settings.List()
 	for _, name := range c.turn.reported {
-		value, _ := lookup(c.server.params, name)
-		list = withSetting(list, settingName(name), value, true)
+		value, _ := pipeline.Settings(c.server.params).Lookup(name)
+		list = withSetting(list, session.FoldName(name), value, true)
 	}
-	with := newSettings(list)
+	with := session.NewSettings(list)
 	for _, st := range c.req.unsettled {
 		st.parsedWith = with
 	}

@@ -8,6 +8,7 @@ import (
 	"pgtandem/conf"
 	"pgtandem/pipeline/wire"
 	"pgtandem/router/classify"
+	"pgtandem/router/session"
 )
 
 // maxJournal is the size beyond which a transaction stays where it is.
@@ -35,11 +36,11 @@ type mode struct {
 }
 
 // follow updates m for a statement that is run.
-func (m *mode) follow(st *classify.Statement, d defaults) {
+func (m *mode) follow(st *classify.Statement, d session.Defaults) {
 	switch st.Kind {
 	case classify.Begin, classify.SetTransaction:
 		if !m.open {
-			*m = mode{open: st.Kind == classify.Begin, readOnly: d.readOnly, isolation: d.isolation}
+			*m = mode{open: st.Kind == classify.Begin, readOnly: d.ReadOnly, isolation: d.Isolation}
 		}
 		if st.Access != classify.DefaultAccess {
 			m.readOnly = st.Access == classify.ReadOnly
@@ -67,7 +68,7 @@ func (t *transaction) movable(status byte, rebinds bool) bool {
 
 // follow updates t for a statement that is run, and reports whether that
 // belongs in the journal.
-func (t *transaction) follow(st *classify.Statement, effects classify.Effects, d defaults) (journalled bool) {
+func (t *transaction) follow(st *classify.Statement, effects classify.Effects, d session.Defaults) (journalled bool) {
 	t.mode.follow(st, d)
 	switch st.Kind {
 	case classify.Commit, classify.Rollback:

@@ -8,6 +8,7 @@ import (
 	"pgtandem/pipeline"
 	"pgtandem/router/catalog"
 	"pgtandem/router/classify"
+	"pgtandem/router/session"
 )
 
 // A turn is what may have happened to the session since it was last idle.
@@ -88,7 +89,7 @@ func (t *turn) expect(st *classify.Statement, v catalog.Verdict) {
 func (t *turn) changes(name string) {
 	if name == "synchronous_commit" {
 		t.async = true
-	} else if slices.Contains(literalSettings, name) {
+	} else if session.AffectsLiterals(name) {
 		t.parseKey = uniqueNumber.Add(1)
 	}
 }
@@ -112,3 +113,5 @@ func (t *turn) touch(name string, how touch) {
 func (t *turn) knows(name string) bool {
 	return slices.Contains(t.locals, name) || slices.ContainsFunc(t.touched, func(s touched) bool { return s.name == name })
 }
+
+var formerNames = map[string]string{"sort_mem": "work_mem", "vacuum_mem": "maintenance_work_mem"}

@@ -36,7 +36,7 @@ type Target struct {
 // from any goroutine; the other methods belong to the connection's reader.
 type Link struct {
 	Conn      *pipeline.Conn
-	Params    []pipeline.Setting // ParameterStatus values, as of the login or the last Query
+	Params    pipeline.Settings // ParameterStatus values, as of the login or the last Query
 	ProcessID uint32
 
 	cancelKey []byte
@@ -88,7 +88,7 @@ func (l *Link) awaitReady() (rows [][]string, refusal error) {
 		case 'S':
 			var m pgproto3.ParameterStatus
 			err = m.Decode(body)
-			l.setParam(m.Name, m.Value)
+			l.Params.Set(m.Name, m.Value)
 		case 'K':
 			var m pgproto3.BackendKeyData
 			err = m.Decode(body)
@@ -100,16 +100,6 @@ func (l *Link) awaitReady() (rows [][]string, refusal error) {
 			return nil, err
 		}
 	}
-}
-
-func (l *Link) setParam(name, value string) {
-	for i := range l.Params {
-		if l.Params[i].Name == name {
-			l.Params[i].Value = value
-			return
-		}
-	}
-	l.Params = append(l.Params, pipeline.Setting{Name: name, Value: value})
 }
 
 // Cancel asks the server to stop what the link is running. A nil result means
