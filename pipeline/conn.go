@@ -154,3 +154,15 @@ func (c *Conn) Close() error {
 	}
 	return c.socket.Close()
 }
+
+// MaxBacklog is how much may wait for a slow peer before its sender is made to wait too.
+const MaxBacklog = 128 << 10
+
+// Reuse empties a buffer for its next use, or drops it if it is too large to keep.
+func Reuse(b []byte) []byte {
+	const maxKept = 256 << 10
+	if cap(b) > maxKept {
+		return nil
+	}
+	return b[:0]
+}

@@ -8,7 +8,7 @@ import (
 
 // admit judges the statements that m runs. If they cannot be sent yet, or at
 // all, it has dealt with that and returns false.
-func (c *client) admit(m message, q *classify.Query, values []byte, verdicts []catalog.Verdict) ([]catalog.Verdict, bool) {
+func (c *Client) admit(m message, q *classify.Query, values []byte, verdicts []catalog.Verdict) ([]catalog.Verdict, bool) {
 	var unknown []*classify.Statement
 	for i := range q.Statements {
 		v := c.scope().judge(q, i, &unknown)
@@ -32,11 +32,11 @@ func (c *client) admit(m message, q *classify.Query, values []byte, verdicts []c
 }
 
 // refuse says why a statement must not run on the client's server, if so.
-func (c *client) refuse(st *classify.Statement, v *catalog.Verdict) *wire.Error {
+func (c *Client) refuse(st *classify.Statement, v *catalog.Verdict) *wire.Error {
 	if namesStatement(st.Kind) && isOwnName(st.Name) {
 		return errReservedName
 	}
-	if st.Kind == classify.Prepare && len(c.statements) >= c.router.config().Router.MaxClientStatements {
+	if st.Kind == classify.Prepare && len(c.statements) >= c.env.Config().Router.MaxClientStatements {
 		return c.errTooManyStatements()
 	}
 	if c.server.role == primary {
@@ -57,7 +57,7 @@ func (c *client) refuse(st *classify.Statement, v *catalog.Verdict) *wire.Error 
 
 // runs records that a statement is being sent, and reports whether it belongs
 // in the transaction's journal.
-func (c *client) runs(st *classify.Statement, v catalog.Verdict) (journalled bool) {
+func (c *Client) runs(st *classify.Statement, v catalog.Verdict) (journalled bool) {
 	c.turn.expect(st, v)
 	c.req.mayCommit = c.req.mayCommit || st.Kind == classify.Commit || !c.req.inBlock && st.Kind != classify.Begin
 	switch st.Kind {
@@ -66,7 +66,7 @@ func (c *client) runs(st *classify.Statement, v catalog.Verdict) (journalled boo
 	case classify.Commit, classify.Rollback:
 		c.req.inBlock = c.req.inBlock && st.Effects.Flags&classify.Chains != 0
 	case classify.DropDatabase:
-		c.router.vacate(databaseKey{c.group.cluster, st.Name})
+		c.group.Cluster.vacate(st.Name)
 	default:
 	}
 	if v.Effects.Flags&classify.ReadsSequence != 0 {
@@ -76,7 +76,7 @@ func (c *client) runs(st *classify.Statement, v catalog.Verdict) (journalled boo
 		c.txn.anchored = true
 		return false
 	}
-	journalled = c.txn.follow(st, v.Effects, c.profile.defaults.With(c.settings))
+	journalled = c.txn.follow(st, v.Effects, c.profile.Defaults.With(c.settings))
 	c.req.marks = append(c.req.marks, len(c.txn.journal))
 	return journalled
 }

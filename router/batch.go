@@ -30,7 +30,7 @@ const (
 )
 
 // batched owns a server while it runs a batch.
-var batched = &client{id: uniqueNumber.Add(1)}
+var batched = &Client{id: uniqueNumber.Add(1)}
 
 // A batch is reads of different clients that were written to a server at once,
 // which saves both sides most of their system calls and wake-ups.
@@ -62,10 +62,10 @@ type seat struct {
 
 // loneRead returns the request's statement if it is a read that could be
 // batched, once its shape has proved quick.
-func (c *client) loneRead() (s seat) {
+func (c *Client) loneRead() (s seat) {
 	p := &c.req.plan
-	if !p.pure || p.effects || p.sequences || c.listener != nil || c.req.size > maxBatchedRequest || c.router.config().Router.MaxBatch < 2 ||
-		c.group.config().PoolMode == conf.PoolSession {
+	if !p.pure || p.effects || p.sequences || c.listener != nil || c.req.size > maxBatchedRequest || c.env.Config().Router.MaxBatch < 2 ||
+		c.group.rules().PoolMode == conf.PoolSession {
 		return s
 	}
 	l, ok := c.lone()
@@ -103,7 +103,7 @@ func (s *server) runBatch(first ticket) bool {
 	b := &s.batch
 	b.mu.Lock()
 	budget := batchBudget - time.Duration(first.query.Usage.Cost.Load())
-	b.riders = s.pool.Gather(append(b.riders[:0], first), s.pool.router.config().Router.MaxBatch, func(t ticket) bool {
+	b.riders = s.pool.Gather(append(b.riders[:0], first), s.pool.env.Config().Router.MaxBatch, func(t ticket) bool {
 		if budget <= 0 || !s.takes(t.seat) {
 			return false
 		}
@@ -156,7 +156,7 @@ func (s *server) board() (left []ticket) {
 		return left
 	}
 	s.prepared.unnamed, s.lastClient = nil, batched.id
-	s.pool.router.stats.batched(len(aboard))
+	s.pool.env.Stats.batched(len(aboard))
 	s.pool.node.turns.Add(len(aboard))
 	s.flush()
 	if b.timer == nil {
@@ -168,7 +168,7 @@ func (s *server) board() (left []ticket) {
 }
 
 // ride queues the client's request on s.
-func (c *client) ride(s *server, now time.Duration) {
+func (c *Client) ride(s *server, now time.Duration) {
 	c.wait = forBatch
 	c.countAssignment(s, now)
 	l, _ := c.lone()
@@ -286,9 +286,9 @@ func (s *server) checkStall() {
 		return
 	}
 	if !b.stalled {
-		s.pool.router.stats.stalls.Inc()
+		s.pool.env.Stats.stalls.Inc()
 	}
-	if stats := s.pool.Stats(); b.stalled || stats.Open-stats.Idle > s.pool.group.config().PoolSize-2 {
+	if stats := s.pool.Stats(); b.stalled || stats.Open-stats.Idle > s.pool.group.rules().PoolSize-2 {
 		s.dissolve(true) // the riders may need its place in the pool
 		return
 	}

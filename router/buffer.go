@@ -1,16 +1,10 @@
 package router
 
-import "sync"
+import (
+	"sync"
 
-// maxKeptBuffer is the largest buffer worth keeping for the next use.
-const maxKeptBuffer = 256 << 10
-
-func reuse(b []byte) []byte {
-	if cap(b) > maxKeptBuffer {
-		return nil
-	}
-	return b[:0]
-}
+	"pgtandem/pipeline"
+)
 
 var buffers = sync.Pool{New: func() any { return new([]byte) }}
 
@@ -36,7 +30,7 @@ func (b *buffer) add(p []byte) {
 
 func (b *buffer) release() {
 	if b.pooled != nil {
-		*b.pooled = reuse(b.b)
+		*b.pooled = pipeline.Reuse(b.b)
 		buffers.Put(b.pooled)
 		*b = buffer{}
 	}

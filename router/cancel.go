@@ -7,7 +7,7 @@ import (
 )
 
 // Cancel implements pipeline.Handler.
-func (c *client) Cancel(ctx context.Context) {
+func (c *Client) Cancel(ctx context.Context) {
 	c.mu.Lock()
 	s := c.interrupt(errCancelled)
 	c.unlock()
@@ -18,7 +18,7 @@ func (c *client) Cancel(ctx context.Context) {
 
 // interrupt stops the client's request. If that takes a cancel request, it
 // returns the server to call cancelOn with.
-func (c *client) interrupt(why *wire.Error) *server {
+func (c *Client) interrupt(why *wire.Error) *server {
 	defer c.contain()
 	if c.closed || c.req.arrived == 0 || c.wait == forProbe {
 		return nil
@@ -46,7 +46,7 @@ func (c *client) interrupt(why *wire.Error) *server {
 }
 
 // abort fails a request that has not been sent.
-func (c *client) abort(why *wire.Error) {
+func (c *Client) abort(why *wire.Error) {
 	c.stopWaiting()
 	if c.stage == moving {
 		c.dropServer()
@@ -61,7 +61,7 @@ func (c *client) abort(why *wire.Error) {
 
 // cancelOn sends a cancel request that was counted in s.cancels. Until it has
 // arrived the server is sent nothing, so it can hit no other statement.
-func (c *client) cancelOn(ctx context.Context, s *server) {
+func (c *Client) cancelOn(ctx context.Context, s *server) {
 	arrived := s.cancel(ctx)
 	c.mu.Lock()
 	if s.cancels--; !arrived {

@@ -7,24 +7,26 @@ import (
 	"sync/atomic"
 	"time"
 
+	"pgtandem/conf"
 	"pgtandem/pipeline"
 	"pgtandem/pipeline/wire"
 	"pgtandem/router/classify"
+	"pgtandem/router/login"
 	"pgtandem/router/session"
 	"pgtandem/router/topology"
 )
 
-// A client is the back stage's side of a session. It implements
+// A Client is the back stage's side of a session. It implements
 // pipeline.Handler.
 //
 // It has one request on a server at a time: what follows a Sync or a Query waits
 // in the inbox until that is answered. So each request starts from a known
 // transaction status and known prepared statements, and is routed on its own.
-type client struct {
-	router    *Router
-	group     *group
+type Client struct {
+	env       *Env
+	group     *Group
 	session   *pipeline.Session
-	profile   *profile
+	profile   *session.Profile
 	id        uint64
 	connected time.Duration
 	epoch     atomic.Uint64 // changes, under mu, whenever a wait ends
@@ -110,7 +112,7 @@ const (
 // A ticket stands for one wait of one client, and lapses when that ends. So a
 // client that gives up need not find itself in any queue.
 type ticket struct {
-	client *client
+	client *Client
 	epoch  uint64
 	since  time.Duration
 	seat
@@ -141,25 +143,25 @@ func (t ticket) resume() {
 }
 
 // Wake implements topology.Waiter.
-func (c *client) Wake(epoch uint64) { ticket{client: c, epoch: epoch}.resume() }
+func (c *Client) Wake(epoch uint64) { ticket{client: c, epoch: epoch}.resume() }
 
 // ticket returns the ticket of the present wait, or of the next.
-func (c *client) ticket() ticket {
+func (c *Client) ticket() ticket {
 	return ticket{client: c, epoch: c.epoch.Load(), since: c.req.arrived}
 }
 
-func (c *client) await(w wait) ticket {
+func (c *Client) await(w wait) ticket {
 	c.wait = w
 	return c.ticket()
 }
 
-func (c *client) stopWaiting() {
+func (c *Client) stopWaiting() {
 	c.wait = notWaiting
 	c.epoch.Add(1)
 }
 
 // Receive implements pipeline.Handler.
-func (c *client) Receive(p []byte) pipeline.Flow {
+func (c *Client) Receive(p []byte) pipeline.Flow {
 	c.mu.Lock()
 	if c.closed {
 		c.mu.Unlock()
@@ -177,10 +179,10 @@ func (c *client) Receive(p []byte) pipeline.Flow {
 	return flow
 }
 
-func (c *client) full() bool { return !c.closed && len(c.in.unread()) >= max(window, c.wanted) }
+func (c *Client) full() bool { return !c.closed && len(c.in.unread()) >= max(window, c.wanted) }
 
 // AwaitRoom implements pipeline.Handler.
-func (c *client) AwaitRoom() {
+func (c *Client) AwaitRoom() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for c.full() {
@@ -189,7 +191,7 @@ func (c *client) AwaitRoom() {
 }
 
 // Route implements pipeline.Handler.
-func (c *client) Route() {
+func (c *Client) Route() {
 	c.mu.Lock()
 	c.inIntake = false
 	if c.wait == forWorker {
@@ -200,13 +202,13 @@ func (c *client) Route() {
 }
 
 // poke lets the client go on after something that held it up has passed.
-func (c *client) poke() {
+func (c *Client) poke() {
 	c.mu.Lock()
 	c.unlock()
 }
 
 // unlock takes the client as far as it can go, and unlocks it.
-func (c *client) unlock() {
+func (c *Client) unlock() {
 	c.advance()
 	begins, size := c.claimTurn(), c.req.size
 	c.release()
@@ -214,20 +216,20 @@ func (c *client) unlock() {
 		return
 	}
 	select {
-	case c.router.intake <- pipeline.Turn{Session: c.session, Size: size}:
+	case c.env.Intake <- pipeline.Turn{Session: c.session, Size: size}:
 	default: // clients that have left can overfill it, and a worker must not block
 		c.Route()
 	}
 }
 
-func (c *client) claimTurn() bool {
+func (c *Client) claimTurn() bool {
 	begins := c.wantsTurn && !c.inIntake
 	c.wantsTurn, c.inIntake = false, c.inIntake || begins
 	return begins
 }
 
 // release unlocks the client and passes on the servers that it gave up.
-func (c *client) release() {
+func (c *Client) release() {
 	var few [2]*server
 	freed := append(few[:0], c.freed...)
 	clear(c.freed)
@@ -239,7 +241,7 @@ func (c *client) release() {
 }
 
 // advance does all that can be done without waiting.
-func (c *client) advance() {
+func (c *Client) advance() {
 	defer c.contain()
 	for c.wait == notWaiting && c.step() {
 	}
@@ -257,17 +259,17 @@ func (c *client) advance() {
 }
 
 // contain, deferred, confines a panic to this client and its server.
-func (c *client) contain() {
+func (c *Client) contain() {
 	if cause := recover(); cause != nil {
-		c.router.log.Error("panic while serving a client", "client", c.session.Addr, "panic", fmt.Sprint(cause), "stack", string(debug.Stack()))
-		c.router.stats.panics.Inc()
+		c.env.Log.Error("panic while serving a client", "client", c.session.Addr, "panic", fmt.Sprint(cause), "stack", string(debug.Stack()))
+		c.env.Stats.panics.Inc()
 		c.dropServer()
 		c.close(errInternal)
 	}
 }
 
 // step does one thing, and reports whether there may be more to do.
-func (c *client) step() bool {
+func (c *Client) step() bool {
 	if s := c.server; s != nil && (s.cancels > 0 || s.link.Conn.Backlog() > 0 && !c.closed) {
 		return false // what is sent during a cancel could be hit by it
 	}
@@ -306,7 +308,7 @@ func (c *client) step() bool {
 const maxHeldBack = 32 << 10
 
 // flush sends the client what has been queued for it.
-func (c *client) flush() {
+func (c *Client) flush() {
 	if len(c.out.b) == 0 || c.req.repeatable && len(c.out.b) < maxHeldBack {
 		return
 	}
@@ -318,13 +320,13 @@ func (c *client) flush() {
 	c.out.release()
 }
 
-func (c *client) tell(e *wire.Error) {
+func (c *Client) tell(e *wire.Error) {
 	c.out.grab()
 	c.out.b = e.Append(c.out.b)
 }
 
 // ready ends the request with a ReadyForQuery.
-func (c *client) ready(status byte) {
+func (c *Client) ready(status byte) {
 	c.countRequest(status)
 	c.reportParameters()
 	if status == wire.Idle {
@@ -337,4 +339,25 @@ func (c *client) ready(status byte) {
 	c.req.reset()
 	c.flush() // or the next request could hold it back
 	c.in.forget()
+}
+
+// Admit makes a client of a session whose login began under config, and returns
+// the ParameterStatus values to greet it with.
+func (g *Group) Admit(s *pipeline.Session, p *session.Profile, own pipeline.Settings, config *conf.Config) pipeline.Settings {
+	c := &Client{env: g.Cluster.env, group: g, session: s, profile: p, id: uniqueNumber.Add(1), status: wire.Idle, startup: p.Settings, told: own, connected: pipeline.Now()}
+	c.room.L = &c.mu
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.setAlarm()
+	for _, setting := range own {
+		c.startup = c.startup.With(setting.Name, setting.Value)
+	}
+	c.settings = c.startup
+	s.Conn.OnDrain(c.poke)
+	s.Handler = c
+	g.addClient(c)
+	if now := c.env.Config(); g.Retired() || now != config && !login.MayStay(s, now) {
+		c.dismissal = ErrReconfigured
+	}
+	return c.greeting()
 }

@@ -5,11 +5,12 @@ import (
 
 	"pgtandem/pipeline/wire"
 	"pgtandem/router/classify"
+	"pgtandem/router/login"
 	"pgtandem/router/session"
 )
 
 // Dismiss implements pipeline.Handler.
-func (c *client) Dismiss(reason *wire.Error) {
+func (c *Client) Dismiss(reason *wire.Error) {
 	c.mu.Lock()
 	if c.dismissal = reason; c.wait == forResume {
 		c.stopWaiting()
@@ -18,7 +19,7 @@ func (c *client) Dismiss(reason *wire.Error) {
 }
 
 // Gone implements pipeline.Handler.
-func (c *client) Gone() {
+func (c *Client) Gone() {
 	c.mu.Lock()
 	c.vanished()
 	c.unlock()
@@ -26,7 +27,7 @@ func (c *client) Gone() {
 
 // vanished handles a client whose connection has ended. What it sent before a
 // Terminate still runs, as it would on a server.
-func (c *client) vanished() {
+func (c *Client) vanished() {
 	defer c.contain()
 	c.gone = true
 	if _, last := c.unframed(); last != wire.Terminate {
@@ -35,7 +36,7 @@ func (c *client) vanished() {
 }
 
 // Terminate implements pipeline.Handler.
-func (c *client) Terminate(reason *wire.Error) {
+func (c *Client) Terminate(reason *wire.Error) {
 	c.mu.Lock()
 	c.close(reason)
 	c.unlock()
@@ -43,7 +44,7 @@ func (c *client) Terminate(reason *wire.Error) {
 
 // close ends the client, telling it why unless reason is nil. Its server is
 // cleaned for the next client if that is safe, and closed otherwise.
-func (c *client) close(reason *wire.Error) {
+func (c *Client) close(reason *wire.Error) {
 	if c.closed {
 		return
 	}
@@ -60,7 +61,7 @@ func (c *client) close(reason *wire.Error) {
 	midMessage := c.passing > 0 && c.relayed
 	c.in.release()
 	c.in, c.passing = inbox{}, 0
-	c.router.leave(c.group, c)
+	c.group.removeClient(c)
 
 	c.turn.flags |= c.pins.effects()
 	dirty := c.pins != 0 || len(c.turn.touched) > 0 || pinsFor(c.turn.flags) != 0 || c.listensOnServer()
@@ -79,17 +80,17 @@ func (c *client) close(reason *wire.Error) {
 
 // stopAbandonedWork cancels what a departed client's server is running, except a
 // write that commits by itself, which a server would finish too.
-func (c *client) stopAbandonedWork() {
+func (c *Client) stopAbandonedWork() {
 	s := c.server
 	if s == nil || s.cancels > 0 || c.ledger.Owed() == 0 || c.ours() || c.req.mayCommit && c.turn.wrote {
 		return
 	}
 	s.cancels++
-	c.router.tasks.Go(func(context.Context) { c.cancelOn(c.router.tasks.Context(), s) })
+	c.env.Tasks.Go(func(context.Context) { c.cancelOn(c.env.Tasks.Context(), s) })
 }
 
 // clean resets the server of a departed client.
-func (c *client) clean() bool {
+func (c *Client) clean() bool {
 	s := c.server
 	switch {
 	case s == nil:
@@ -112,4 +113,24 @@ func (c *client) clean() bool {
 		c.freeServer()
 	}
 	return true
+}
+
+// Kill is Terminate, except that the client's server is closed whatever it is doing.
+func (c *Client) Kill(reason *wire.Error) {
+	c.mu.Lock()
+	defer c.unlock()
+	if c.server != nil && c.server.framer.Midway() {
+		reason = nil // it would land inside a message
+	}
+	c.dropServer()
+	c.close(reason)
+}
+
+// Reconfigured lets the client follow a reload.
+func (c *Client) Reconfigured() {
+	if c.group.Retired() || !login.MayStay(c.session, c.env.Config()) {
+		c.Dismiss(ErrReconfigured)
+	} else {
+		c.poke() // its timeouts may have changed
+	}
 }

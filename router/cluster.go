@@ -1,181 +1,120 @@
 package router
 
 import (
-	"context"
-	"errors"
-	"fmt"
 	"maps"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/VictoriaMetrics/metrics"
-	"github.com/jackc/pgx/v5/pgconn"
 
-	"pgtandem/conf"
 	"pgtandem/pipeline"
 	"pgtandem/router/backend"
-	"pgtandem/router/link"
+	"pgtandem/router/cluster"
 	"pgtandem/router/topology"
 )
 
-// A cluster is a primary and its replicas, as the router uses them.
-type cluster struct {
-	router   *Router
-	name     string
-	current  atomic.Pointer[conf.Cluster] // with nil for each removed node
-	stop     context.CancelFunc
-	removed  bool         // guarded by Router.mu
-	seenAt   atomic.Int64 // when it last had a usable node
-	topology *topology.Cluster
-	nodeList atomic.Pointer[[]*node] // may be longer than a view's
-	wroteAt  atomic.Int64            // when the last write arrived
+// A Cluster is a cluster.Cluster together with the pooled connections to its
+// nodes, and the clients who wait for a node. It implements cluster.Observer.
+type Cluster struct {
+	*cluster.Cluster
+	env         *Env
+	lastWriteAt atomic.Int64 // when the latest request that wrote had arrived
 
-	mu      sync.Mutex
-	parked  []ticket      // requests that no node can take
-	changed chan struct{} // closed and replaced at each change of roles
+	mu     sync.Mutex
+	nodes  []*node // also the removed ones
+	groups []*Group
+	parked []ticket // requests that wait for a primary or for RESUME
 }
 
+// A node is a cluster.Node together with the pooled connections to it.
 type node struct {
-	current   atomic.Pointer[conf.Node]
-	removed   bool // guarded by Router.mu
-	index     int
-	slots     *backend.Node[*server, ticket]
-	turns     *metrics.Counter
-	drained   atomic.Bool
-	changedAt atomic.Int64 // when it got its role
+	*cluster.Node
+	slots *backend.Node[*server, ticket] // shares its connection limit among the pools
+	turns *metrics.Counter
 
 	mu      sync.Mutex
 	servers map[*server]struct{}
 }
 
-func (cl *cluster) config() *conf.Cluster { return cl.current.Load() }
-
-func (cl *cluster) nodes() []*node { return *cl.nodeList.Load() }
-
-func (n *node) config() *conf.Node { return n.current.Load() }
-
-func (cl *cluster) newNode(config *conf.Node, index int) *node {
-	return &node{
-		index: index, servers: map[*server]struct{}{},
-		slots: backend.NewNode[*server, ticket](config.MaxConnections),
-		turns: cl.router.nodeStats(cl.name, config.Name),
-	}
-}
-
-func (cl *cluster) start() {
-	var ctx context.Context
-	ctx, cl.stop = context.WithCancel(cl.router.tasks.Context())
-	cl.router.tasks.Go(func(context.Context) { cl.topology.Run(ctx) })
-}
-
-func (r *Router) newCluster(config *conf.Cluster) *cluster {
-	cl := &cluster{router: r, name: config.Name, changed: make(chan struct{})}
-	cl.nodeList.Store(new([]*node))
-	cl.reconfigureLocked(config)
-	cl.topology = topology.New(topology.Options{
-		Config: cl.config(), OnChange: cl.follow, Logger: r.log, Metrics: r.metrics,
-		Connect: func(ctx context.Context, n *conf.Node, applicationName string) (*pgconn.PgConn, error) {
-			l, err := cl.dial(ctx, n, cl.monitor(), cl.config().Monitor.Database, pipeline.Setting{Name: "application_name", Value: applicationName})
-			if err != nil {
-				return nil, err
-			}
-			return l.PgConn()
-		},
-	})
+// NewCluster returns a cluster that the caller must run.
+func NewCluster(env *Env, o cluster.Options) *Cluster {
+	cl := &Cluster{env: env}
+	cl.Cluster = cluster.New(o, cl)
 	return cl
 }
 
-// An identity is whom to log in as.
-type identity struct {
-	user       string
-	credential pipeline.Credential
-}
-
-func (cl *cluster) monitor() identity {
-	return identity{cl.config().Monitor.User, pipeline.Credential{Password: cl.config().Monitor.Password}}
-}
-
-func (cl *cluster) dial(ctx context.Context, n *conf.Node, as identity, database string, startup ...pipeline.Setting) (*link.Link, error) {
-	ctx, cancel := cl.withConnectTimeout(ctx)
-	defer cancel()
-	return link.Dial(ctx, link.Target{
-		Address: n.Address, TLS: cl.config().TLS, User: as.user, Credential: as.credential, Database: database, Settings: startup,
-	})
-}
-
-func (cl *cluster) withConnectTimeout(ctx context.Context) (context.Context, context.CancelFunc) {
-	if cl.config().ConnectTimeout == 0 {
-		return context.WithCancel(ctx)
+// NodeConfigured implements cluster.Observer. It gives each group a pool on a new node.
+func (cl *Cluster) NodeConfigured(n *cluster.Node) {
+	cl.mu.Lock()
+	defer cl.mu.Unlock()
+	if known := cl.findLocked(n); known != nil {
+		known.slots.SetLimit(n.Config().MaxConnections)
+		return
 	}
-	return context.WithTimeout(ctx, cl.config().ConnectTimeout)
+	added := &node{
+		Node: n, slots: backend.NewNode[*server, ticket](n.Config().MaxConnections),
+		turns: cl.env.Stats.nodeTurns(n), servers: map[*server]struct{}{},
+	}
+	cl.nodes = append(cl.nodes, added)
+	for _, g := range cl.groups {
+		g.addPool(added)
+	}
 }
 
-// role returns what a node may be used as: Primary, Replica, or Down.
-func role(view *topology.View, index int) topology.Role {
+func (cl *Cluster) findLocked(n *cluster.Node) *node {
+	for _, known := range cl.nodes {
+		if known.Node == n {
+			return known
+		}
+	}
+	return nil
+}
+
+// NodesChanged implements cluster.Observer. Every request that waits for a
+// connection to one of those nodes, or for a primary, is placed again.
+func (cl *Cluster) NodesChanged(changes []cluster.Change) {
+	var displaced []ticket
+	for _, change := range changes {
+		for _, p := range cl.poolsOn(change.Node) {
+			displaced = append(displaced, p.Evict()...)
+		}
+		cl.closeConnections(change)
+	}
+	for _, t := range displaced {
+		t.resume()
+	}
+	cl.Unpark()
+}
+
+// closeConnections ends the connections that a change has made useless.
+func (cl *Cluster) closeConnections(change cluster.Change) {
 	switch {
-	case view.Primary == index:
-		return topology.Primary
-	case index < len(view.Nodes) && view.Nodes[index].Role == topology.Replica:
-		return topology.Replica
-	}
-	return topology.Down
-}
-
-// primary returns nil unless there is exactly one.
-func (cl *cluster) primary() *node {
-	if i := cl.topology.View().Primary; i >= 0 {
-		return cl.nodes()[i]
-	}
-	return nil
-}
-
-// anyNode returns the primary, or else a readable replica, or nil.
-func (cl *cluster) anyNode() *node {
-	if n := cl.primary(); n != nil {
-		return n
-	}
-	view := cl.topology.View()
-	if i := slices.IndexFunc(view.Nodes, func(n topology.NodeState) bool { return n.Readable }); i >= 0 && view.Settled {
-		return cl.nodes()[i]
-	}
-	return nil
-}
-
-var errNoNode = errors.New("no node is usable")
-
-// awaitNode waits until anyNode has one.
-func (cl *cluster) awaitNode(ctx context.Context) (*node, error) {
-	for {
-		cl.mu.Lock()
-		changed := cl.changed
-		cl.mu.Unlock()
-		if n := cl.anyNode(); n != nil {
-			return n, nil
+	case change.Was == change.Is:
+	case change.Is == topology.Primary:
+		// What runs on a promoted replica may finish. Its connections are replaced
+		// as they come up for use.
+	case change.Was == topology.Replica && change.Node.Removed():
+		for _, p := range cl.poolsOn(change.Node) {
+			p.RetireIdle() // what runs there may finish too
 		}
-		select {
-		case <-changed:
-		case <-ctx.Done():
-			return nil, fmt.Errorf("%w: %s", errNoNode, cl.problems())
+	default:
+		for _, s := range cl.servers() {
+			if s.pool.node.Node == change.Node && s.role != change.Is {
+				s.link.Conn.Hangup()
+			}
+		}
+	}
+	if change.Was == topology.Primary {
+		for _, g := range cl.Groups() {
+			g.catalog.Disconnect(func() {})
+			g.feeds.HangUp()
 		}
 	}
 }
 
-// problems says, for people, what is wrong with the nodes.
-func (cl *cluster) problems() string {
-	var all []string
-	for i, state := range cl.topology.View().Nodes {
-		if state.Problem != "" && cl.config().Nodes[i] != nil {
-			all = append(all, fmt.Sprintf("node %q: %s", cl.nodes()[i].config().Name, state.Problem))
-		}
-	}
-	return strings.Join(all, "; ")
-}
-
-// park holds t until unpark, if there is still a cause to.
-func (cl *cluster) park(t ticket, cause func() bool) bool {
+// park keeps t until Unpark and returns true, unless the cause has passed.
+func (cl *Cluster) park(t ticket, cause func() bool) bool {
 	cl.mu.Lock()
 	defer cl.mu.Unlock()
 	if !cause() {
@@ -188,90 +127,87 @@ func (cl *cluster) park(t ticket, cause func() bool) bool {
 	return true
 }
 
-// follow adapts to a change of roles.
-func (cl *cluster) follow(before, after *topology.View) {
-	var displaced []ticket
-	for _, n := range cl.nodes()[:len(after.Nodes)] {
-		was, is := role(before, n.index), role(after, n.index)
-		if was == is && (is != topology.Replica || after.Nodes[n.index].Readable) {
-			continue
-		}
-		if was != is {
-			n.changedAt.Store(int64(pipeline.Now()))
-		}
-		if was != is && before.Settled && cl.config().Nodes[n.index] != nil {
-			cl.announce(n, was, is)
-		}
-		for _, p := range cl.poolsOn(n) {
-			displaced = append(displaced, p.Evict()...)
-		}
-		// What runs on a promoted replica may finish; its connections are
-		// replaced as they come up for use.
-		// So may what runs on a replica that was only taken out of the configuration.
-		if was == topology.Replica && cl.config().Nodes[n.index] == nil {
-			for _, p := range cl.poolsOn(n) {
-				p.RetireIdle()
-			}
-		} else if was != is && is != topology.Primary {
-			n.hangUp(is)
-		}
-	}
-	if before.Primary >= 0 && before.Primary != after.Primary {
-		cl.router.leavePrimary(cl)
-	}
-	for _, t := range displaced {
-		t.resume()
-	}
-	cl.unpark()
-}
-
-// unpark has every request and login that waits for a node look again.
-func (cl *cluster) unpark() {
+// Unpark places every request again that waits for a primary or for RESUME.
+func (cl *Cluster) Unpark() {
 	cl.mu.Lock()
 	parked := cl.parked
-	close(cl.changed)
-	cl.parked, cl.changed = nil, make(chan struct{})
+	cl.parked = nil
 	cl.mu.Unlock()
 	for _, t := range parked {
 		t.resume()
 	}
 }
 
-// An Event is a node's change of role. A role is "primary", "replica" or "down".
-type Event struct{ Cluster, Node, Address, Was, Is string }
-
-func (cl *cluster) announce(n *node, was, is topology.Role) {
-	if tell := cl.router.onEvent; tell != nil {
-		tell(Event{cl.name, n.config().Name, n.config().Address, was.String(), is.String()})
-	}
+// Groups returns the groups that use the cluster.
+func (cl *Cluster) Groups() []*Group {
+	cl.mu.Lock()
+	defer cl.mu.Unlock()
+	return slices.Clone(cl.groups)
 }
 
-func (cl *cluster) seenLately() bool {
-	at := time.Duration(cl.seenAt.Load())
-	return at != 0 && pipeline.Now()-at < cl.router.config().Front.QueueTimeout
+func (cl *Cluster) allNodes() []*node {
+	cl.mu.Lock()
+	defer cl.mu.Unlock()
+	return slices.Clone(cl.nodes)
 }
 
-func (n *node) allServers() []*server {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	return slices.Collect(maps.Keys(n.servers))
-}
-
-// poolsOn returns each group's pool on a node that has been in a view.
-func (cl *cluster) poolsOn(n *node) (pools []*pool) {
-	for _, g := range cl.router.allGroups() {
-		if g.cluster == cl {
-			pools = append(pools, g.pools()[n.index])
+func (cl *Cluster) poolsOn(n *cluster.Node) (pools []*pool) {
+	for _, g := range cl.Groups() {
+		if p := g.poolOn(n); p != nil {
+			pools = append(pools, p)
 		}
 	}
 	return pools
 }
 
-// hangUp breaks the connections that were not opened for the given role.
-func (n *node) hangUp(except topology.Role) {
-	for _, s := range n.allServers() {
-		if s.role != except {
-			s.link.Conn.Hangup()
+func (cl *Cluster) servers() (servers []*server) {
+	for _, n := range cl.allNodes() {
+		n.mu.Lock()
+		servers = slices.AppendSeq(servers, maps.Keys(n.servers))
+		n.mu.Unlock()
+	}
+	return servers
+}
+
+// SweepPools closes connections that have been idle for too long, and opens those
+// that had to wait. Call it several times a second.
+func (cl *Cluster) SweepPools() {
+	for _, n := range cl.allNodes() {
+		n.slots.Sweep(pipeline.Now())
+	}
+}
+
+// WatchClients checks the clients that have a server, which spares each turn a
+// timer. Call it every WatchInterval.
+func (cl *Cluster) WatchClients() {
+	for _, s := range cl.servers() {
+		if c := s.lockOwner(); c != nil {
+			c.watch()
+			c.unlock()
+		}
+	}
+}
+
+// Evacuate sends the requests that wait for a node elsewhere, and closes its idle
+// connections. It returns how many are still open.
+func (cl *Cluster) Evacuate(n *cluster.Node) (open int) {
+	for _, p := range cl.poolsOn(n) {
+		p.evict()
+		p.RetireIdle()
+		open += p.Stats().Open
+	}
+	return open
+}
+
+// vacate closes our idle connections to a database that someone is about to
+// drop, rename or copy. PostgreSQL waits some seconds for them to go.
+func (cl *Cluster) vacate(database string) {
+	for _, g := range cl.Groups() {
+		if g.Account.Database.Name == database {
+			g.Account.ExpireProfiles()
+			g.catalog.Disconnect(func() {})
+			g.catalog.Invalidate()
+			g.CloseIdle()
 		}
 	}
 }

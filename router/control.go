@@ -6,6 +6,7 @@ import (
 
 	"pgtandem/pipeline"
 	"pgtandem/pipeline/wire"
+	"pgtandem/router/cluster"
 )
 
 // The methods in this file and in pause.go are operators' commands. Their errors
@@ -16,11 +17,7 @@ import (
 func (r *Router) Reconnect(database string) error {
 	groups, err := r.groupsOf(database)
 	for _, g := range groups {
-		g.profiles.expire()
-		for _, p := range g.pools() {
-			p.renewedAt.Store(int64(pipeline.Now()))
-			p.RetireIdle()
-		}
+		g.Reconnect()
 	}
 	return err
 }
@@ -41,19 +38,15 @@ func (r *Router) WaitClose(ctx context.Context, database string) error {
 // whatever they are doing. It leaves the database paused.
 func (r *Router) Kill(database string) error {
 	groups, err := r.setPaused(database, true)
-	for _, c := range r.allClients() {
-		if slices.Contains(groups, c.group) {
-			c.kill()
+	for _, g := range groups {
+		for _, c := range g.Clients() {
+			c.Kill(errShutdown)
 		}
+		g.CloseIdle()
 	}
 	for _, t := range r.allTunnels() {
-		if err == nil && t.session.Replication == pipeline.Logical && (database == "" || t.session.Database == database) {
+		if err == nil && t.Session.Replication == pipeline.Logical && (database == "" || t.Session.Database == database) {
 			t.Terminate(errShutdown)
-		}
-	}
-	for _, g := range groups {
-		for _, p := range g.pools() {
-			p.RetireIdle()
 		}
 	}
 	return err
@@ -62,23 +55,12 @@ func (r *Router) Kill(database string) error {
 // KillClient is Kill for the client whose report has this ID, and pauses nothing.
 func (r *Router) KillClient(id uint64) error {
 	for _, c := range r.allClients() {
-		if c.id == id {
-			c.kill()
+		if c.ID() == id {
+			c.Kill(errShutdown)
 			return nil
 		}
 	}
 	return wire.Errorf("42704", "no such client: %d", id)
-}
-
-func (c *client) kill() {
-	c.mu.Lock()
-	defer c.unlock()
-	reason := errShutdown
-	if c.server != nil && c.server.framer.Midway() {
-		reason = nil // it would land inside a message
-	}
-	c.dropServer()
-	c.close(reason)
 }
 
 // Disable refuses or again admits new clients of one database.
@@ -112,77 +94,59 @@ func (r *Router) PausedAll() bool {
 	return r.paused[""]
 }
 
-func (r *Router) groupsOf(database string) ([]*group, error) {
+func (r *Router) groupsOf(database string) ([]*Group, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if database != "" && !r.knowsLocked(database) {
 		return nil, errNoDatabase(database)
 	}
-	return r.groupsOfLocked(database), nil
-}
-
-func (r *Router) groupsOfLocked(database string) (groups []*group) {
-	for _, g := range r.groups {
-		if database == "" || g.database == database {
-			groups = append(groups, g)
-		}
-	}
-	return groups
+	return r.groupsLocked(database), nil
 }
 
 // DrainNode takes a replica out of use, and returns when its last pooled
 // connection has closed. If ctx ends first, it stays drained. Should it be
 // promoted, it serves as the primary all the same.
-func (r *Router) DrainNode(ctx context.Context, cluster, name string) error {
-	cl, n, err := r.findNode(cluster, name)
+func (r *Router) DrainNode(ctx context.Context, clusterName, name string) error {
+	cl, n, err := r.findNode(clusterName, name)
 	if err != nil {
 		return err
 	}
-	isPrimary := func() bool { return cl.topology.View().Primary == n.index }
+	isPrimary := func() bool { return cl.Primary() == n }
 	errPrimary := wire.Errorf("55000", "node %q is the primary", name).WithHint("Switch over first, or use PAUSE.")
 	if isPrimary() {
 		return errPrimary
 	}
-	n.drained.Store(true)
+	n.Drained.Store(true)
 	emptied := pipeline.Poll(ctx, func() bool {
-		if isPrimary() {
-			return true
-		}
-		open := 0
-		for _, p := range cl.poolsOn(n) {
-			p.evict()
-			p.RetireIdle()
-			open += p.Stats().Open
-		}
-		return open == 0 || !n.drained.Load()
+		return isPrimary() || cl.Evacuate(n) == 0 || !n.Drained.Load()
 	})
 	switch {
 	case isPrimary():
 		return errPrimary
 	case !emptied:
 		return wire.Errorf("57014", "node %q gets no new work, but transactions are still running on it", name)
-	case !n.drained.Load():
+	case !n.Drained.Load():
 		return wire.Errorf("55000", "another session has attached node %q", name)
 	}
 	return nil
 }
 
 // AttachNode undoes DrainNode.
-func (r *Router) AttachNode(cluster, name string) error {
-	cl, n, err := r.findNode(cluster, name)
+func (r *Router) AttachNode(clusterName, name string) error {
+	cl, n, err := r.findNode(clusterName, name)
 	if err == nil {
-		n.drained.Store(false)
-		cl.unpark()
+		n.Drained.Store(false)
+		cl.Unpark()
 	}
 	return err
 }
 
-func (r *Router) findNode(clusterName, name string) (*cluster, *node, error) {
+func (r *Router) findNode(clusterName, name string) (*Cluster, *cluster.Node, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if cl := r.clusterLocked(clusterName); cl != nil {
-		for _, n := range cl.nodes() {
-			if !n.removed && n.config().Name == name {
+		for _, n := range cl.Nodes() {
+			if n.Config().Name == name {
 				return cl, n, nil
 			}
 		}

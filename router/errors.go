@@ -7,24 +7,17 @@ import (
 	"pgtandem/pipeline"
 	"pgtandem/pipeline/wire"
 	"pgtandem/router/classify"
+	"pgtandem/router/cluster"
 	"pgtandem/router/session"
 )
-
-const codeTooMany = "53300"
-
-// seeLog is the hint where the cause names addresses and logins that are not a client's business.
-const seeLog = "pgtandem's log has the cause."
 
 // The errors that clients get from us rather than from a server.
 var (
 	errCancelled      = wire.Errorf("57014", "canceling statement due to user request")
-	errShutdown       = wire.Errorf("57P01", "terminating connection due to administrator command")
 	errInternal       = wire.Errorf("XX000", "internal error in pgtandem").WithHint("Its log has the details.")
 	errMalformed      = wire.Errorf("08P01", "invalid message format")
 	errStalled        = wire.Errorf("08P01", "terminating connection because a message was left unfinished").WithHint("The limit is front.stall_timeout.")
-	errServerProtocol = wire.Errorf("08P01", "the server's answer could not be understood")
 	errReservedName   = wire.Errorf("42939", "prepared statement names that begin with %q are reserved", ownPrefix)
-	errFeedBroke      = wire.Errorf("08006", "terminating connection because notifications may have been missed").WithHint("Connect and LISTEN again.")
 	errListenerBehind = wire.Errorf("54000", "terminating connection because it is more than %d MB of notifications behind", maxNotificationBacklog>>20)
 
 	errListenerEncoding = wire.Errorf("0A000", "client_encoding cannot be changed while listening").WithHint("Set it in an earlier request than LISTEN.")
@@ -58,47 +51,50 @@ func errCannotMove(reason classify.Reason) *wire.Error {
 	return e.WithHint("Begin it with /* pgtandem: primary */ BEGIN, or SET " + session.RouteSetting + " = 'primary' before.")
 }
 
-func (c *client) errTooLarge(m message) *wire.Error {
-	return wire.Errorf("54000", "statement of %d bytes is larger than the limit of %d", m.size, c.router.config().Router.MaxStatementSize).
+func (c *Client) errTooLarge(m message) *wire.Error {
+	return wire.Errorf("54000", "statement of %d bytes is larger than the limit of %d", m.size, c.env.Config().Router.MaxStatementSize).
 		WithHint("The limit is router.max_statement_size. Bind parameters and COPY data do not count.")
 }
 
-func (c *client) errTooManyStatements() *wire.Error {
-	return wire.Errorf("54000", "a connection can have at most %d prepared statements", c.router.config().Router.MaxClientStatements).
+func (c *Client) errTooManyStatements() *wire.Error {
+	return wire.Errorf("54000", "a connection can have at most %d prepared statements", c.env.Config().Router.MaxClientStatements).
 		WithHint("The limit is router.max_client_statements.")
 }
 
-func (c *client) errPinLimit() *wire.Error {
-	c.router.stats.pinsRefused.Inc()
-	e := wire.Errorf(codeTooMany, "too many clients keep a server connection to themselves: the limit is %d", c.group.config().MaxPinned)
+func (c *Client) errPinLimit() *wire.Error {
+	c.env.Stats.pinsRefused.Inc()
+	e := wire.Errorf(wire.TooManyConnections, "too many clients keep a server connection to themselves: the limit is %d", c.group.rules().MaxPinned)
 	c.warn(e)
 	e.Detail = "Temporary objects, held cursors and session advisory locks each keep one."
 	return e.WithHint("The limit is max_pinned, of pool_size, in the database's configuration.")
 }
 
 // errQueueTimeout says what the request was waiting for.
-func (c *client) errQueueTimeout() *wire.Error {
-	waited := fmt.Sprintf("timed out after %v waiting for a server connection", c.router.config().Front.QueueTimeout)
+func (c *Client) errQueueTimeout() *wire.Error {
+	waited := fmt.Sprintf("timed out after %v waiting for a server connection", c.env.Config().Front.QueueTimeout)
 	if c.server != nil {
 		return errReplicaBehind
 	}
 	if c.wait == forPrimary {
-		return wire.Errorf("57P03", "%s: the primary is down", waited).WithHint(seeLog)
+		return wire.Errorf("57P03", "%s: the primary is down", waited).WithHint(cluster.SeeLog)
 	}
 	if p := c.req.queued; c.wait == forPool {
 		if stats := p.Stats(); p.failedAt.Load() != 0 && stats.Open == stats.Opening {
-			return wire.Errorf("57P03", "%s: server %q is down or takes no connections", waited, p.node.config().Name).WithHint(seeLog)
+			return wire.Errorf("57P03", "%s: server %q is down or takes no connections", waited, p.node.Config().Name).WithHint(cluster.SeeLog)
 		}
 	}
-	return wire.Errorf(codeTooMany, "%s: the pool is busy", waited).WithHint("The limits are pool_size and the node's max_connections.")
+	return wire.Errorf(wire.TooManyConnections, "%s: the pool is busy", waited).WithHint("The limits are pool_size and the node's max_connections.")
 }
 
 // warn logs an error that we give a client, at most once in some seconds for
 // each group, since such errors come in crowds.
-func (c *client) warn(e *wire.Error) {
+func (c *Client) warn(e *wire.Error) {
 	const gap = 5 * time.Second
 	g, now := c.group, pipeline.Now()
 	if next := g.nextWarning.Load(); int64(now) >= next && g.nextWarning.CompareAndSwap(next, int64(now+gap)) {
-		c.router.log.Warn("refused a request", "database", g.database, "user", g.user, "client", c.session.Addr.String(), "error", e.Message)
+		c.env.Log.Warn("refused a request", "database", g.Database, "user", g.Account.User, "client", c.session.Addr.String(), "error", e.Message)
 	}
 }
+
+// ErrReconfigured ends a client whose database or user a reload has taken away.
+var ErrReconfigured = wire.Errorf("57P01", "terminating connection because its database or user was removed or moved in pgtandem's configuration")

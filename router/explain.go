@@ -1,6 +1,7 @@
 package router
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
@@ -40,35 +41,39 @@ func Explain(ctx context.Context, config *conf.Config, database, user, sql strin
 	}
 
 	r := New(Options{Config: config, Intake: make(pipeline.Intake), Logger: slog.New(slog.DiscardHandler), Metrics: metrics.NewSet()})
-	ctx, stop := r.clusterLocked(db.Cluster).withConnectTimeout(ctx)
+	ctx, stop := r.findCluster(db.Cluster).WithConnectTimeout(ctx)
 	var running sync.WaitGroup
 	defer running.Wait()
 	defer stop()
 	running.Go(func() { r.Run(ctx) })
 
-	g := r.join(s)
-	g.rules.Store(withOverrides(db, config.Users[user]))
-	profile, err := r.profile(ctx, g, nil)
+	g := r.beginLogin(s)
+	rules := *db
+	if u := config.Users[user]; u != nil {
+		rules.Route, rules.Consistency = cmp.Or(u.Route, db.Route), cmp.Or(u.Consistency, db.Consistency)
+	}
+	g.Account.SetRules(&rules, nil)
+	profile, err := g.Account.LogIn(ctx, "", nil, false)
 	if err != nil {
 		return Explanation{}, err
 	}
 	q := r.classifier.Classify([]byte(sql), classify.Dialect{})
 	plan := func() planner {
-		p := planner{scope: scope{catalog: g.db.catalog}, defaults: profile.defaults, policy: db.ReplicaTransactions}
+		p := planner{scope: scope{catalog: g.catalog}, defaults: profile.Defaults, policy: db.ReplicaTransactions}
 		p.run(q, nil)
-		p.conclude(session.NoSettings.Route(g.config()), wire.Idle)
+		p.conclude(session.NoSettings.Route(g.rules()), wire.Idle)
 		return p
 	}
 	learned := make(chan struct{})
-	g.db.catalog.Learn(plan().unknown, func() { close(learned) })
+	g.catalog.Learn(plan().unknown, func() { close(learned) })
 	<-learned
 	p := plan()
 	return Explanation{p.reason, p.notes(q, g)}, nil
 }
 
-func (p *planner) notes(q *classify.Query, g *group) (notes []string) {
+func (p *planner) notes(q *classify.Query, g *Group) (notes []string) {
 	if p.reason == classify.Read && p.readsData {
-		level := g.config().Consistency
+		level := g.rules().Consistency
 		if !p.needsFresh {
 			level = conf.ConsistencyEventual
 		}

@@ -9,20 +9,19 @@ import (
 )
 
 // serverLost handles the end of a connection that the client owned.
-func (c *client) serverLost(s *server, cause error) {
+func (c *Client) serverLost(s *server, cause error) {
 	defer c.contain()
 	if s != c.server {
 		c.releaseHeld()
 		return
 	}
-	t := c.group.cluster.topology
 	var farewell *wire.Error
 	if s.fatal != nil {
 		farewell, _ = wire.ParseError(s.fatal[wire.HeaderSize:])
 		cause = farewell
 	}
-	c.router.log.Debug("lost a server connection", "node", s.pool.node.config().Name, "client", c.session.Addr, "error", cause)
-	c.router.stats.serversLost.Inc()
+	c.env.Log.Debug("lost a server connection", "node", s.pool.node.Config().Name, "client", c.session.Addr, "error", cause)
+	c.env.Stats.serversLost.Inc()
 	// PostgreSQL says 57P01 both when it shuts down, which we hide, and for
 	// pg_terminate_backend, which the client should see.
 	shutdown := farewell == nil || strings.HasPrefix(farewell.Code, "57P0") && farewell.Code <= "57P03"
@@ -38,13 +37,13 @@ func (c *client) serverLost(s *server, cause error) {
 	case !shutdown && !conflict && c.stage != preparing:
 		c.endedByServer(loss)
 	case s.role != primary && c.carryOn(s):
-		t.Recheck(s.pool.node.index, nil)
+		s.pool.node.Recheck(nil)
 	case c.stage == preparing || !s.current():
 		c.afterLoss(loss, false)
 	default:
 		// A retry now would only take the next dying connection.
 		wait := c.await(forProbe)
-		t.Recheck(s.pool.node.index, func(state topology.NodeState) {
+		s.pool.node.Recheck(func(state topology.NodeState) {
 			if wait.lock() {
 				c.stopWaiting()
 				c.afterLoss(loss, farewell != nil && farewell.Code == "57P01" && state.Role == s.role)
@@ -55,7 +54,7 @@ func (c *client) serverLost(s *server, cause error) {
 }
 
 // afterLoss goes on once it is known whether the backend alone was terminated.
-func (c *client) afterLoss(l loss, terminated bool) {
+func (c *Client) afterLoss(l loss, terminated bool) {
 	defer c.contain()
 	switch {
 	case c.carryOn(l.s):
@@ -67,7 +66,7 @@ func (c *client) afterLoss(l loss, terminated bool) {
 }
 
 // reportLoss answers the first request after a transaction's server has died.
-func (c *client) reportLoss() {
+func (c *Client) reportLoss() {
 	loss, p := c.txn.loss, &c.req.plan
 	c.txn = transaction{}
 	switch {
@@ -89,7 +88,7 @@ type loss struct {
 }
 
 // carryOn hides the loss of s from the client, if nothing was lost with it.
-func (c *client) carryOn(s *server) bool {
+func (c *Client) carryOn(s *server) bool {
 	switch {
 	case c.stage == preparing && c.req.cancelled:
 		c.reject(errCancelled)
@@ -101,7 +100,7 @@ func (c *client) carryOn(s *server) bool {
 	case c.stage == between:
 		return c.pins == 0 && s.role != primary && c.txn.movable(c.status, false)
 	case c.req.repeatable && !c.req.cancelled:
-		c.router.stats.retries.Inc()
+		c.env.Stats.retries.Inc()
 		refused := c.req.refused
 		c.rewind()
 		c.req.attempts.failed++
@@ -115,7 +114,7 @@ func (c *client) carryOn(s *server) bool {
 }
 
 // endedByServer passes on the server's decision to end the session.
-func (c *client) endedByServer(l loss) {
+func (c *Client) endedByServer(l loss) {
 	if !l.midway {
 		c.out.add(l.s.fatal)
 	}
@@ -124,7 +123,7 @@ func (c *client) endedByServer(l loss) {
 
 // failTurn tells the client what became of its turn. It stays connected unless
 // it has lost state, or we cannot tell what state it has.
-func (c *client) failTurn(l loss) {
+func (c *Client) failTurn(l loss) {
 	unknown := c.stage == finishing || c.stage == forwarding && c.req.mayCommit && c.turn.wrote
 	e := errRolledBack
 	if unknown {

@@ -26,11 +26,11 @@ type closing struct {
 // finish does what must be done before the client hears ReadyForQuery. At the
 // end of a turn it asks the server what became of the session, which is simpler
 // and surer than to imitate its rules for rollbacks and savepoints.
-func (c *client) finish() bool {
+func (c *Client) finish() bool {
 	status := c.ledger.Status()
 	switch {
 	case c.req.refused:
-		c.router.stats.retries.Inc()
+		c.env.Stats.retries.Inc()
 		c.rewind()
 		c.req.attempts.alone = true // it may be a write after all, which must run only once
 		c.move(classify.Retried)
@@ -40,7 +40,7 @@ func (c *client) finish() bool {
 		}
 		c.ready(status)
 		c.freeServer()
-	case status != wire.Idle && c.group.config().PoolMode == conf.PoolStatement:
+	case status != wire.Idle && c.group.rules().PoolMode == conf.PoolStatement:
 		c.tell(errStatementPooling)
 		c.turn.undone = true
 		c.listenerRollsBack()
@@ -65,7 +65,7 @@ func (c *client) finish() bool {
 }
 
 // readBack asks for whatever the turn may have changed.
-func (c *client) readBack() {
+func (c *Client) readBack() {
 	end := &c.req.closing
 	end.asked, c.req.rows, c.req.failure = true, nil, nil
 	c.settleListens()
@@ -108,7 +108,7 @@ func (c *client) readBack() {
 }
 
 // learn takes in the answer to readBack.
-func (c *client) learn() {
+func (c *Client) learn() {
 	end := &c.req.closing
 	end.learned = true
 	now := c.pins&^end.probes | pinsFor(c.turn.flags)&pinOpaque
@@ -120,7 +120,7 @@ func (c *client) learn() {
 	rows := c.req.rows
 	if c.req.failure != nil || len(rows) != len(end.names)+end.probes.count() {
 		// The state is safe where it is, and that server is never lent again.
-		c.router.log.Debug("cannot read a session back", "client", c.session.Addr, "error", c.req.failure)
+		c.env.Log.Debug("cannot read a session back", "client", c.session.Addr, "error", c.req.failure)
 		c.setPins(c.pins | pinOpaque)
 		return
 	}
@@ -139,7 +139,7 @@ func (c *client) learn() {
 	c.setPins(now)
 }
 
-func (c *client) learnSettings(names []string, values [][]byte) {
+func (c *Client) learnSettings(names []string, values [][]byte) {
 	list := c.settings.List()
 	for _, s := range c.turn.touched {
 		value, defined := c.startup.Lookup(s.name)
@@ -156,11 +156,11 @@ func (c *client) learnSettings(names []string, values [][]byte) {
 
 // endTurn tells the client that it is idle, and gives up the server unless the
 // client has state there.
-func (c *client) endTurn() {
+func (c *Client) endTurn() {
 	flags := c.turn.flags
 	c.markSequences()
 	switch {
-	case c.listener != nil && len(c.listener.channels) > 0 && c.listener.feed.encoding != c.serverEncoding():
+	case c.listener != nil && len(c.listener.channels) > 0 && c.listener.feed.Encoding != c.serverEncoding():
 		c.close(errListenerEncoding)
 	case c.pins == 0:
 		c.ready(wire.Idle)
@@ -177,7 +177,7 @@ func (c *client) endTurn() {
 }
 
 // rewind takes back a repeatable request, as if it had just arrived.
-func (c *client) rewind() {
+func (c *Client) rewind() {
 	c.undoChanges(0)
 	c.in.rewind()
 	c.out.release()
@@ -189,7 +189,7 @@ func (c *client) rewind() {
 }
 
 // checkOwnSetting warns of a bad value, which the server has accepted already.
-func (c *client) checkOwnSetting(name, value string) {
+func (c *Client) checkOwnSetting(name, value string) {
 	if e := session.CheckOwnSetting(name, value); e != nil {
 		c.out.grab()
 		c.out.b = wire.Append(c.out.b, &pgproto3.NoticeResponse{

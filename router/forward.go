@@ -12,7 +12,7 @@ import (
 )
 
 // forward sends the server the request's next message, or what must precede it.
-func (c *client) forward() bool {
+func (c *Client) forward() bool {
 	m, ok := c.next()
 	if !ok {
 		return c.closed
@@ -34,7 +34,7 @@ func (c *client) forward() bool {
 	return true
 }
 
-func (c *client) forwardMessage(m message) {
+func (c *Client) forwardMessage(m message) {
 	switch m.kind {
 	case wire.Query:
 		c.forwardQuery(m)
@@ -56,12 +56,12 @@ func (c *client) forwardMessage(m message) {
 }
 
 // relay forwards m as it is.
-func (c *client) relay(m message, n note) {
+func (c *Client) relay(m message, n note) {
 	c.send(m.data, n)
 	c.forwarded(m)
 }
 
-func (c *client) forwarded(m message) {
+func (c *Client) forwarded(m message) {
 	if c.req.extended && m.endsRequest() && m.kind != wire.Sync {
 		// After that and a Sync, PostgreSQL 18 fails the next command, whoever's it is.
 		c.server.doubted = true
@@ -73,7 +73,7 @@ func (c *client) forwarded(m message) {
 }
 
 // copyIn forwards the data of a COPY FROM STDIN.
-func (c *client) copyIn() bool {
+func (c *Client) copyIn() bool {
 	m, ok := c.next()
 	if !ok {
 		return c.closed
@@ -92,7 +92,7 @@ func (c *client) copyIn() bool {
 	return true
 }
 
-func (c *client) forwardQuery(m message) {
+func (c *Client) forwardQuery(m message) {
 	sql, rest, ok := wire.CutString(m.body())
 	if !ok || len(rest) > 0 {
 		c.fail(m, errMalformed)
@@ -144,7 +144,7 @@ func (c *client) forwardQuery(m message) {
 	c.relay(m, n)
 }
 
-func (c *client) forwardParse(m message) {
+func (c *Client) forwardParse(m message) {
 	name, rest, _ := wire.CutString(m.body())
 	sql, rest, _ := wire.CutString(rest)
 	types, ok := parameterTypes(rest)
@@ -169,7 +169,7 @@ func (c *client) forwardParse(m message) {
 	case c.statements[name] != nil:
 		c.alias(name, placeholder, inline) // so that the server finds the duplicate, or an earlier fault
 		c.relay(m, note{})
-	case len(c.statements) >= c.router.config().Router.MaxClientStatements:
+	case len(c.statements) >= c.env.Config().Router.MaxClientStatements:
 		c.fail(m, c.errTooManyStatements())
 	default:
 		st := c.newStatement(sql, types, q)
@@ -187,7 +187,7 @@ type portal struct {
 	statement *statement
 }
 
-func (c *client) forwardBind(m message) {
+func (c *Client) forwardBind(m message) {
 	portalName, rest, _ := wire.CutString(m.body())
 	name, values, ok := wire.CutString(rest)
 	if !ok {
@@ -234,7 +234,7 @@ func (c *client) forwardBind(m message) {
 
 // forwardUnknown forwards a message about a statement that the client does not
 // have, once it is sure that the server has none of that name either.
-func (c *client) forwardUnknown(m message, name []byte) {
+func (c *Client) forwardUnknown(m message, name []byte) {
 	if isOwnName(string(name)) {
 		c.fail(m, errReservedName)
 		return
@@ -255,7 +255,7 @@ func statementOf(m message) (name []byte, ok bool) {
 	return target[1:], true
 }
 
-func (c *client) forwardDescribe(m message) {
+func (c *Client) forwardDescribe(m message) {
 	name, ok := statementOf(m)
 	if !ok {
 		c.relay(m, note{})
@@ -272,7 +272,7 @@ func (c *client) forwardDescribe(m message) {
 	}
 }
 
-func (c *client) forwardExecute(m message) {
+func (c *Client) forwardExecute(m message) {
 	name, rest, _ := wire.CutString(m.body())
 	if len(name) == 0 && string(rest) == "\x00\x00\x00\x00" {
 		c.txn.portal = false // it runs to its end
@@ -294,7 +294,7 @@ func (c *client) forwardExecute(m message) {
 	}
 }
 
-func (c *client) forwardClose(m message) {
+func (c *Client) forwardClose(m message) {
 	name, ok := statementOf(m)
 	switch {
 	case !ok:
@@ -311,7 +311,7 @@ func (c *client) forwardClose(m message) {
 
 // forwardCall forwards a FunctionCall, which names its function by OID. Drivers
 // use it for large objects; any other function could do anything.
-func (c *client) forwardCall(m message) {
+func (c *Client) forwardCall(m message) {
 	st := classify.Statement{}
 	v := catalog.Verdict{Reason: classify.Utility}
 

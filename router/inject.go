@@ -38,13 +38,13 @@ const (
 )
 
 // send queues a whole message for the server.
-func (c *client) send(msg []byte, n note) {
+func (c *Client) send(msg []byte, n note) {
 	c.server.out = append(c.server.out, msg...)
 	c.ledger.Sent(msg[0], n)
 }
 
 // inject queues a message that we build.
-func inject[M pgproto3.FrontendMessage](c *client, m M, n note) {
+func inject[M pgproto3.FrontendMessage](c *Client, m M, n note) {
 	s := c.server
 	start := len(s.out)
 	s.out = wire.Append(s.out, m)
@@ -52,7 +52,7 @@ func inject[M pgproto3.FrontendMessage](c *client, m M, n note) {
 }
 
 // pause stops forwarding until the server has answered everything.
-func (c *client) pause() {
+func (c *Client) pause() {
 	if c.ledger.Unsynced() {
 		inject(c, &pgproto3.Flush{}, note{})
 	}
@@ -61,20 +61,20 @@ func (c *client) pause() {
 
 // ask runs a query of our own between the client's requests, and pauses. The
 // outcome is in request.rows and request.failure.
-func (c *client) ask(sql string) {
+func (c *Client) ask(sql string) {
 	c.injectQuery(sql, private)
 	c.req.rows = nil
 	c.paused = true
 }
 
-func (c *client) injectQuery(sql string, o origin) {
+func (c *Client) injectQuery(sql string, o origin) {
 	inject(c, &pgproto3.Query{String: sql}, note{origin: o})
 	c.server.prepared.unnamed = nil
 }
 
 // injectStatement runs one statement in the middle of a request, where the
 // client's unnamed statement and portal must survive.
-func (c *client) injectStatement(sql string, o origin) {
+func (c *Client) injectStatement(sql string, o origin) {
 	n := note{origin: o}
 	inject(c, &pgproto3.Close{ObjectType: 'S', Name: helperName}, n) // an error may have left it
 	inject(c, &pgproto3.Parse{Name: helperName, Query: sql}, n)
@@ -86,7 +86,7 @@ func (c *client) injectStatement(sql string, o origin) {
 
 // fail answers m with e. It causes a real error in m's place, so that the server
 // aborts the transaction and skips to the Sync as it would have.
-func (c *client) fail(m message, e *wire.Error) {
+func (c *Client) fail(m message, e *wire.Error) {
 	if m.endsRequest() && m.kind != wire.Sync && c.ledger.Owed() > 0 {
 		c.req.failure = e // an earlier error may yet make the server skip it
 		c.pause()

@@ -7,6 +7,7 @@ import (
 
 	"pgtandem/pipeline/wire"
 	"pgtandem/router/classify"
+	"pgtandem/router/notify"
 	"pgtandem/router/topology"
 )
 
@@ -18,7 +19,7 @@ const maxNotificationBacklog = 8 << 20
 // LISTEN also runs on the client's server, for its errors and its command tag,
 // and is undone there at the end of the turn.
 type listener struct {
-	feed     *feed
+	feed     *notify.Feed
 	channels map[string]bool       // subscribed to; true once the LISTEN has committed
 	pending  []*classify.Statement // the transaction's LISTENs, UNLISTENs and savepoints since the first
 	onServer []string              // channels that the turn may have left on the server
@@ -33,7 +34,7 @@ type notification struct {
 
 // subscribe has the feed listen to the channels in q, and reports whether the
 // client now waits for that.
-func (c *client) subscribe(q *classify.Query) (waiting bool) {
+func (c *Client) subscribe(q *classify.Query) (waiting bool) {
 	if c.req.subscribed {
 		return false
 	}
@@ -60,12 +61,12 @@ func (c *client) subscribe(q *classify.Query) (waiting bool) {
 	}
 	l.onServer = append(l.onServer, channels...)
 	c.req.subscribed = true
-	l.feed = c.router.subscribe(l.feed, c, channels, c.await(forFeed))
+	l.feed = c.group.feeds.Subscribe(l.feed, c.encoding, c, channels, c.await(forFeed).resume)
 	return true
 }
 
 // listenerFollows takes a statement that has completed.
-func (c *client) listenerFollows(st *classify.Statement, committed bool) {
+func (c *Client) listenerFollows(st *classify.Statement, committed bool) {
 	l := c.listener
 	if l == nil {
 		return
@@ -93,7 +94,7 @@ func (c *client) listenerFollows(st *classify.Statement, committed bool) {
 	}
 }
 
-func (c *client) listenerRollsBack() {
+func (c *Client) listenerRollsBack() {
 	if c.listener != nil {
 		c.listener.pending = nil
 	}
@@ -112,7 +113,7 @@ func (l *listener) commit() {
 
 // settleListens ends the turn's implicit transaction, and leaves the channels
 // that the client does not listen to.
-func (c *client) settleListens() {
+func (c *Client) settleListens() {
 	l := c.listener
 	if l == nil {
 		return
@@ -124,15 +125,15 @@ func (c *client) settleListens() {
 	for channel, committed := range l.channels {
 		if !committed {
 			delete(l.channels, channel)
-			l.feed.unsubscribe(c, channel)
+			l.feed.Unsubscribe(c, channel)
 		}
 	}
 }
 
-func (c *client) listensOnServer() bool { return c.listener != nil && len(c.listener.onServer) > 0 }
+func (c *Client) listensOnServer() bool { return c.listener != nil && len(c.listener.onServer) > 0 }
 
 // unlistenSQL undoes the turn's LISTENs on the server.
-func (c *client) unlistenSQL() (sql []string) {
+func (c *Client) unlistenSQL() (sql []string) {
 	if c.listener == nil {
 		return nil
 	}
@@ -146,17 +147,19 @@ func (c *client) unlistenSQL() (sql []string) {
 // syncFeed lets all notifications committed so far arrive before a listener's
 // ReadyForQuery, as they do from a server. It reports whether the client now
 // waits for that.
-func (c *client) syncFeed() bool {
+func (c *Client) syncFeed() bool {
 	if l := c.listener; l == nil || len(l.channels) == 0 || c.req.closing.synced {
 		return false
 	}
 	c.req.closing.synced = true
-	c.listener.feed.sync(c.await(forFeed))
+	c.listener.feed.Sync(c.await(forFeed).resume)
 	return true
 }
 
-// notify takes a notification from the feed.
-func (c *client) notify(n pgproto3.NotificationResponse, write topology.Mark) {
+// Notify implements notify.Listener.
+func (c *Client) Notify(n pgproto3.NotificationResponse, write topology.Mark) {
+	c.mu.Lock()
+	defer c.unlock()
 	defer c.contain()
 	l := c.listener
 	if l == nil || c.closed {
@@ -181,13 +184,13 @@ func (c *client) notify(n pgproto3.NotificationResponse, write topology.Mark) {
 }
 
 // dropEarlyNotifications forgets what came on channels whose LISTEN has yet to commit.
-func (c *client) dropEarlyNotifications() {
+func (c *Client) dropEarlyNotifications() {
 	if l := c.listener; l != nil {
 		l.queue = slices.DeleteFunc(l.queue, func(n notification) bool { return !l.channels[n.channel] })
 	}
 }
 
-func (c *client) deliverNotifications() {
+func (c *Client) deliverNotifications() {
 	l := c.listener
 	if l == nil {
 		return
@@ -204,7 +207,7 @@ func (c *client) deliverNotifications() {
 
 // nativeNotification takes one from the client's own server. Unless code listens
 // there, it is a copy of what the feed brings.
-func (c *client) nativeNotification(msg []byte) {
+func (c *Client) nativeNotification(msg []byte) {
 	var n pgproto3.NotificationResponse
 	if (c.pins|pinsFor(c.turn.flags))&(pinListen|pinOpaque|pinSession) == 0 || n.Decode(msg[wire.HeaderSize:]) != nil {
 		return
@@ -214,15 +217,15 @@ func (c *client) nativeNotification(msg []byte) {
 			return
 		}
 	}
-	c.lastWrite = c.group.cluster.topology.Wrote(true)
+	c.lastWrite = c.group.Cluster.CountWrite(true)
 	c.out.add(msg)
 }
 
 // stopListening is for a client that is closing.
-func (c *client) stopListening() {
+func (c *Client) stopListening() {
 	if l := c.listener; l != nil {
 		for channel := range l.channels {
-			l.feed.unsubscribe(c, channel)
+			l.feed.Unsubscribe(c, channel)
 		}
 		l.channels, l.queue = nil, nil
 	}

@@ -8,13 +8,12 @@ import (
 	"pgtandem/conf"
 	"pgtandem/pipeline/wire"
 	"pgtandem/router/classify"
-	"pgtandem/router/topology"
 )
 
 // answerLocally answers a request that needs no server, and reports whether it
 // has: a BEGIN that can wait, or the end of a transaction that no server has.
-func (c *client) answerLocally(view *topology.View, reason classify.Reason) bool {
-	if p := &c.req.plan; !p.sequences || p.readsData || c.group.config().PoolMode != conf.PoolTransaction {
+func (c *Client) answerLocally(primaryPool *pool, reason classify.Reason) bool {
+	if p := &c.req.plan; !p.sequences || p.readsData || c.group.rules().PoolMode != conf.PoolTransaction {
 		return false
 	}
 	l, ok := c.lone()
@@ -24,7 +23,7 @@ func (c *client) answerLocally(view *topology.View, reason classify.Reason) bool
 	st, shape := &l.query.Statements[0], strings.ToLower(l.query.Shape)
 	switch {
 	case c.status == wire.Idle:
-		if st.Kind != classify.Begin || !c.deferBegin(&l, view, reason) {
+		if st.Kind != classify.Begin || !c.deferBegin(&l, primaryPool, reason) {
 			return false
 		}
 		if strings.Contains(shape, "start") {
@@ -47,13 +46,13 @@ func (c *client) answerLocally(view *topology.View, reason classify.Reason) bool
 // deferBegin keeps a BEGIN for the server that gets the first statement. That
 // lets the statement choose the replica. On the primary it saves a round trip,
 // but makes now() later, so it is done only when the BEGIN would have had to wait.
-func (c *client) deferBegin(l *lone, view *topology.View, reason classify.Reason) bool {
+func (c *Client) deferBegin(l *lone, primaryPool *pool, reason classify.Reason) bool {
 	begun := transaction{deferred: true}
-	begun.mode.follow(&l.query.Statements[0], c.profile.defaults.With(c.settings))
+	begun.mode.follow(&l.query.Statements[0], c.profile.Defaults.With(c.settings))
 	if reason != classify.Read {
 		// At a higher isolation level a Parse takes the snapshot, so it could not
 		// go past a full pool.
-		if begun.isolation != classify.ReadCommitted || view.Primary >= 0 && c.group.pools()[view.Primary].Load() < c.group.config().PoolSize {
+		if begun.isolation != classify.ReadCommitted || primaryPool != nil && primaryPool.Load() < c.group.rules().PoolSize {
 			return false
 		}
 	}
@@ -70,7 +69,7 @@ func (c *client) deferBegin(l *lone, view *topology.View, reason classify.Reason
 }
 
 // answer says what a server would to a statement without rows.
-func (c *client) answer(l *lone, tag string, status byte) {
+func (c *Client) answer(l *lone, tag string, status byte) {
 	c.takeUnnamed(l)
 	c.out.grab()
 	if l.types != nil {

@@ -20,7 +20,7 @@ type lone struct {
 }
 
 // lone takes the planned request apart, if it is one.
-func (c *client) lone() (l lone, ok bool) {
+func (c *Client) lone() (l lone, ok bool) {
 	if !c.req.whole {
 		return l, false
 	}
@@ -79,7 +79,7 @@ func (c *client) lone() (l lone, ok bool) {
 var unnamedPrefix = [...][]byte{wire.Parse: {0}, wire.Bind: {0}, wire.Execute: {0}, wire.Describe: {'P', 0}}
 
 // takeUnnamed does to the unnamed statement what running l does.
-func (c *client) takeUnnamed(l *lone) {
+func (c *Client) takeUnnamed(l *lone) {
 	switch {
 	case l.types != nil:
 		types, _ := parameterTypes(l.types)

@@ -26,7 +26,7 @@ func must(t *testing.T, err error) {
 
 // open admits a client, and returns it with a function that runs a query and
 // gives the first value or SQLSTATE of its answer.
-func open(t *testing.T, r *Router) (*client, func(sql string) string) {
+func open(t *testing.T, r *Router) (*Client, func(sql string) string) {
 	t.Helper()
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	must(t, err)
@@ -42,9 +42,9 @@ func open(t *testing.T, r *Router) (*client, func(sql string) string) {
 	_, err = r.Open(t.Context(), s)
 	must(t, err)
 	answers := pgproto3.NewFrontend(far, far)
-	return s.Handler.(*client), func(sql string) (answer string) {
+	return s.Handler.(*Client), func(sql string) (answer string) {
 		if s.Handler.Receive(wire.Append(nil, &pgproto3.Query{String: sql})).Begins {
-			r.intake <- pipeline.Turn{Session: s}
+			r.env.Intake <- pipeline.Turn{Session: s}
 		}
 		for {
 			m, err := answers.Receive()
@@ -94,7 +94,7 @@ func TestAPanicCostsOneClientAndItsServer(t *testing.T) {
 	if got := asOther("SELECT 'served'"); got != "served" {
 		t.Errorf("the other client got %q", got)
 	}
-	if got := r.stats.panics.Get(); got != 1 {
+	if got := r.env.Stats.panics.Get(); got != 1 {
 		t.Errorf("%d panics were counted", got)
 	}
 }

@@ -21,7 +21,7 @@ var reportedSettings = []string{
 	"search_path", "standard_conforming_strings", "timezone",
 }
 
-func (c *client) parameterStatus(msg []byte) {
+func (c *Client) parameterStatus(msg []byte) {
 	var p pgproto3.ParameterStatus
 	if p.Decode(msg[wire.HeaderSize:]) != nil || p.Name == "in_hot_standby" {
 		return
@@ -40,7 +40,7 @@ func (c *client) parameterStatus(msg []byte) {
 }
 
 // reportParameters tells the client of the values that differ from its own.
-func (c *client) reportParameters() {
+func (c *Client) reportParameters() {
 	if c.server == nil {
 		return
 	}
@@ -48,7 +48,7 @@ func (c *client) reportParameters() {
 		value, _ := pipeline.Settings(c.server.params).Lookup(name)
 		told, ok := pipeline.Settings(c.told).Lookup(name)
 		if !ok {
-			told, _ = pipeline.Settings(c.profile.params).Lookup(name)
+			told, _ = pipeline.Settings(c.profile.Parameters).Lookup(name)
 		}
 		if value != told {
 			c.told = withSetting(c.told, name, value, true)
@@ -60,14 +60,14 @@ func (c *client) reportParameters() {
 }
 
 // serverEncoding returns the client_encoding that the client's server has.
-func (c *client) serverEncoding() string {
+func (c *Client) serverEncoding() string {
 	value, _ := pipeline.Settings(c.server.params).Lookup("client_encoding")
 	return value
 }
 
 // greeting returns the values that a new client is told.
-func (c *client) greeting() []pipeline.Setting {
-	params := slices.Clone(c.profile.params)
+func (c *Client) greeting() []pipeline.Setting {
+	params := slices.Clone(c.profile.Parameters)
 	for i, p := range params {
 		if value, ok := pipeline.Settings(c.told).Lookup(p.Name); ok {
 			params[i].Value = value
@@ -78,7 +78,7 @@ func (c *client) greeting() []pipeline.Setting {
 }
 
 // noteParameter keeps track of how the client's SQL is to be read.
-func (c *client) noteParameter(name, value string) {
+func (c *Client) noteParameter(name, value string) {
 	switch name {
 	case "standard_conforming_strings":
 		c.dialect.BackslashEscapes = value == "off"

@@ -9,13 +9,13 @@ import (
 
 	"pgtandem/pipeline"
 	"pgtandem/pipeline/wire"
+	"pgtandem/router/cluster"
+	"pgtandem/router/notify"
 	"pgtandem/router/topology"
 )
 
-const (
-	// resumePatience is how long Resume waits for probes and notification feeds.
-	resumePatience = 5 * time.Second
-)
+// resumePatience is how long Resume waits for probes and notification feeds.
+const resumePatience = 5 * time.Second
 
 // Pause holds new turns of a database, or of all if that is "", and returns when
 // the running ones have ended and every pooled connection is closed. Held turns
@@ -27,16 +27,13 @@ func (r *Router) Pause(ctx context.Context, database string) error {
 	}
 	resumed := false
 	drained := pipeline.Poll(ctx, func() bool {
-		if resumed = slices.ContainsFunc(groups, func(g *group) bool { return !g.paused.Load() && g.hasServers() }); resumed {
+		if resumed = slices.ContainsFunc(groups, func(g *Group) bool { return !g.Paused.Load() && g.HasServers() }); resumed {
 			return true
 		}
 		for _, g := range groups {
-			for _, p := range g.pools() {
-				p.evict()
-				p.RetireIdle()
-			}
+			g.Evacuate()
 		}
-		return !slices.ContainsFunc(groups, (*group).hasServers)
+		return !slices.ContainsFunc(groups, (*Group).HasServers)
 	})
 	if resumed {
 		return wire.Errorf("55000", "another session has run RESUME")
@@ -54,31 +51,33 @@ func (r *Router) Resume(ctx context.Context, database string) error {
 	ctx, cancel := context.WithTimeout(ctx, resumePatience)
 	defer cancel()
 	var probes sync.WaitGroup
-	for _, cl := range r.allClusters() {
-		for i := range cl.topology.View().Nodes {
+	var feeds []*notify.Feeds
+	r.mu.Lock()
+	for _, cl := range r.clusters {
+		for _, n := range cl.Nodes() {
 			probes.Add(1)
-			cl.topology.Recheck(i, func(topology.NodeState) { probes.Done() })
+			n.Recheck(func(topology.NodeState) { probes.Done() })
 		}
 	}
-	probes.Wait() // each has a deadline
-	for _, g := range r.allGroups() {
-		if g.paused.Load() && (database == "" || g.database == database) {
-			g.db.eachFeed(func(f *feed) {
-				if !pipeline.Poll(ctx, f.live) {
-					f.stop() // it would miss what the clients are about to send
-				}
-			})
+	for _, g := range r.groupsLocked(database) {
+		if g.Paused.Load() {
+			feeds = append(feeds, r.databaseOfLocked(g).feeds)
 		}
+	}
+	r.mu.Unlock()
+	probes.Wait() // each has a deadline
+	for _, f := range feeds {
+		f.AwaitLive(ctx)
 	}
 	groups, err := r.setPaused(database, false)
 	for _, g := range groups {
-		g.cluster.unpark()
+		g.Cluster.Unpark()
 	}
 	return err
 }
 
 // setPaused returns the groups that it concerns.
-func (r *Router) setPaused(database string, paused bool) (groups []*group, err error) {
+func (r *Router) setPaused(database string, paused bool) (groups []*Group, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	switch {
@@ -93,23 +92,18 @@ func (r *Router) setPaused(database string, paused bool) (groups []*group, err e
 	default:
 		delete(r.paused, database)
 	}
-	groups = r.groupsOfLocked(database)
+	groups = r.groupsLocked(database)
 	for _, g := range groups {
-		g.paused.Store(paused)
+		g.Paused.Store(paused)
 	}
-	r.log.Info("changed pause", "paused", paused, "database", cmp.Or(database, "all"))
+	r.env.Log.Info("changed pause", "paused", paused, "database", cmp.Or(database, "all"))
 	return groups, nil
 }
 
 // knowsLocked reports whether a database has a block or clients. One that only
 // "*" would match is probably mistyped, and a command must not seem to succeed.
 func (r *Router) knowsLocked(database string) bool {
-	for key := range r.groups {
-		if key.database == database {
-			return true
-		}
-	}
-	return r.config().Databases[database] != nil
+	return r.config().Databases[database] != nil || database != "" && len(r.groupsLocked(database)) > 0
 }
 
 func errNoDatabase(name string) error {
@@ -117,6 +111,6 @@ func errNoDatabase(name string) error {
 }
 
 // isPaused reports whether all who use db are paused, and have finished.
-func (r *Router) isPaused(db *database) bool {
-	return !slices.ContainsFunc(r.allGroups(), func(g *group) bool { return g.db == db && (!g.paused.Load() || g.hasServers()) })
+func isPaused(cl *Cluster, db *cluster.Database) bool {
+	return !slices.ContainsFunc(cl.Groups(), func(g *Group) bool { return g.Account.Database == db && (!g.Paused.Load() || g.HasServers()) })
 }

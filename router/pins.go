@@ -52,13 +52,13 @@ func pinsFor(effects classify.Effect) (p pins) {
 	return p
 }
 
-func (c *client) setPins(now pins) {
+func (c *Client) setPins(now pins) {
 	for i, kind := range pinKinds {
 		if was, is := c.pins&kind.pin != 0, now&kind.pin != 0; is && !was {
-			c.router.stats.pinned[i].Inc()
-			c.router.stats.pins[i].Inc()
+			c.env.Stats.pinned[i].Inc()
+			c.env.Stats.pins[i].Inc()
 		} else if was && !is {
-			c.router.stats.pinned[i].Dec()
+			c.env.Stats.pinned[i].Dec()
 		}
 	}
 	if was, is := c.pins.limited(), now.limited(); is && !was {
@@ -73,15 +73,15 @@ func (c *client) setPins(now pins) {
 }
 
 // refusePin refuses a statement that might pin one client too many.
-func (c *client) refusePin(effects classify.Effect) *wire.Error {
-	if c.pins != 0 || pinsFor(effects) == 0 || int(c.group.pinned.Load()) < c.group.config().MaxPinned {
+func (c *Client) refusePin(effects classify.Effect) *wire.Error {
+	if c.pins != 0 || pinsFor(effects) == 0 || int(c.group.pinned.Load()) < c.group.rules().MaxPinned {
 		return nil
 	}
 	return c.errPinLimit()
 }
 
 // overPinLimit catches a client that passed refusePin together with others.
-func (c *client) overPinLimit() bool { return c.turn.pinNumber > c.group.config().MaxPinned }
+func (c *Client) overPinLimit() bool { return c.turn.pinNumber > c.group.rules().MaxPinned }
 
 const sequenceEffects = classify.AdvancesSequence | classify.ReadsSequence
 
@@ -95,7 +95,7 @@ const (
 
 // claimSequences makes sure that the turn cannot see another client's currval
 // and lastval, nor older ones of its own.
-func (c *client) claimSequences() {
+func (c *Client) claimSequences() {
 	if s := c.server; s.sequences != 0 && s.sequences != c.sequences && (c.req.plan.sequences || c.pins != 0) {
 		c.injectQuery("DISCARD SEQUENCES", vital)
 		s.sequences = 0
@@ -103,7 +103,7 @@ func (c *client) claimSequences() {
 }
 
 // markSequences records that the client's server has its latest sequence values.
-func (c *client) markSequences() {
+func (c *Client) markSequences() {
 	if s := c.server; c.turn.flags&(classify.AdvancesSequence|classify.Opaque) != 0 && (s.sequences == 0 || s.sequences != c.sequences) {
 		c.sequences = uniqueNumber.Add(1)
 		s.sequences = c.sequences
@@ -117,9 +117,9 @@ func (c *client) markSequences() {
 
 // hold keeps the server aside for the client. Until a pool is seen to use
 // currval or lastval, that is done only where it costs nobody anything.
-func (c *client) hold() bool {
+func (c *Client) hold() bool {
 	g, s := c.group, c.server
-	spare := int(g.holding.Load()) < g.config().PoolSize/2 && s.pool.Load() <= g.config().PoolSize
+	spare := int(g.holding.Load()) < g.rules().PoolSize/2 && s.pool.Load() <= g.rules().PoolSize
 	if !spare && !g.usesCurrval.Load() || !c.ledger.Reusable() || s.role != primary || s.doubted {
 		return false
 	}
@@ -131,12 +131,12 @@ func (c *client) hold() bool {
 
 // takeHeld returns the held server for a request to p. Only a request for a
 // sequence value may pass those who wait.
-func (c *client) takeHeld(p *pool) *server {
+func (c *Client) takeHeld(p *pool) *server {
 	s := c.held
 	if s == nil || s.pool != p {
 		return nil
 	}
-	if !s.current() || !c.req.plan.currval && p.Load() > c.group.config().PoolSize {
+	if !s.current() || !c.req.plan.currval && p.Load() > c.group.rules().PoolSize {
 		c.releaseHeld()
 		return nil
 	}
@@ -146,7 +146,7 @@ func (c *client) takeHeld(p *pool) *server {
 }
 
 // checkHeld ends a hold whose time is up.
-func (c *client) checkHeld(now time.Duration) {
+func (c *Client) checkHeld(now time.Duration) {
 	if c.held == nil {
 		return
 	}
@@ -155,7 +155,7 @@ func (c *client) checkHeld(now time.Duration) {
 	}
 }
 
-func (c *client) releaseHeld() {
+func (c *Client) releaseHeld() {
 	if s := c.held; s != nil {
 		c.held = nil
 		c.group.holding.Add(-1)

@@ -16,7 +16,7 @@ import (
 const primary = topology.Primary
 
 // place finds a planned request its server, or something to wait for.
-func (c *client) place() bool {
+func (c *Client) place() bool {
 	if c.server != nil {
 		return c.stayOrMove()
 	}
@@ -25,48 +25,47 @@ func (c *client) place() bool {
 		return true
 	}
 	if c.group.retired.Load() {
-		c.close(errReconfigured) // its pools lead to where the database used to be
+		c.close(ErrReconfigured) // its pools lead to where the database used to be
 		return true
 	}
-	t := c.group.cluster.topology
-	view := t.View()
+	primaryPool := c.group.poolOn(c.group.Cluster.Primary())
 	reason := c.req.plan.reason
 	if reason == classify.Read {
 		reason = c.req.attempts.primary
 	}
-	if c.answerLocally(view, reason) {
+	if c.answerLocally(primaryPool, reason) {
 		return true
 	}
-	if c.group.paused.Load() && c.dismissal != nil {
+	if c.group.Paused.Load() && c.dismissal != nil {
 		c.close(c.dismissal) // no server has seen its turn, and nobody may be left to resume it
 		return true
 	}
-	if c.group.paused.Load() {
-		return !c.parkFor(forResume, c.group.paused.Load)
+	if c.group.Paused.Load() {
+		return !c.parkFor(forResume, c.group.Paused.Load)
 	}
 	if c.req.wasPaused {
 		c.req.wasPaused, c.req.arrived = false, pipeline.Now()
 	}
 	if reason == classify.Read {
 		var p *pool
-		if p, reason = c.pickReplica(view); p != nil {
+		if p, reason = c.pickReplica(); p != nil {
 			return c.borrow(p, classify.Read)
 		}
-		if reason == classify.Stale && c.awaitReplay(-1) {
+		if reason == classify.Stale && c.awaitReplay(c.group.Cluster.AwaitFresh) {
 			return false
 		}
 	}
-	if view.Primary < 0 {
+	if primaryPool == nil {
 		if reason == classify.UnknownName { // the look-up may have failed with the primary
 			c.req.planned, c.req.lookedUp = false, false
 		}
-		return !c.parkFor(forPrimary, func() bool { return t.View().Primary < 0 })
+		return !c.parkFor(forPrimary, func() bool { return c.group.Cluster.Primary() == nil })
 	}
-	return c.borrow(c.group.pools()[view.Primary], reason)
+	return c.borrow(primaryPool, reason)
 }
 
-func (c *client) parkFor(w wait, cause func() bool) bool {
-	if !c.group.cluster.park(c.ticket(), cause) {
+func (c *Client) parkFor(w wait, cause func() bool) bool {
+	if !c.group.Cluster.park(c.ticket(), cause) {
 		return false
 	}
 	c.await(w)
@@ -76,24 +75,24 @@ func (c *client) parkFor(w wait, cause func() bool) bool {
 
 // pickReplica chooses by weight among the replicas with a connection to spare,
 // and by load for its weight when all are busy. Without one, it says why.
-func (c *client) pickReplica(view *topology.View) (*pool, classify.Reason) {
+func (c *Client) pickReplica() (*pool, classify.Reason) {
 	var free, busy *pool
 	var freeWeight, busyLoad int
 	reason := classify.NoReplica
-	for i, p := range c.group.pools()[:len(view.Nodes)] {
-		weight := p.node.config().Weight
-		if !view.Nodes[i].Readable || weight == 0 || p.node.drained.Load() || p.node == c.req.attempts.avoid || p.avoided() {
+	for _, p := range c.group.pools() {
+		weight := p.node.Config().Weight
+		if !p.node.TakesReads() || p.node == c.req.attempts.avoid || p.avoided() {
 			continue
 		}
-		if !c.group.cluster.topology.Fresh(i, c.req.plan.need) {
+		if !p.node.Fresh(c.req.plan.need) {
 			reason = classify.Stale
 			continue
 		}
-		if load := p.Load(); load < c.group.config().PoolSize {
+		if load := p.Load(); load < c.group.rules().PoolSize {
 			if freeWeight += weight; rand.IntN(freeWeight) < weight {
 				free = p
 			}
-		} else if busy == nil || load*busy.node.config().Weight < busyLoad*weight {
+		} else if busy == nil || load*busy.node.Config().Weight < busyLoad*weight {
 			busy, busyLoad = p, load
 		}
 	}
@@ -103,13 +102,13 @@ func (c *client) pickReplica(view *topology.View) (*pool, classify.Reason) {
 	return busy, reason
 }
 
-// awaitReplay waits a moment for a replica (-1 for any) to catch up, unless the
+// awaitReplay waits a moment for a replica to catch up, unless the
 // request has done so already or that is pointless.
-func (c *client) awaitReplay(node int) bool {
+func (c *Client) awaitReplay(await func(topology.Mark, topology.Waiter, uint64) time.Duration) bool {
 	if c.req.patience != 0 {
 		return false
 	}
-	patience := c.group.cluster.topology.Await(c.req.plan.need, node, c, c.epoch.Load())
+	patience := await(c.req.plan.need, c, c.epoch.Load())
 	if patience == 0 {
 		return false
 	}
@@ -118,7 +117,7 @@ func (c *client) awaitReplay(node int) bool {
 	return true
 }
 
-func (c *client) borrow(p *pool, reason classify.Reason) bool {
+func (c *Client) borrow(p *pool, reason classify.Reason) bool {
 	c.req.reason, c.req.queued = reason, p
 	if s := c.takeHeld(p); s != nil {
 		c.req.outside = false
@@ -131,7 +130,7 @@ func (c *client) borrow(p *pool, reason classify.Reason) bool {
 	t, class := c.ticket(), backend.Ordinary
 	if c.req.plan.read.query != nil && !c.req.attempts.alone {
 		t.seat, class = c.req.plan.read, backend.Quick
-	} else if c.req.outside || c.req.plan.brief && c.status == wire.Idle && c.group.config().PoolMode != conf.PoolSession {
+	} else if c.req.outside || c.req.plan.brief && c.status == wire.Idle && c.group.rules().PoolMode != conf.PoolSession {
 		class = backend.Brief
 	}
 	s, ok := p.Borrow(t, class, func(s *server) int { return s.fit(c) })
@@ -145,7 +144,7 @@ func (c *client) borrow(p *pool, reason classify.Reason) bool {
 
 // attach takes a server from the pool. If things have changed on its way here,
 // the request is placed again.
-func (c *client) attach(s *server) {
+func (c *Client) attach(s *server) {
 	defer c.contain()
 	switch {
 	case !s.current() || s.expired(c.req.arrived) || !c.suits(s):
@@ -156,22 +155,22 @@ func (c *client) attach(s *server) {
 }
 
 // suits reports whether the request may still run on s.
-func (c *client) suits(s *server) bool {
-	return s.role == primary || c.req.reason == classify.Read && c.group.cluster.topology.Fresh(s.pool.node.index, c.req.plan.need)
+func (c *Client) suits(s *server) bool {
+	return s.role == primary || c.req.reason == classify.Read && s.pool.node.Fresh(c.req.plan.need)
 }
 
 // use starts the request on a server that has just become the client's.
-func (c *client) use(s *server) {
+func (c *Client) use(s *server) {
 	c.server = s
 	c.ledger.Reset()
 	c.stage = preparing
 	s.pool.node.turns.Inc()
 	c.countAssignment(s, pipeline.Now())
-	if c.group.config().PoolMode == conf.PoolSession {
+	if c.group.rules().PoolMode == conf.PoolSession {
 		c.setPins(pinSession)
 	}
 	if !s.settings.Equal(c.settings) {
-		c.router.stats.replays.Inc()
+		c.env.Stats.replays.Inc()
 		c.ask(session.ReplaySQL(s.settings, c.settings))
 	} else if c.status == wire.Failed {
 		c.resumeFailed()
@@ -180,7 +179,7 @@ func (c *client) use(s *server) {
 
 // prepare goes on once the server has the client's settings. The request is
 // never sent before: it could run with another client's rights.
-func (c *client) prepare() bool {
+func (c *Client) prepare() bool {
 	s := c.server
 	switch failure := c.req.failure; {
 	case c.req.cancelled:
@@ -210,7 +209,7 @@ func (c *client) prepare() bool {
 
 // replayFailed tries another server, since the cause may lie with this one or
 // with a replica's lag. If the primary refuses twice, the session cannot go on.
-func (c *client) replayFailed(e *wire.Error) {
+func (c *Client) replayFailed(e *wire.Error) {
 	onPrimary := c.server.role == primary
 	c.dropServer()
 	c.stage, c.req.failure = between, nil
@@ -222,16 +221,16 @@ func (c *client) replayFailed(e *wire.Error) {
 }
 
 // startOnOwnServer starts a request of a client that has the primary already.
-func (c *client) startOnOwnServer() {
+func (c *Client) startOnOwnServer() {
 	if c.status == wire.Idle {
 		c.turn.reason = classify.Pinned
-		c.router.stats.routed(primary, classify.Pinned)
+		c.env.Stats.routed(primary, classify.Pinned)
 		c.claimSequences()
 	}
 	c.start(false)
 }
 
-func (c *client) start(repeatable bool) {
+func (c *Client) start(repeatable bool) {
 	if c.stage = forwarding; c.req.started == 0 {
 		c.req.started = pipeline.Now()
 	}
@@ -244,11 +243,10 @@ func (c *client) start(repeatable bool) {
 }
 
 // stayOrMove places a request of a transaction that is open on a replica.
-func (c *client) stayOrMove() bool {
-	p, index := &c.req.plan, c.server.pool.node.index
+func (c *Client) stayOrMove() bool {
+	p, n := &c.req.plan, c.server.pool.node
 	movable := c.txn.movable(c.status, p.rebinds)
-	t := c.group.cluster.topology
-	stale := p.need != 0 && (!c.txn.snapshot && c.status != wire.Failed || p.straddles) && !t.Fresh(index, p.need)
+	stale := p.need != 0 && (!c.txn.snapshot && c.status != wire.Failed || p.straddles) && !n.Fresh(p.need)
 	switch {
 	case p.reason != classify.Read && movable:
 		c.move(p.reason)
@@ -259,7 +257,7 @@ func (c *client) stayOrMove() bool {
 		c.move(p.reason)
 	case !stale:
 		c.start(p.pure && c.req.whole) // admit refuses what a replica must not run
-	case c.awaitReplay(index):
+	case c.awaitReplay(n.AwaitFresh):
 		return false
 	case movable:
 		c.move(classify.Read)
@@ -267,7 +265,7 @@ func (c *client) stayOrMove() bool {
 		c.abort(errReplicaBehind)
 	default: // until the queue timeout
 		const retry = 20 * time.Millisecond
-		t.Await(p.need, index, c, c.epoch.Load())
+		n.AwaitFresh(p.need, c, c.epoch.Load())
 		c.req.patience = pipeline.Now() + retry
 		c.await(forReplay)
 		return false
@@ -277,16 +275,16 @@ func (c *client) stayOrMove() bool {
 
 // move gives up the transaction's replica. Its journal begins it again on the
 // next server, which must be the primary unless reason is Read.
-func (c *client) move(reason classify.Reason) {
+func (c *Client) move(reason classify.Reason) {
 	c.req.attempts.primary = reason
 	c.stage = moving
 	if c.ledger.Status() != wire.Idle {
-		c.router.stats.moves.Inc()
+		c.env.Stats.moves.Inc()
 		c.ask("ROLLBACK")
 	}
 }
 
-func (c *client) moved() bool {
+func (c *Client) moved() bool {
 	c.freeServer()
 	c.stage, c.req.failure = between, nil
 	c.txn.portal = false
@@ -294,7 +292,7 @@ func (c *client) moved() bool {
 }
 
 // freeServer returns the server to its pool, or closes it if in doubt.
-func (c *client) freeServer() {
+func (c *Client) freeServer() {
 	s := c.server
 	if !c.ledger.Reusable() || s.cancels > 0 || s.doubted || s.fatal != nil {
 		c.dropServer()
@@ -305,20 +303,20 @@ func (c *client) freeServer() {
 	c.giveBack(s)
 }
 
-func (c *client) giveBack(s *server) {
+func (c *Client) giveBack(s *server) {
 	s.owner.Store(nil)
 	c.freed = append(c.freed, s)
 }
 
 // dropServer closes the client's server, if it has one.
-func (c *client) dropServer() {
+func (c *Client) dropServer() {
 	if c.server != nil {
 		c.server.drop()
 		c.forgetServer()
 	}
 }
 
-func (c *client) forgetServer() {
+func (c *Client) forgetServer() {
 	c.server, c.paused = nil, false
 	c.ledger.Reset()
 }

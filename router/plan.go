@@ -53,7 +53,7 @@ type scope struct {
 	statements map[string]*statement
 }
 
-func (c *client) scope() scope { return scope{c.group.db.catalog, c.statements} }
+func (c *Client) scope() scope { return scope{c.group.catalog, c.statements} }
 
 // executed returns the statement that the i-th of q executes, if that is an
 // EXECUTE of something known.
@@ -105,28 +105,28 @@ func (s scope) judgeFacts(st *classify.Statement, unknown *[]*classify.Statement
 
 // lookUp has the catalog learn statements, once for each message, and reports
 // whether the client now waits for that.
-func (c *client) lookUp(unknown []*classify.Statement) bool {
+func (c *Client) lookUp(unknown []*classify.Statement) bool {
 	if len(unknown) == 0 || c.req.lookedUp {
 		return false
 	}
 	c.req.lookedUp = true
-	c.group.db.catalog.Learn(unknown, c.await(forCatalog).resume)
+	c.group.catalog.Learn(unknown, c.await(forCatalog).resume)
 	return true
 }
 
 // query returns the facts of the n-th Query or Parse from here, which holds sql.
-func (c *client) query(n int, sql []byte) *classify.Query {
+func (c *Client) query(n int, sql []byte) *classify.Query {
 	if n == len(c.req.queries) {
-		c.req.queries = append(c.req.queries, c.router.classifier.Classify(sql, c.dialect))
+		c.req.queries = append(c.req.queries, c.env.Classifier.Classify(sql, c.dialect))
 	}
 	return c.req.queries[n]
 }
 
 // makePlan reads the request, and reports false if it must wait for the catalog.
-func (c *client) makePlan() bool {
+func (c *Client) makePlan() bool {
 	p := planner{
 		plan: plan{brief: true}, scope: c.scope(), mode: c.txn.mode,
-		defaults: c.profile.defaults.With(c.settings), policy: c.group.config().ReplicaTransactions,
+		defaults: c.profile.Defaults.With(c.settings), policy: c.group.rules().ReplicaTransactions,
 	}
 	p.checkMode()
 	type parsed struct {
@@ -184,7 +184,7 @@ func (c *client) makePlan() bool {
 		return false
 	}
 	p.outpaced = p.anchoring && c.outpaced()
-	p.conclude(c.settings.Route(c.group.config()), c.status)
+	p.conclude(c.settings.Route(c.group.rules()), c.status)
 	p.need = c.requiredWrites(&p.plan)
 	c.req.plan = p.plan
 	c.req.plan.read = c.loneRead()

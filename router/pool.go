@@ -2,14 +2,12 @@ package router
 
 import (
 	"context"
-	"errors"
 	"sync/atomic"
 	"time"
 
 	"pgtandem/pipeline"
-	"pgtandem/pipeline/wire"
 	"pgtandem/router/backend"
-	"pgtandem/router/link"
+	"pgtandem/router/cluster"
 	"pgtandem/router/topology"
 )
 
@@ -19,16 +17,16 @@ const avoidTime = time.Second
 // A pool is a group's connections to one node.
 type pool struct {
 	*backend.Pool[*server, ticket]
-	router    *Router
-	group     *group
+	env       *Env
+	group     *Group
 	node      *node
 	failedAt  atomic.Int64 // when connecting last failed; 0 after a success
 	renewedAt atomic.Int64 // older connections are not lent again
 }
 
-func (r *Router) newPool(g *group, n *node) *pool {
-	p := &pool{router: r, group: g, node: n}
-	p.Pool = n.slots.NewPool(g.limits(), func(spare bool) { r.tasks.Go(func(context.Context) { p.serve(spare) }) })
+func newPool(g *Group, n *node) *pool {
+	p := &pool{env: g.Cluster.env, group: g, node: n}
+	p.Pool = n.slots.NewPool(g.limits(), func(spare bool) { p.env.Tasks.Go(func(context.Context) { p.serve(spare) }) })
 	return p
 }
 
@@ -67,19 +65,12 @@ func (p *pool) serve(spare bool) {
 }
 
 func (p *pool) connect() (*server, error) {
-	cl := p.group.cluster
-	as := role(cl.topology.View(), p.node.index)
+	as := p.node.Role()
 	if as == topology.Down {
-		return nil, errNoNode
+		return nil, cluster.ErrNoNode
 	}
-	l, err := cl.dial(p.router.tasks.Context(), p.node.config(), p.group.serverLogin(), p.group.db.name, p.group.profiles.likePrimary(as)...)
+	l, err := p.group.Account.Connect(p.env.Tasks.Context(), p.node.Node, as)
 	if err != nil {
-		return nil, err
-	}
-	ctx, cancel := cl.withConnectTimeout(p.router.tasks.Context())
-	defer cancel()
-	if err := cl.topology.Vet(ctx, p.node.index, as, l.Query); err != nil {
-		l.Close()
 		return nil, err
 	}
 	return newServer(p, l, as), nil
@@ -88,20 +79,20 @@ func (p *pool) connect() (*server, error) {
 // connectFailed tells the waiters, unless the pool has other connections for
 // them. They keep waiting through what may pass, and fail on what will not.
 func (p *pool) connectFailed(spare bool, err error) {
-	cl, r := p.group.cluster, p.router
-	if p.failedAt.Swap(int64(pipeline.Now())) == 0 && r.tasks.Context().Err() == nil {
-		r.log.Warn("cannot connect to a server", "cluster", cl.name, "node", p.node.config().Name,
-			"database", p.group.db.name, "user", p.group.user, "error", err)
+	cl, r := p.group.Cluster, p.env
+	if p.failedAt.Swap(int64(pipeline.Now())) == 0 && r.Tasks.Context().Err() == nil {
+		r.Log.Warn("cannot connect to a server", "cluster", cl.Name, "node", p.node.Config().Name,
+			"database", p.group.Account.Database.Name, "user", p.group.Account.User, "error", err)
 	}
-	r.stats.connectFailures.Inc()
-	refused := refusal(err)
+	r.Stats.connectFailures.Inc()
+	refused := cluster.Refusal(err)
 	if refused == nil {
-		cl.topology.Recheck(p.node.index, nil)
+		p.node.Recheck(nil)
 	}
 	if !p.Failed(spare, pipeline.Now()) {
 		return
 	}
-	if cl.topology.View().Primary != p.node.index {
+	if p.node.Role() != primary {
 		refused = nil // the primary may still take them
 	} else if refused == nil {
 		return
@@ -115,26 +106,6 @@ func (p *pool) connectFailed(spare bool, err error) {
 		}
 	}
 	if refused != nil {
-		p.group.profiles.expire()
+		p.group.Account.ExpireProfiles()
 	}
-}
-
-// refusal returns the error for the client if err says that a server will not
-// let this login in, however long we wait.
-func refusal(err error) *wire.Error {
-	if errors.Is(err, link.ErrCredential) {
-		return wire.Errorf("28000", "pgtandem has no credential that the server accepts for this user").
-			WithHint("If the password has changed, connect again with the new one. " + seeLog)
-	}
-	e, ok := errors.AsType[*wire.Error](err)
-	if !ok || len(e.Code) < 2 {
-		return nil
-	}
-	switch e.Code[:2] {
-	case "08", "53", "57", "58": // connection, resources, shutting down or starting, system
-		return nil
-	case "28":
-		return wire.Errorf(e.Code, "the server refused pgtandem's login: %s", e.Message).WithHint("Its configuration and the server may disagree about this user.")
-	}
-	return e
 }

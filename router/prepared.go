@@ -81,7 +81,7 @@ func (s *preparedSet) setAlias(name string, st *statement) {
 
 // provide makes sure that the server has the client's statement, and returns
 // its name there. If that takes a pause, it returns false.
-func (c *client) provide(name []byte, st *statement) (onServer string, ok bool) {
+func (c *Client) provide(name []byte, st *statement) (onServer string, ok bool) {
 	set := &c.server.prepared
 	if c.needsAliases(st.query) {
 		c.syncAliases(st.query, inline)
@@ -115,7 +115,7 @@ func (c *client) provide(name []byte, st *statement) (onServer string, ok bool) 
 	return "", false
 }
 
-func (c *client) sharedKey(st *statement) sharedKey {
+func (c *Client) sharedKey(st *statement) sharedKey {
 	return sharedKeyOf(st, c.settings, c.turn.parseKey)
 }
 
@@ -130,7 +130,7 @@ func sharedKeyOf(st *statement, now *session.Settings, private uint64) sharedKey
 
 // parseShared parses st on the server, replacing any copy that is there. So the
 // client's own Parse always sees the schema as it is now.
-func (c *client) parseShared(st *statement, n note) {
+func (c *Client) parseShared(st *statement, n note) {
 	c.group.tally.serverParses.Add(1)
 	set, key := &c.server.prepared, c.sharedKey(st)
 	shared := set.shared[key]
@@ -153,7 +153,7 @@ func (c *client) parseShared(st *statement, n note) {
 
 // parseAgain parses st under the client's own name, and reports whether a check
 // of its description is on its way.
-func (c *client) parseAgain(name string, st *statement, n note) (checking bool) {
+func (c *Client) parseAgain(name string, st *statement, n note) (checking bool) {
 	c.withLiteralSettings(st, n.origin, func() {
 		if st.bySQL {
 			c.injectStatement(st.text, n.origin)
@@ -171,7 +171,7 @@ func (c *client) parseAgain(name string, st *statement, n note) (checking bool) 
 
 // withLiteralSettings has parse read a statement's literals as they were first
 // read, if the client has changed DateStyle or the like since.
-func (c *client) withLiteralSettings(st *statement, o origin, parse func()) {
+func (c *Client) withLiteralSettings(st *statement, o origin, parse func()) {
 	then, now := st.parsedWith, c.settings
 	if then == nil || c.turn.parseKey != 0 || c.status == wire.Failed ||
 		st.facts != nil && !readsData(st.facts.Kind) && then.SameTokens(now) {
@@ -189,7 +189,7 @@ func (c *client) withLiteralSettings(st *statement, o origin, parse func()) {
 }
 
 // alias gives name the meaning st on the server, or none if st is nil.
-func (c *client) alias(name string, st *statement, o origin) {
+func (c *Client) alias(name string, st *statement, o origin) {
 	inject(c, &pgproto3.Close{ObjectType: 'S', Name: name}, note{origin: o})
 	c.server.prepared.unconfirmed = append(c.server.prepared.unconfirmed, name)
 	if st == nil {
@@ -202,7 +202,7 @@ func (c *client) alias(name string, st *statement, o origin) {
 
 // eachWrongAlias calls fix for each name in q that means something else on the
 // server than to the client, with the meaning that it needs.
-func (c *client) eachWrongAlias(q *classify.Query, fix func(name string, st *statement)) {
+func (c *Client) eachWrongAlias(q *classify.Query, fix func(name string, st *statement)) {
 	if listsStatements(q) {
 		c.eachWrongName(fix)
 		return
@@ -246,7 +246,7 @@ func listsStatements(q *classify.Query) bool {
 }
 
 // eachWrongName is eachWrongAlias for all names.
-func (c *client) eachWrongName(fix func(name string, st *statement)) {
+func (c *Client) eachWrongName(fix func(name string, st *statement)) {
 	aliases := c.server.prepared.aliases
 	for name := range aliases {
 		if c.statements[name] == nil {
@@ -261,12 +261,12 @@ func (c *client) eachWrongName(fix func(name string, st *statement)) {
 	}
 }
 
-func (c *client) needsAliases(q *classify.Query) (needed bool) {
+func (c *Client) needsAliases(q *classify.Query) (needed bool) {
 	c.eachWrongAlias(q, func(string, *statement) { needed = true })
 	return needed || len(c.server.prepared.shared) > 0 && listsStatements(q)
 }
 
-func (c *client) syncAliases(q *classify.Query, o origin) {
+func (c *Client) syncAliases(q *classify.Query, o origin) {
 	if set := &c.server.prepared; listsStatements(q) {
 		for _, shared := range set.shared {
 			inject(c, &pgproto3.Close{ObjectType: 'S', Name: shared.name}, note{origin: o})
@@ -277,15 +277,15 @@ func (c *client) syncAliases(q *classify.Query, o origin) {
 }
 
 // closeAliases removes the last client's names, which code could EXECUTE.
-func (c *client) closeAliases() {
+func (c *Client) closeAliases() {
 	set := &c.server.prepared
 	c.closeStatements(slices.Collect(maps.Keys(set.aliases)))
 	set.aliases = nil
 }
 
 // evictStatements closes the least recently used tenth when there are too many.
-func (c *client) evictStatements() {
-	set, limit := &c.server.prepared, c.router.config().Router.MaxServerStatements
+func (c *Client) evictStatements() {
+	set, limit := &c.server.prepared, c.env.Config().Router.MaxServerStatements
 	if len(set.shared) <= limit {
 		return
 	}
@@ -300,7 +300,7 @@ func (c *client) evictStatements() {
 
 // closeStatements goes before a request's first message, so nothing can make
 // the server skip it, and Close itself cannot fail.
-func (c *client) closeStatements(names []string) {
+func (c *Client) closeStatements(names []string) {
 	for _, name := range names {
 		inject(c, &pgproto3.Close{ObjectType: 'S', Name: name}, note{origin: vital})
 	}

@@ -26,7 +26,7 @@ type script struct {
 var errUnasked = errors.New("the server spoke while it was idle")
 
 // fromServer takes what s sent, and reports whether it has nothing more to say.
-func (c *client) fromServer(s *server, p []byte) (settled bool) {
+func (c *Client) fromServer(s *server, p []byte) (settled bool) {
 	defer c.contain()
 	var err error
 	if s != c.server {
@@ -43,9 +43,9 @@ func (c *client) fromServer(s *server, p []byte) (settled bool) {
 	}
 	if err != nil {
 		if s == c.server {
-			c.router.log.Warn("closing a server connection that broke the protocol", "node", s.pool.node.config().Name, "error", err)
+			c.env.Log.Warn("closing a server connection that broke the protocol", "node", s.pool.node.Config().Name, "error", err)
 		}
-		s.fatal = errServerProtocol.AppendFatal(nil)
+		s.fatal = wire.ErrServerProtocol.AppendFatal(nil)
 	}
 	if s.fatal != nil {
 		s.link.Conn.Hangup()
@@ -54,7 +54,7 @@ func (c *client) fromServer(s *server, p []byte) (settled bool) {
 }
 
 // passOn queues a message of the server's for the client.
-func (c *client) passOn(msg []byte) {
+func (c *Client) passOn(msg []byte) {
 	if !c.req.refused {
 		c.req.answered += len(msg)
 		c.out.add(msg)
@@ -62,7 +62,7 @@ func (c *client) passOn(msg []byte) {
 }
 
 // reply handles one piece of the server's output.
-func (c *client) reply(kind byte, msg []byte) error {
+func (c *Client) reply(kind byte, msg []byte) error {
 	if kind == wire.Bulk {
 		c.passOn(msg)
 		return nil
@@ -129,7 +129,7 @@ func firstColumn(row []byte) []byte {
 }
 
 // ours reports whether the server is working on a message of our own.
-func (c *client) ours() bool {
+func (c *Client) ours() bool {
 	d := c.ledger.Oldest()
 	return d != nil && d.Note.origin != fromClient || c.req.script.hidden > 0
 }
@@ -137,7 +137,7 @@ func (c *client) ours() bool {
 // noticePatience is how long a notice is held back with the rest of an answer.
 const noticePatience = 20 * time.Millisecond
 
-func (c *client) notice(msg []byte) {
+func (c *Client) notice(msg []byte) {
 	// A server that is going down warns of that first, which is not for a client
 	// that we may yet carry through.
 	e, _ := wire.ParseError(msg[wire.HeaderSize:])
@@ -157,7 +157,7 @@ func (c *client) notice(msg []byte) {
 }
 
 // failed handles an error that leaves the connection open.
-func (c *client) failed(d *wire.Debt[note], e *wire.Error, msg []byte) {
+func (c *Client) failed(d *wire.Debt[note], e *wire.Error, msg []byte) {
 	n := &d.Note
 	c.server.prepared.doubt()
 	c.server.doubted = c.server.doubted || c.server.prepared.cleared // it may have skipped some of that
@@ -229,7 +229,7 @@ func refusedByReplica(e *wire.Error) bool {
 }
 
 // completed handles a CommandComplete for the client.
-func (c *client) completed(d *wire.Debt[note], tag []byte) {
+func (c *Client) completed(d *wire.Debt[note], tag []byte) {
 	c.req.completed++
 	c.req.runningSince = 0
 	committed := string(tag) == "COMMIT\x00"
@@ -263,7 +263,7 @@ func (c *client) completed(d *wire.Debt[note], tag []byte) {
 }
 
 // answered handles the ReadyForQuery that ends the client's request.
-func (c *client) answered(n *note) {
+func (c *Client) answered(n *note) {
 	if n.changes && c.req.settled < len(c.req.changes) {
 		c.settleChange()
 	}

@@ -3,40 +3,17 @@ package router
 import (
 	"cmp"
 	"crypto/tls"
-	"maps"
 	"net"
-	"regexp"
-	"slices"
-	"strings"
 	"time"
 
 	"pgtandem/conf"
 	"pgtandem/pipeline"
-	"pgtandem/router/classify"
 )
-
-// The methods in this file tell operators what the router is doing. Each result
-// is sorted, and may mix moments that lie close together.
-
-// A NodeReport describes a configured node.
-type NodeReport struct {
-	Cluster, Name, Address string
-	Weight, MaxConnections int
-	Role                   string // primary, replica, down or refused
-	Readable               bool   // a replica whose identity and lag check out
-	Drained                bool
-	Problem                string
-	Lag                    time.Duration
-	LagKnown               bool
-	Changed                time.Time // when it got its role
-	Turns                  uint64
-	Occupancy
-}
 
 // Occupancy counts server connections and the requests that wait for one.
 type Occupancy struct{ Active, Idle, Opening, Queued int }
 
-// add counts p, and returns its own active connections.
+// add counts p, and returns how many of its connections are active.
 func (o *Occupancy) add(p *pool) (active int) {
 	s := p.Stats()
 	active = s.Open - s.Opening - s.Idle
@@ -44,63 +21,18 @@ func (o *Occupancy) add(p *pool) (active int) {
 	return active
 }
 
-// Nodes reports on the nodes, by cluster and then in the order of their arrival.
-func (r *Router) Nodes() (reports []NodeReport) {
-	r.mu.Lock()
-	clusters := slices.DeleteFunc(slices.Clone(r.clusters), func(cl *cluster) bool { return cl.removed })
-	r.mu.Unlock()
-	for _, cl := range clusters {
-		for i, state := range cl.topology.View().Nodes {
-			n, config := cl.nodes()[i], cl.config().Nodes[i]
-			if config == nil {
-				continue
-			}
-			report := NodeReport{
-				Cluster: cl.name, Name: config.Name, Address: config.Address, Weight: config.Weight, MaxConnections: config.MaxConnections,
-				Role: state.Role.String(), Readable: state.Readable, Drained: n.drained.Load(), Problem: state.Problem,
-				Changed: pipeline.TimeOf(time.Duration(n.changedAt.Load())), Turns: n.turns.Get(),
-			}
-			report.Lag, report.LagKnown = cl.topology.Lag(i)
-			for _, p := range cl.poolsOn(n) {
-				report.add(p)
-			}
-			reports = append(reports, report)
-		}
-	}
-	slices.SortStableFunc(reports, func(a, b NodeReport) int { return cmp.Compare(a.Cluster, b.Cluster) })
-	return reports
-}
-
-// A DatabaseReport describes a database that has a block, or has had clients.
-type DatabaseReport struct {
-	Name             string         // as clients give it
-	Config           *conf.Database // its block, which may be "*"
-	Primary          string         // the address; empty while there is none
-	Paused, Disabled bool
-	Totals
-}
-
-// Databases reports on the databases.
-func (r *Router) Databases() (reports []DatabaseReport) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	names := slices.Concat(slices.Collect(maps.Keys(r.config().Databases)), slices.Collect(maps.Keys(r.tallies)))
-	slices.Sort(names)
-	for _, name := range slices.Compact(names) {
-		config, tally := r.config().Database(name), r.tallies[name]
-		if config == nil || name == "*" {
+// NodeUsage returns the connections to the node of that name, and how many turns it has run.
+func (cl *Cluster) NodeUsage(name string) (o Occupancy, turns uint64) {
+	for _, n := range cl.allNodes() {
+		if n.Config().Name != name {
 			continue
 		}
-		report := DatabaseReport{Name: name, Config: config, Paused: r.paused[""] || r.paused[name], Disabled: r.disabled[name]}
-		if tally != nil {
-			report.Totals = tally.totals()
+		turns = n.turns.Get() // nodes of one name share the counter
+		for _, p := range cl.poolsOn(n.Node) {
+			o.add(p)
 		}
-		if n := r.clusterLocked(config.Cluster).primary(); n != nil {
-			report.Primary = n.config().Address
-		}
-		reports = append(reports, report)
 	}
-	return reports
+	return o, turns
 }
 
 // A PoolReport describes the clients of one database and user, and their server
@@ -119,43 +51,33 @@ type PoolReport struct {
 	Occupancy
 }
 
-// Pools reports on the pools, with one entry for each database and user. It
-// looks at every client, as Clients does.
-func (r *Router) Pools() (reports []PoolReport) {
-	type key struct{ database, user string }
-	byKey, byGroup := map[key]*PoolReport{}, map[*group]*PoolReport{}
-	for _, g := range r.allGroups() {
-		k := key{g.database, g.user}
-		if byKey[k] == nil {
-			byKey[k] = &PoolReport{Database: g.database, User: g.user, Mode: g.config().PoolMode, Size: g.config().PoolSize}
-		}
-		byGroup[g] = byKey[k]
-		for _, p := range g.pools() {
-			share := float64(byKey[k].add(p)) / float64(g.config().PoolSize)
-			byKey[k].Saturation = max(byKey[k].Saturation, min(1, share))
-		}
+// AddTo counts the group in a report. It locks each client in turn.
+func (g *Group) AddTo(report *PoolReport) {
+	rules := g.rules()
+	if report.Size == 0 || !g.Retired() {
+		report.Database, report.User, report.Mode, report.Size = g.Database, g.Account.User, rules.PoolMode, rules.PoolSize
 	}
-	for _, c := range r.allClients() {
-		if report := byGroup[c.group]; report != nil {
-			c.mu.Lock()
-			report.Clients++
-			report.Waiting += boolToInt(c.waitingFor() > 0)
-			report.Pinned += boolToInt(c.pins != 0)
-			report.LongestWait = max(report.LongestWait, c.waitingFor())
-			c.mu.Unlock()
+	for _, p := range g.pools() {
+		share := float64(report.add(p)) / float64(rules.PoolSize)
+		report.Saturation = max(report.Saturation, min(1, share))
+	}
+	for _, c := range g.Clients() {
+		c.mu.Lock()
+		waited, pinned := c.waitingFor(), c.pins != 0
+		c.mu.Unlock()
+		report.Clients++
+		report.LongestWait = max(report.LongestWait, waited)
+		if waited > 0 {
+			report.Waiting++
+		}
+		if pinned {
+			report.Pinned++
 		}
 	}
-	for _, report := range byKey {
-		reports = append(reports, *report)
-	}
-	slices.SortFunc(reports, func(a, b PoolReport) int {
-		return cmp.Or(cmp.Compare(a.Database, b.Database), cmp.Compare(a.User, b.User))
-	})
-	return reports
 }
 
 // waitingFor returns how long the request has waited for a server, or 0.
-func (c *client) waitingFor() time.Duration {
+func (c *Client) waitingFor() time.Duration {
 	if !c.queued() && c.wait != forResume {
 		return 0
 	}
@@ -185,18 +107,13 @@ type ClientReport struct {
 	Backend     uint32 // the process ID of the server in Link
 }
 
-// Clients reports on the clients.
-func (r *Router) Clients() (reports []ClientReport) {
-	for _, c := range r.allClients() {
-		c.mu.Lock()
-		reports = append(reports, c.report())
-		c.mu.Unlock()
-	}
-	slices.SortFunc(reports, func(a, b ClientReport) int { return cmp.Compare(a.ID, b.ID) })
-	return reports
-}
+// ID returns the number that the client has in reports.
+func (c *Client) ID() uint64 { return c.id }
 
-func (c *client) report() ClientReport {
+// Report describes the client.
+func (c *Client) Report() ClientReport {
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	s := c.session
 	report := ClientReport{Waiting: c.waitingFor(), Connection: Connection{
 		ID: c.id, Database: s.Database, User: s.User, Remote: s.Addr, Local: s.Conn.LocalAddr(), TLS: tlsState(s.Conn.TLS()), ProcessID: s.ProcessID,
@@ -204,7 +121,7 @@ func (c *client) report() ClientReport {
 	}}
 	report.Application, _ = c.settings.Lookup("application_name")
 	if s := cmp.Or(c.server, c.held); s != nil {
-		report.Link, report.Node, report.Backend = s.id, s.pool.node.config().Name, s.link.ProcessID
+		report.Link, report.Node, report.Backend = s.id, s.pool.node.Config().Name, s.link.ProcessID
 	}
 	for _, kind := range pinKinds {
 		if c.pins&kind.pin != 0 {
@@ -229,25 +146,20 @@ type ServerReport struct {
 	Closing bool // it will not be lent again
 }
 
-// Servers reports on the pooled connections.
-func (r *Router) Servers() (reports []ServerReport) {
-	for _, cl := range r.allClusters() {
-		for _, n := range cl.nodes() {
-			for _, s := range n.allServers() {
-				reports = append(reports, s.report())
-			}
-		}
+// Servers reports on the cluster's pooled connections.
+func (cl *Cluster) Servers() (reports []ServerReport) {
+	for _, s := range cl.servers() {
+		reports = append(reports, s.report())
 	}
-	slices.SortFunc(reports, func(a, b ServerReport) int { return cmp.Compare(a.ID, b.ID) })
 	return reports
 }
 
 func (s *server) report() ServerReport {
 	g, conn := s.pool.group, s.link.Conn
 	report := ServerReport{
-		Active: s.Live() && s.owner.Load() != nil, Closing: !s.Live() || !s.current(),
+		Active: s.Live() && s.owner.Load() != nil, Closing: !s.Live() || !s.current() || s.outdated(),
 		Connection: Connection{
-			ID: s.id, Node: s.pool.node.config().Name, Database: g.database, User: g.user,
+			ID: s.id, Node: s.pool.node.Config().Name, Database: g.Database, User: g.Account.User,
 			Remote: conn.RemoteAddr(), Local: conn.LocalAddr(), TLS: tlsState(conn.TLS()), ProcessID: s.link.ProcessID,
 			Connected: pipeline.TimeOf(s.opened), Request: pipeline.TimeOf(time.Duration(s.usedAt.Load())),
 		},
@@ -257,59 +169,5 @@ func (s *server) report() ServerReport {
 		report.Application, _ = s.settings.Lookup("application_name")
 		c.mu.Unlock()
 	}
-	report.Closing = report.Closing || s.outdated()
 	return report
-}
-
-// A ShapeReport describes the statements that differ only in their literals, in
-// all databases together.
-type ShapeReport struct {
-	Shape             string // without literals and comments
-	Calls, OnReplicas uint64
-	Time              time.Duration // from reaching a server to the answer, in all
-	Reason            string        // of the latest route; "read" means a replica
-}
-
-// Shapes reports on the limit shapes in the cache that have taken the most time.
-func (r *Router) Shapes(limit int) (reports []ShapeReport) {
-	// The cache tells a literal from a parameter, and people need not.
-	type sum struct {
-		ShapeReport
-		query *classify.Query // one of them
-	}
-	byText := map[string]*sum{}
-	for q := range r.classifier.Used() {
-		u, text := &q.Usage, strings.TrimSuffix(q.Shape, ";")
-		s := byText[text]
-		if s == nil {
-			s = &sum{query: q}
-			byText[text] = s
-		}
-		if calls := u.Calls.Load(); calls > s.Calls {
-			s.query = q
-		}
-		s.Calls, s.OnReplicas, s.Time = s.Calls+u.Calls.Load(), s.OnReplicas+u.OnReplicas.Load(), s.Time+time.Duration(u.Time.Load())
-	}
-	sums := slices.SortedFunc(maps.Values(byText), func(a, b *sum) int { return cmp.Compare(b.Time, a.Time) })
-	for _, s := range sums[:min(limit, len(sums))] {
-		s.Shape, s.Reason = shownShape(s.query), s.query.Usage.Route().String()
-		reports = append(reports, s.ShapeReport)
-	}
-	return reports
-}
-
-var (
-	// A setting's value may be written as a name. Group 1 is what precedes it.
-	settingValue = regexp.MustCompile(`((?:^|; )(?:alter (?:role|user|system|database) [^;]*?)?set [^;=]+? (?:=|to) )(?:"[^"]*"?|[^;"])+`)
-	// After a quoting mistake, parts of a literal pass for names.
-	firstLiteral = regexp.MustCompile(`(?s)(\?|\bpassword\b).+`)
-)
-
-// shownShape hides the values that the lexer cannot tell from names.
-func shownShape(q *classify.Query) string {
-	shape := settingValue.ReplaceAllString(q.Shape, "${1}?")
-	if q.Unparsed {
-		return firstLiteral.ReplaceAllString(shape, "${1} ...")
-	}
-	return shape
 }

@@ -114,7 +114,7 @@ func cut(p []byte) (m message, rest []byte) {
 }
 
 // peek returns the next message once enough of it is there.
-func (c *client) peek() (m message, ok bool) {
+func (c *Client) peek() (m message, ok bool) {
 	p := c.in.unread()
 	c.wanted = 0
 	if len(p) < wire.HeaderSize {
@@ -137,7 +137,7 @@ func (c *client) peek() (m message, ok bool) {
 }
 
 // next is peek, and closes a client that has said or sent its last.
-func (c *client) next() (m message, ok bool) {
+func (c *Client) next() (m message, ok bool) {
 	if m, ok = c.peek(); ok && m.kind == wire.Terminate || !ok && c.gone {
 		c.close(nil)
 		return m, false
@@ -145,13 +145,13 @@ func (c *client) next() (m message, ok bool) {
 	return m, ok
 }
 
-func (c *client) tooLarge(m message) bool {
-	return m.hasSQL() && m.size > c.router.config().Router.MaxStatementSize
+func (c *Client) tooLarge(m message) bool {
+	return m.hasSQL() && m.size > c.env.Config().Router.MaxStatementSize
 }
 
 // consume takes m out of the inbox. What has not arrived of it follows the rest
 // to the server if relayed is set, and is dropped otherwise.
-func (c *client) consume(m message, relayed bool) {
+func (c *Client) consume(m message, relayed bool) {
 	c.in.skip(len(m.data))
 	c.passing, c.relayed = m.size-len(m.data), relayed
 	c.req.lookedUp, c.req.subscribed, c.req.extended = false, false, c.stage == forwarding
@@ -162,7 +162,7 @@ func (c *client) consume(m message, relayed bool) {
 	}
 }
 
-func (c *client) pass() bool {
+func (c *Client) pass() bool {
 	p := c.in.unread()
 	p = p[:min(len(p), c.passing)]
 	if c.relayed && c.server != nil {
@@ -174,7 +174,7 @@ func (c *client) pass() bool {
 }
 
 // begin starts the next request, if there is one.
-func (c *client) begin() bool {
+func (c *Client) begin() bool {
 	if c.dismissal != nil && c.status == wire.Idle && c.req.arrived == 0 {
 		c.close(c.dismissal)
 		return true
@@ -188,7 +188,7 @@ func (c *client) begin() bool {
 		c.in.forget()
 		return true
 	}
-	if c.session.Conn.Backlog() > maxBacklog {
+	if c.session.Conn.Backlog() > pipeline.MaxBacklog {
 		return false
 	}
 	if c.req.arrived == 0 {
@@ -213,7 +213,7 @@ func (c *client) begin() bool {
 }
 
 // route plans the request on a worker, once enough of it has arrived.
-func (c *client) route() bool {
+func (c *Client) route() bool {
 	if !c.req.routed {
 		if !c.measure() {
 			return false
@@ -233,7 +233,7 @@ func (c *client) route() bool {
 const unsyncedPatience = time.Second
 
 // measure finds the end of the request, and reports whether to route it now.
-func (c *client) measure() bool {
+func (c *Client) measure() bool {
 	p := c.in.unread()
 	c.req.size, c.req.whole = 0, false
 	for rest := p; len(rest) >= wire.HeaderSize && c.req.size < window; {
@@ -256,7 +256,7 @@ func (c *client) measure() bool {
 }
 
 // reject answers a request that no server has seen with an error.
-func (c *client) reject(e *wire.Error) {
+func (c *Client) reject(e *wire.Error) {
 	c.req.repeatable = false
 	c.tell(e)
 	c.flush()
@@ -271,7 +271,7 @@ func (c *client) reject(e *wire.Error) {
 }
 
 // discard drops messages up to the Sync, as a server does after an error.
-func (c *client) discard() bool {
+func (c *Client) discard() bool {
 	m, ok := c.next()
 	if !ok {
 		return c.closed

@@ -29,7 +29,7 @@ func resets(st *classify.Statement, name string) bool {
 }
 
 // startupResetBy returns the client's startup settings that st resets.
-func (c *client) startupResetBy(st *classify.Statement) (list []restore) {
+func (c *Client) startupResetBy(st *classify.Statement) (list []restore) {
 	for _, s := range c.startup.List() {
 		if resets(st, s.Name) {
 			list = append(list, restore{s, st.Kind == classify.Reset && len(st.Effects.Settings) == 0, st.Kind == classify.DiscardAll})
@@ -39,7 +39,7 @@ func (c *client) startupResetBy(st *classify.Statement) (list []restore) {
 }
 
 // settingChanged records a SET or a reset that has completed.
-func (c *client) settingChanged(st *classify.Statement) {
+func (c *Client) settingChanged(st *classify.Statement) {
 	how := byReset
 	if st.Kind == classify.Set {
 		how = bySet
@@ -63,7 +63,7 @@ func (c *client) settingChanged(st *classify.Statement) {
 }
 
 // takeRestores returns the statements that restore what has been reset.
-func (c *client) takeRestores() (sql []string) {
+func (c *Client) takeRestores() (sql []string) {
 	for _, r := range c.turn.restore {
 		sql = append(sql, session.SetSQL(r.Setting, r.local))
 	}
@@ -72,7 +72,7 @@ func (c *client) takeRestores() (sql []string) {
 }
 
 // injectRestores restores in the middle of a request.
-func (c *client) injectRestores() {
+func (c *Client) injectRestores() {
 	committed := c.turn.restore[0].committed
 	for _, sql := range c.takeRestores() {
 		c.injectStatement(sql, vital)
@@ -84,7 +84,7 @@ func (c *client) injectRestores() {
 
 // spliceRestores returns a query string with the restoring statements inside it,
 // or "" if it needs none. After its last statement there is time for them later.
-func (c *client) spliceRestores(sql []byte, q *classify.Query) string {
+func (c *Client) spliceRestores(sql []byte, q *classify.Query) string {
 	var spliced strings.Builder
 	var spans []classify.Span
 	copied := 0

@@ -1,10 +1,6 @@
-// Package router is the back stage: it routes each turn, lends it a server
-// connection, relays it, and makes session state follow its client.
-//
-// A client is a state machine behind one mutex, driven by whichever goroutine
-// has news for it: its reader, a worker, a server's reader or a timer. Nothing
-// blocks under that mutex, since writes to a pipeline.Conn never do. A client's
-// mutex is taken before any other, and never together with another client's.
+// Package router is the back stage as the rest of the program sees it. It admits
+// clients, runs the workers, follows reloads, and takes operators' commands.
+// What a client's statements go through is in package relay.
 package router
 
 import (
@@ -12,9 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"maps"
 	"runtime"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -23,10 +17,15 @@ import (
 
 	"pgtandem/conf"
 	"pgtandem/pipeline"
+	"pgtandem/pipeline/wire"
 	"pgtandem/router/classify"
+	"pgtandem/router/cluster"
+	"pgtandem/router/tunnel"
 )
 
 const sweepInterval = 100 * time.Millisecond
+
+var errShutdown = wire.Errorf("57P01", "terminating connection due to administrator command")
 
 // Options are what a Router is made from.
 type Options struct {
@@ -35,55 +34,47 @@ type Options struct {
 	Logger  *slog.Logger
 	Metrics *metrics.Set
 	// OnEvent, unless nil, is told of changes of role. It must not block.
-	OnEvent func(Event)
+	OnEvent func(cluster.Event)
 }
 
 // A Router is the back stage. It implements pipeline.Gate.
 type Router struct {
 	current    atomic.Pointer[conf.Config]
-	metrics    *metrics.Set
-	onEvent    func(Event)
-	intake     pipeline.Intake
-	log        *slog.Logger
+	env        *Env
 	classifier *classify.Classifier
-	stats      *stats
+	metrics    *metrics.Set
+	onEvent    func(cluster.Event)
 
-	tasks *pipeline.Tasks // stopped when Run ends
-
-	mu        sync.Mutex
-	clusters  []*cluster        // also removed ones, until nobody uses them
-	paused    map[string]bool   // by database; "" means all
-	disabled  map[string]bool   // by database
-	tallies   map[string]*tally // by database
-	groups    map[groupKey]*group
+	mu        sync.Mutex        // no client is locked while this is held
+	clusters  []*runningCluster // also removed ones, until nobody uses them
 	databases map[databaseKey]*database
-	clients   map[*client]struct{}
-	tunnels   map[*tunnel]struct{}
+	groups    map[groupKey]*Group             // those that take new clients
+	tunnels   map[*tunnel.Tunnel]*conf.Config // with the latest configuration that is known to allow each
+	tallies   map[string]*Tally               // by database
+	paused    map[string]bool                 // by database; "" means all
+	disabled  map[string]bool                 // by database
 }
 
 // New returns a router that has begun to watch the nodes. Run must follow.
 func New(o Options) *Router {
 	r := &Router{
-		metrics: o.Metrics, onEvent: o.OnEvent, intake: o.Intake, log: o.Logger,
 		classifier: classify.New(o.Config.Router.ShapeCacheSize, o.Config.Router.Workers),
+		metrics:    o.Metrics,
+		onEvent:    o.OnEvent,
+		databases:  map[databaseKey]*database{},
+		groups:     map[groupKey]*Group{},
+		tunnels:    map[*tunnel.Tunnel]*conf.Config{},
+		tallies:    map[string]*Tally{},
 		paused:     map[string]bool{},
 		disabled:   map[string]bool{},
-		tallies:    map[string]*tally{},
-		groups:     map[groupKey]*group{},
-		databases:  map[databaseKey]*database{},
-		clients:    map[*client]struct{}{},
-		tunnels:    map[*tunnel]struct{}{},
 	}
-	r.tasks = pipeline.NewTasks()
-	r.current.Store(o.Config)
-	for _, name := range slices.Sorted(maps.Keys(o.Config.Clusters)) {
-		cl := r.newCluster(o.Config.Clusters[name])
-		r.clusters = append(r.clusters, cl)
-		cl.start()
-	}
-	r.stats = r.newStats(o.Metrics)
+	r.env = &Env{Config: r.config, Classifier: r.classifier, Intake: o.Intake, Tasks: pipeline.NewTasks(), Log: o.Logger, Stats: NewStats(o.Metrics)}
+	r.publishGauges()
+	r.Reload(o.Config)
 	return r
 }
+
+func (r *Router) config() *conf.Config { return r.current.Load() }
 
 // Run serves until ctx ends, and returns when everything has stopped.
 func (r *Router) Run(ctx context.Context) {
@@ -93,28 +84,56 @@ func (r *Router) Run(ctx context.Context) {
 	for range count {
 		workers.Go(func() { r.work(receivers) })
 	}
-	ticker := time.NewTicker(sweepInterval)
-	defer ticker.Stop()
-	watch := time.NewTicker(watchInterval)
-	defer watch.Stop()
-	for ctx.Err() == nil {
-		select {
-		case <-ticker.C:
-			r.sweep()
-		case <-watch.C:
-			r.watchOwners()
-			r.watchTunnels()
-		case <-ctx.Done():
-		}
-	}
+	r.keepHouse(ctx)
 	for _, c := range r.allClients() {
 		c.Terminate(errShutdown)
 	}
-	r.tasks.Stop()
+	r.env.Tasks.Stop()
 	for range count {
-		r.intake <- pipeline.Turn{}
+		r.env.Intake <- pipeline.Turn{}
 	}
 	workers.Wait()
+}
+
+// keepHouse does the periodic work until ctx ends.
+func (r *Router) keepHouse(ctx context.Context) {
+	sweep, watch := time.NewTicker(sweepInterval), time.NewTicker(WatchInterval)
+	defer sweep.Stop()
+	defer watch.Stop()
+	for {
+		select {
+		case <-sweep.C:
+			for _, cl := range r.allClusters() {
+				if cl.AnyNode() != nil {
+					cl.usableAt.Store(int64(pipeline.Now()))
+				}
+				cl.SweepPools()
+			}
+		case <-watch.C:
+			for _, cl := range r.allClusters() {
+				cl.WatchClients()
+			}
+			r.dropUnused()
+			r.watchTunnels()
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// Ready says why the router cannot serve, or returns nil. A cluster without a
+// primary counts as ready while it has a replica, and for the queue timeout even
+// without: every appliance would lose the primary together, and each can still
+// hold its clients' requests.
+func (r *Router) Ready() error {
+	var errs []error
+	for _, cl := range r.configuredClusters() {
+		usableAt := time.Duration(cl.usableAt.Load())
+		if cl.AnyNode() == nil && (usableAt == 0 || pipeline.Now()-usableAt >= r.config().Front.QueueTimeout) {
+			errs = append(errs, fmt.Errorf("cluster %q has no usable node: %s", cl.Name, cl.Problems()))
+		}
+	}
+	return errors.Join(errs...)
 }
 
 // heavyRequest is the size from which routing may take long enough to notice.
@@ -126,7 +145,7 @@ const heavyRequest = 4 << 10
 func (r *Router) work(receivers chan struct{}) {
 	receivers <- struct{}{}
 	defer func() { <-receivers }()
-	for turn := range r.intake {
+	for turn := range r.env.Intake {
 		switch {
 		case turn.Session == nil:
 			return
@@ -138,75 +157,4 @@ func (r *Router) work(receivers chan struct{}) {
 			receivers <- struct{}{}
 		}
 	}
-}
-
-// Ready says why the router cannot serve, or returns nil. A cluster without a
-// primary counts as ready while it has a replica, and for the queue timeout even
-// without: every appliance would lose the primary together, and each can still
-// hold its clients' requests.
-func (r *Router) Ready() error {
-	var errs []error
-	for _, cl := range r.allClusters() {
-		if r.config().Clusters[cl.name] != nil && cl.anyNode() == nil && !cl.seenLately() {
-			errs = append(errs, fmt.Errorf("cluster %q has no usable node: %s", cl.name, cl.problems()))
-		}
-	}
-	return errors.Join(errs...)
-}
-
-func (r *Router) sweep() {
-	now := pipeline.Now()
-	for _, cl := range r.allClusters() {
-		if cl.anyNode() != nil {
-			cl.seenAt.Store(int64(now))
-		}
-		for _, n := range cl.nodes() {
-			n.slots.Sweep(now)
-		}
-	}
-}
-
-// watchOwners looks at the clients that have a server, which spares each turn
-// a timer.
-func (r *Router) watchOwners() {
-	for _, cl := range r.allClusters() {
-		for _, n := range cl.nodes() {
-			for _, s := range n.allServers() {
-				if c := s.lockOwner(); c != nil {
-					c.watch()
-					c.unlock()
-				}
-			}
-		}
-	}
-	r.dropUnusedGroups(pipeline.Now())
-}
-
-func (r *Router) config() *conf.Config { return r.current.Load() }
-
-func (r *Router) allClusters() []*cluster {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return slices.Clone(r.clusters)
-}
-
-func (r *Router) clusterLocked(name string) *cluster {
-	for _, cl := range r.clusters {
-		if cl.name == name && !cl.removed {
-			return cl
-		}
-	}
-	return nil
-}
-
-func (r *Router) allClients() []*client {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return slices.Collect(maps.Keys(r.clients))
-}
-
-func (r *Router) allGroups() []*group {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return slices.Collect(maps.Values(r.groups))
 }

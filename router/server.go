@@ -15,16 +15,13 @@ import (
 )
 
 const (
-	// maxBacklog is how much may wait for a slow client before we stop reading
-	// its server, or starting its requests.
-	maxBacklog = 128 << 10
 	// goodbyeTime is how long a server may take to close after Terminate. Until
 	// it does, it counts against the limits.
 	goodbyeTime = 2 * time.Second
 )
 
 // nobody owns a server that is closing.
-var nobody = new(client)
+var nobody = new(Client)
 
 // A server is a pooled connection. Its goroutine reads it for its whole life.
 type server struct {
@@ -37,7 +34,7 @@ type server struct {
 	usedAt  atomic.Int64
 	// owner is nil while the server is idle or on its way to a client. It
 	// changes from a client only under that client's lock.
-	owner      atomic.Pointer[client]
+	owner      atomic.Pointer[Client]
 	needCancel atomic.Bool // it was dropped while it may have been running something
 
 	framer wire.Framer // the reader's, though an owner may ask Midway
@@ -59,7 +56,7 @@ type server struct {
 func newServer(p *pool, l *link.Link, as topology.Role) *server {
 	s := &server{link: l, pool: p, role: as, settings: session.NoSettings, params: l.Params, id: uniqueNumber.Add(1), opened: pipeline.Now()}
 	s.usedAt.Store(int64(s.opened))
-	if life := p.group.config().ServerLifetime; life > 0 {
+	if life := p.group.rules().ServerLifetime; life > 0 {
 		s.expires = pipeline.Now() + life - rand.N(life/10+1) // so that a pool does not expire all at once
 	}
 	l.Conn.OnDrain(func() {
@@ -71,11 +68,11 @@ func newServer(p *pool, l *link.Link, as topology.Role) *server {
 }
 
 func (s *server) run() {
-	n, r := s.pool.node, s.pool.router
+	n, r := s.pool.node, s.pool.env
 	n.mu.Lock()
 	n.servers[s] = struct{}{}
 	n.mu.Unlock()
-	defer context.AfterFunc(r.tasks.Context(), s.link.Conn.Hangup)()
+	defer context.AfterFunc(r.Tasks.Context(), s.link.Conn.Hangup)()
 
 	s.lend()
 	err := s.link.Conn.Serve(s.receive)
@@ -83,14 +80,14 @@ func (s *server) run() {
 		s.abandonBatch()
 		if c := s.lockOwner(); c != nil {
 			s.owner.Store(nobody)
-			s.needCancel.Store(r.tasks.Context().Err() != nil)
+			s.needCancel.Store(r.Tasks.Context().Err() != nil)
 			c.serverLost(s, err)
 			c.unlock()
 		}
 	}
 	if s.needCancel.Load() {
 		s.link.Conn.Abort()
-		ctx, stop := context.WithTimeout(context.WithoutCancel(r.tasks.Context()), goodbyeTime) // also at shutdown
+		ctx, stop := context.WithTimeout(context.WithoutCancel(r.Tasks.Context()), goodbyeTime) // also at shutdown
 		s.cancel(ctx)
 		stop()
 	}
@@ -102,7 +99,7 @@ func (s *server) run() {
 }
 
 // lockOwner returns the server's client, locked, or nil.
-func (s *server) lockOwner() *client {
+func (s *server) lockOwner() *Client {
 	for {
 		c := s.owner.Load()
 		if c == nil || c == nobody || c == batched {
@@ -133,7 +130,7 @@ func (s *server) receive(p []byte) (settled bool) {
 	settled = c.fromServer(s, p)
 	conn, streaming := c.session.Conn, c.server == s && c.stage == forwarding && c.ledger.Owed() > 0
 	c.unlock()
-	if streaming && conn.Backlog() > maxBacklog {
+	if streaming && conn.Backlog() > pipeline.MaxBacklog {
 		conn.Drain()
 	}
 	return settled
@@ -152,7 +149,7 @@ func (s *server) pass() {
 		s.Retire()
 		return
 	}
-	if s.pool.group.paused.Load() {
+	if s.pool.group.Paused.Load() {
 		s.Retire()
 		s.pool.evict()
 		return
@@ -181,11 +178,11 @@ func (s *server) outdated() bool { return int64(s.opened) < s.pool.renewedAt.Loa
 
 // current reports whether the node still has the role that s was opened for.
 func (s *server) current() bool {
-	return role(s.pool.group.cluster.topology.View(), s.pool.node.index) == s.role
+	return s.pool.node.Role() == s.role
 }
 
 // fit says how little s has to be prepared for c.
-func (s *server) fit(c *client) int {
+func (s *server) fit(c *Client) int {
 	switch same := s.settings.Equal(c.settings); {
 	case s.lastClient == c.id && same, c.sequences != 0 && s.sequences == c.sequences:
 		return backend.Perfect
@@ -220,7 +217,7 @@ func (s *server) drop() {
 // cancel asks the server to stop its statement, and reports whether the request
 // is known to have arrived.
 func (s *server) cancel(ctx context.Context) bool {
-	ctx, stop := s.pool.group.cluster.withConnectTimeout(ctx)
+	ctx, stop := s.pool.group.Cluster.WithConnectTimeout(ctx)
 	defer stop()
 	return s.link.Cancel(ctx) == nil
 }
@@ -229,6 +226,6 @@ func (s *server) cancel(ctx context.Context) bool {
 func (s *server) flush() {
 	if len(s.out) > 0 {
 		_, _ = s.link.Conn.Write(s.out) // the reader finds out about a broken connection
-		s.out = reuse(s.out)
+		s.out = pipeline.Reuse(s.out)
 	}
 }

@@ -46,7 +46,7 @@ type description struct {
 
 var undescribed unique.Handle[description]
 
-func (c *client) newStatement(sql []byte, types []uint32, q *classify.Query) *statement {
+func (c *Client) newStatement(sql []byte, types []uint32, q *classify.Query) *statement {
 	st := &statement{types: types, query: q}
 	if c.unnamed != nil && c.unnamed.text == string(sql) {
 		st.text = c.unnamed.text
@@ -69,7 +69,7 @@ const maxUnsettled = 1000
 
 // settleStatements records how the statements of an answered request were read,
 // where the turn had changed that. The server reports the settings that matter.
-func (c *client) settleStatements() {
+func (c *Client) settleStatements() {
 	if len(c.req.unsettled) == 0 {
 		return
 	}
@@ -84,7 +84,7 @@ func (c *client) settleStatements() {
 	}
 }
 
-func (c *client) newSQLStatement(sql string, prepare *classify.Statement) *statement {
+func (c *Client) newSQLStatement(sql string, prepare *classify.Statement) *statement {
 	q := &classify.Query{Statements: []classify.Statement{{Reason: classify.Unparsed, Effects: classify.Effects{Flags: classify.Opaque}}}}
 	if prepare.Prepared != nil {
 		q.Statements[0] = *prepare.Prepared
@@ -144,7 +144,7 @@ func changesNames(k classify.Kind) bool {
 }
 
 // statement returns the client's statement of that name, or nil.
-func (c *client) statement(name []byte) *statement {
+func (c *Client) statement(name []byte) *statement {
 	if len(name) == 0 {
 		return c.unnamed
 	}
@@ -159,11 +159,11 @@ type change struct {
 }
 
 // change gives name a new meaning, until the server confirms or skips that.
-func (c *client) change(name string, st *statement) {
+func (c *Client) change(name string, st *statement) {
 	c.req.changes = append(c.req.changes, change{name, c.define(name, st)})
 }
 
-func (c *client) define(name string, st *statement) (previous *statement) {
+func (c *Client) define(name string, st *statement) (previous *statement) {
 	if name == "" {
 		previous, c.unnamed = c.unnamed, st
 		return previous
@@ -181,7 +181,7 @@ func (c *client) define(name string, st *statement) (previous *statement) {
 }
 
 // settleChange confirms the oldest change. Only a repeatable request remembers it.
-func (c *client) settleChange() {
+func (c *Client) settleChange() {
 	r := &c.req
 	if r.settled++; !r.repeatable && 2*r.settled >= len(r.changes) {
 		r.changes, r.settled = slices.Delete(r.changes, 0, r.settled), 0
@@ -189,7 +189,7 @@ func (c *client) settleChange() {
 }
 
 // undoChanges takes back all changes but the first n.
-func (c *client) undoChanges(n int) {
+func (c *Client) undoChanges(n int) {
 	for _, ch := range slices.Backward(c.req.changes[n:]) {
 		c.define(ch.name, ch.previous)
 	}
@@ -197,7 +197,7 @@ func (c *client) undoChanges(n int) {
 }
 
 // deallocated follows a PREPARE, DEALLOCATE or DISCARD ALL that has completed.
-func (c *client) deallocated(st *classify.Statement) {
+func (c *Client) deallocated(st *classify.Statement) {
 	set := &c.server.prepared
 	switch script := &c.req.script; {
 	case st.Kind == classify.Deallocate:
@@ -215,7 +215,7 @@ func (c *client) deallocated(st *classify.Statement) {
 }
 
 // described takes the answer to a Describe of a statement.
-func (c *client) described(n *note, kind byte, body []byte) {
+func (c *Client) described(n *note, kind byte, body []byte) {
 	if kind == wire.ParameterDescription {
 		c.req.parameters = string(body)
 		return

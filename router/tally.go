@@ -18,13 +18,14 @@ type Totals struct {
 	ClientParses, ServerParses, Binds    uint64 // of named statements
 }
 
-// A tally is Totals as they are being counted.
-type tally struct {
+// A Tally is Totals as they are being counted.
+type Tally struct {
 	transactions, queries, assignments, received, sent, clientParses, serverParses, binds atomic.Uint64
 	transactionTime, queryTime, waitTime                                                  atomic.Int64
 }
 
-func (t *tally) totals() Totals {
+// Totals returns the counts so far.
+func (t *Tally) Totals() Totals {
 	return Totals{
 		Transactions: t.transactions.Load(), Queries: t.queries.Load(), Assignments: t.assignments.Load(),
 		Received: t.received.Load(), Sent: t.sent.Load(),
@@ -33,42 +34,21 @@ func (t *tally) totals() Totals {
 	}
 }
 
-func (r *Router) tallyLocked(database string) *tally {
-	if r.tallies[database] == nil {
-		r.tallies[database] = new(tally)
-	}
-	return r.tallies[database]
-}
-
-// dropTalliesLocked forgets the databases that only "*" matches once they have
-// no pools, since clients can make up any number of names.
-func (r *Router) dropTalliesLocked() {
-	used := map[string]bool{}
-	for key := range r.groups {
-		used[key.database] = true
-	}
-	for name := range r.tallies {
-		if !used[name] && r.config().Databases[name] == nil {
-			delete(r.tallies, name)
-		}
-	}
-}
-
 // countAssignment records that the request has got s.
-func (c *client) countAssignment(s *server, now time.Duration) {
+func (c *Client) countAssignment(s *server, now time.Duration) {
 	c.req.started, c.turn.reason = now, c.req.reason
 	if s.role != primary {
 		c.turn.reason = classify.Read
 	}
 	s.usedAt.Store(int64(now))
-	c.router.stats.routed(s.role, c.req.reason)
-	c.router.stats.queueWait.Update((now - c.req.arrived).Seconds())
+	c.env.Stats.routed(s.role, c.req.reason)
+	c.env.Stats.queueWait.Update((now - c.req.arrived).Seconds())
 	c.group.tally.assignments.Add(1)
 	c.group.tally.waitTime.Add(int64(now - c.req.arrived))
 }
 
 // countRequest records a request that ends with the given status.
-func (c *client) countRequest(status byte) {
+func (c *Client) countRequest(status byte) {
 	if c.req.started == 0 && c.turn.began == 0 {
 		return
 	}
@@ -86,6 +66,6 @@ func (c *client) countRequest(status byte) {
 	if status == wire.Idle {
 		t.transactions.Add(1)
 		t.transactionTime.Add(int64(now - c.turn.began))
-		c.router.stats.turnTime.Update((now - c.turn.began).Seconds())
+		c.env.Stats.turnTime.Update((now - c.turn.began).Seconds())
 	}
 }

@@ -8,9 +8,9 @@ import (
 	"pgtandem/pipeline/wire"
 )
 
-// watchInterval is how often a client is looked at that has a server, or is in
+// WatchInterval is how often a client is looked at that has a server, or is in
 // the middle of sending.
-const watchInterval = time.Second
+const WatchInterval = time.Second
 
 var (
 	errStatementTimeout = wire.Errorf("57014", "canceling statement due to statement timeout").WithHint("The limit is pgtandem's statement_timeout.")
@@ -20,8 +20,8 @@ var (
 
 // deadline returns when the client will have run or been idle for too long, and
 // the error for that, or nil if there is no limit on what it is doing.
-func (c *client) deadline() (time.Duration, *wire.Error) {
-	rules := c.group.config()
+func (c *Client) deadline() (time.Duration, *wire.Error) {
+	rules := c.group.rules()
 	if rules.StatementTimeout == 0 && rules.IdleTransactionTimeout == 0 && rules.ClientIdleTimeout == 0 || c.closed || c.wait != notWaiting {
 		c.idleSince = 0
 		return 0, nil
@@ -50,7 +50,7 @@ func (c *client) deadline() (time.Duration, *wire.Error) {
 }
 
 // checkDeadline acts on a deadline that has passed.
-func (c *client) checkDeadline(now time.Duration) {
+func (c *Client) checkDeadline(now time.Duration) {
 	switch at, e := c.deadline(); {
 	case e == nil || now < at:
 	case e != errStatementTimeout:
@@ -59,19 +59,19 @@ func (c *client) checkDeadline(now time.Duration) {
 	default:
 		c.req.timedOut = true
 		if s := c.interrupt(e); s != nil {
-			c.router.tasks.Go(func(context.Context) { c.cancelOn(c.router.tasks.Context(), s) })
+			c.env.Tasks.Go(func(context.Context) { c.cancelOn(c.env.Tasks.Context(), s) })
 		}
 	}
 }
 
 // setAlarm makes sure that watch runs in time. The timer is never stopped or put
 // off, so most requests find it set already, by an earlier one.
-func (c *client) setAlarm() {
+func (c *Client) setAlarm() {
 	if at, e := c.deadline(); e != nil {
 		c.ringBy(at)
 	}
 	var at time.Duration
-	limits := &c.router.config().Front
+	limits := &c.env.Config().Front
 	switch {
 	case c.wait == forReplay:
 		at = c.req.patience
@@ -84,17 +84,17 @@ func (c *client) setAlarm() {
 			return
 		}
 	case c.wait == forPrimary && limits.QueueTimeout > 0:
-		at = min(c.req.arrived+limits.QueueTimeout, pipeline.Now()+watchInterval)
+		at = min(c.req.arrived+limits.QueueTimeout, pipeline.Now()+WatchInterval)
 	case c.server != nil && c.stage != between, // the router's sweep watches it
 		c.wait == forBatch, c.wait == forResume, c.passing == 0 && len(c.in.unread()) == 0:
 		return
 	default:
-		at = pipeline.Now() + watchInterval
+		at = pipeline.Now() + WatchInterval
 	}
 	c.ringBy(at)
 }
 
-func (c *client) ringBy(at time.Duration) {
+func (c *Client) ringBy(at time.Duration) {
 	if c.alarm != 0 && c.alarm <= at {
 		return
 	}
@@ -106,11 +106,11 @@ func (c *client) ringBy(at time.Duration) {
 }
 
 // queued reports whether the request is waiting to get a server.
-func (c *client) queued() bool {
+func (c *Client) queued() bool {
 	return c.stage == between && c.wait != notWaiting && c.wait != forProbe && c.wait != forBatch && c.wait != forResume
 }
 
-func (c *client) ring() {
+func (c *Client) ring() {
 	c.mu.Lock()
 	c.alarm = 0
 	c.watch()
@@ -118,9 +118,9 @@ func (c *client) ring() {
 }
 
 // watch enforces the client's deadlines.
-func (c *client) watch() {
+func (c *Client) watch() {
 	defer c.contain()
-	now, limits := pipeline.Now(), &c.router.config().Front
+	now, limits := pipeline.Now(), &c.env.Config().Front
 	c.checkHeld(now)
 	c.checkDeadline(now)
 	if c.req.noticeDue != 0 && now >= c.req.noticeDue {
@@ -136,15 +136,15 @@ func (c *client) watch() {
 	case c.stalled() && limits.StallTimeout > 0 && now-c.heard >= limits.StallTimeout:
 		c.close(errStalled)
 	case !c.gone && c.session.Conn.HungUp(), // its reader may be in AwaitRoom
-		c.req.arrived != 0 && now-c.heard >= watchInterval && !c.gone && !c.full() && c.session.Conn.PeerClosed():
+		c.req.arrived != 0 && now-c.heard >= WatchInterval && !c.gone && !c.full() && c.session.Conn.PeerClosed():
 		c.vanished()
 	}
 }
 
-func (c *client) timeOut() {
-	e, counter := c.errQueueTimeout(), c.router.stats.timeoutsDown
-	if e.Code == codeTooMany {
-		counter = c.router.stats.timeoutsBusy
+func (c *Client) timeOut() {
+	e, counter := c.errQueueTimeout(), c.env.Stats.timeoutsDown
+	if e.Code == wire.TooManyConnections {
+		counter = c.env.Stats.timeoutsBusy
 	}
 	counter.Inc()
 	c.warn(e)
@@ -153,7 +153,7 @@ func (c *client) timeOut() {
 
 // stalled reports whether the client has stopped in the middle of a message
 // while we were ready for more.
-func (c *client) stalled() bool {
+func (c *Client) stalled() bool {
 	if c.full() || c.wait != notWaiting || c.server != nil && c.server.link.Conn.Backlog() > 0 {
 		return false
 	}
@@ -163,7 +163,7 @@ func (c *client) stalled() bool {
 
 // unframed returns what follows the last whole message in the inbox, and the
 // kind of that message.
-func (c *client) unframed() (rest []byte, last byte) {
+func (c *Client) unframed() (rest []byte, last byte) {
 	rest = c.in.unread()
 	rest = rest[min(c.passing, len(rest)):]
 	for len(rest) >= wire.HeaderSize && wire.Size(rest) >= wire.HeaderSize && wire.Size(rest) <= len(rest) {

@@ -104,7 +104,7 @@ func computesLocals(st *classify.Statement, effects classify.Effects) bool {
 }
 
 // cutJournal follows an error, which the journal must not bring back.
-func (c *client) cutJournal() {
+func (c *Client) cutJournal() {
 	if r := &c.req; c.txn.portal || r.completed < len(r.marks) && r.marks[r.completed] > len(c.txn.journal) {
 		c.txn.anchored = c.txn.anchored || len(c.txn.journal) != len(r.saved.journal)
 	} else if r.completed < len(r.marks) {
@@ -128,7 +128,7 @@ func (t *transaction) record(sql string, types []uint32, values []byte) {
 
 // replayJournal begins the client's transaction on its new server. No Sync
 // follows, so the server skips the request if any of this fails.
-func (c *client) replayJournal() {
+func (c *Client) replayJournal() {
 	for rest := c.txn.journal; len(rest) > 0; {
 		var m message
 		m, rest = cut(rest)
@@ -140,7 +140,7 @@ func (c *client) replayJournal() {
 
 // resumeFailed gives the server a failed transaction, for a client that was told
 // that it is in one. The server then refuses and accepts just what it should.
-func (c *client) resumeFailed() {
+func (c *Client) resumeFailed() {
 	c.claimSequences() // while it still can be done
 	c.ask("BEGIN")
 	inject(c, &pgproto3.Describe{ObjectType: 'S', Name: missingStatement}, note{origin: ignored})

@@ -16,6 +16,12 @@ type Error struct {
 	Routine string // some drivers recognise an error by it
 }
 
+// TooManyConnections is the SQLSTATE of a limit on connections.
+const TooManyConnections = "53300"
+
+// ErrServerProtocol ends a client whose server has broken the protocol.
+var ErrServerProtocol = Errorf("08P01", "the server's answer could not be understood")
+
 // Errorf returns an Error with the given SQLSTATE.
 func Errorf(code, format string, args ...any) *Error {
 	return &Error{Code: code, Message: fmt.Sprintf(format, args...)}

@@ -92,7 +92,7 @@ func Start(ctx context.Context, o Options) (_ *Appliance, err error) {
 		}
 	}
 	a.front, err = frontpool.Listen(frontpool.Options{
-		Config: cfg, Gate: a.console, Directory: router.NewDirectory(a.back), Intake: intake, Logger: logger, Metrics: set,
+		Config: cfg, Gate: a.console, Directory: a.back.NewDirectory(), Intake: intake, Logger: logger, Metrics: set,
 	})
 	if err != nil {
 		if a.web != nil {

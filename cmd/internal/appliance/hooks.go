@@ -14,7 +14,7 @@ import (
 	"github.com/VictoriaMetrics/metrics"
 
 	"pgtandem/conf"
-	"pgtandem/router"
+	"pgtandem/router/cluster"
 )
 
 const (
@@ -34,7 +34,7 @@ type hooks struct {
 }
 
 type hook struct {
-	router.Event
+	cluster.Event
 	command []string
 }
 
@@ -46,7 +46,7 @@ func newHooks(config func() *conf.Config, logger *slog.Logger, set *metrics.Set)
 }
 
 // enqueue never blocks.
-func (h *hooks) enqueue(e router.Event) {
+func (h *hooks) enqueue(e cluster.Event) {
 	cluster := h.config().Clusters[e.Cluster]
 	if cluster == nil || len(cluster.OnNodeEvent) == 0 {
 		return

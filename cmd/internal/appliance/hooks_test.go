@@ -14,7 +14,7 @@ import (
 	"github.com/VictoriaMetrics/metrics"
 
 	"pgtandem/conf"
-	"pgtandem/router"
+	"pgtandem/router/cluster"
 )
 
 // scripted returns hooks whose program is a shell script. Its $0 is the path of
@@ -30,9 +30,9 @@ func TestHooksRunInOrderAndOneAtATime(t *testing.T) {
 	h, file, log := scripted(t, `mkdir "$0.lock" && printf '[%s]' "$@" $NOTIFY_SOCKET >> "$0" && rmdir "$0.lock"`)
 	var want string
 	for i := range 5 {
-		h.enqueue(router.Event{Cluster: "main", Node: fmt.Sprint("$HOME; ", i), Address: "h:1", Was: "primary", Is: "down"})
-		h.enqueue(router.Event{Cluster: "silent"})
-		h.enqueue(router.Event{Cluster: "removed"})
+		h.enqueue(cluster.Event{Cluster: "main", Node: fmt.Sprint("$HOME; ", i), Address: "h:1", Was: "primary", Is: "down"})
+		h.enqueue(cluster.Event{Cluster: "silent"})
+		h.enqueue(cluster.Event{Cluster: "removed"})
 		want += fmt.Sprintf("[main][$HOME; %d][h:1][primary][down]", i)
 	}
 	stop := launch(t.Context(), h.run)
@@ -50,7 +50,7 @@ func TestHooksRunInOrderAndOneAtATime(t *testing.T) {
 
 func TestAFailedHookIsLoggedWithoutItsArguments(t *testing.T) {
 	h, _, log := scripted(t, `: hunter2; echo no route >&2; seq 100000; exit 3`)
-	h.enqueue(router.Event{Cluster: "main"})
+	h.enqueue(cluster.Event{Cluster: "main"})
 	h.execute(t.Context(), <-h.queue)
 	if got := log.String(); !strings.Contains(got, `error="exit status 3" output="no route`) || strings.Contains(got, "hunter2") || len(got) > 2*hookOutput {
 		t.Error(got)
@@ -63,7 +63,7 @@ func TestASlowHookIsKilledWithItsChildren(t *testing.T) {
 		t.Fatal(err)
 	}
 	h.timeout = time.Second
-	h.enqueue(router.Event{Cluster: "main"})
+	h.enqueue(cluster.Event{Cluster: "main"})
 	reader, err := os.OpenFile(pipe, os.O_RDONLY|syscall.O_NONBLOCK, 0)
 	if err != nil {
 		t.Fatal(err)
@@ -82,7 +82,7 @@ func TestASlowHookIsKilledWithItsChildren(t *testing.T) {
 func TestAFullQueueDropsEvents(t *testing.T) {
 	h, _, log := scripted(t, "")
 	for range hookQueue + 2 {
-		h.enqueue(router.Event{Cluster: "main"})
+		h.enqueue(cluster.Event{Cluster: "main"})
 	}
 	if h.failed.Get() != 2 || !strings.Contains(log.String(), "dropped") {
 		t.Errorf("%d failures: %s", h.failed.Get(), log)

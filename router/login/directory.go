@@ -1,4 +1,4 @@
-package router
+package login
 
 import (
 	"cmp"
@@ -14,6 +14,7 @@ import (
 	"pgtandem/conf"
 	"pgtandem/pipeline"
 	"pgtandem/pipeline/wire"
+	"pgtandem/router/cluster"
 )
 
 const (
@@ -25,11 +26,11 @@ const (
 	maxQuestions = 256
 )
 
-var errLookup = wire.Errorf("08004", "pgtandem could not look the user up").WithHint(seeLog)
+var errLookup = wire.Errorf("08004", "pgtandem could not look the user up").WithHint(cluster.SeeLog)
 
 // A lookupSource is where and how users are looked up.
 type lookupSource struct {
-	cluster               *cluster
+	cluster               *cluster.Cluster
 	database, user, query string
 }
 
@@ -42,42 +43,46 @@ type question struct {
 	err    error
 }
 
-// A desk holds the unsent questions of a source, for the one goroutine that serves it.
-type desk struct {
+// A queue holds the unsent questions of a source, for the one goroutine that serves it.
+type queue struct {
 	waiting map[string]*question // guarded by Directory.mu
-	bell    chan struct{}
+	added   chan struct{}
 }
 
-func (d *desk) ring() {
+func (q *queue) signal() {
 	select {
-	case d.bell <- struct{}{}:
+	case q.added <- struct{}{}:
 	default:
 	}
 }
 
 // A Directory runs auth_query, apart from the pools.
 type Directory struct {
-	router *Router
+	o DirectoryOptions
 
 	mu     sync.Mutex
-	desks  map[lookupSource]*desk
+	queues map[lookupSource]*queue
 	slots  chan struct{} // a semaphore
 	wanted chan struct{} // whoever receives gives up an idle connection
 }
 
-// NewDirectory returns a directory whose goroutines end with r.
-func NewDirectory(r *Router) *Directory {
-	return &Directory{router: r, desks: map[lookupSource]*desk{}, slots: make(chan struct{}, maxLookups), wanted: make(chan struct{})}
+// DirectoryOptions are what a Directory is made from.
+type DirectoryOptions struct {
+	Config  func() *conf.Config                // returns the one in force
+	Cluster func(name string) *cluster.Cluster // returns nil if there is none of that name
+	Tasks   *pipeline.Tasks
+}
+
+// NewDirectory returns a directory that has no connection yet.
+func NewDirectory(o DirectoryOptions) *Directory {
+	return &Directory{o: o, queues: map[lookupSource]*queue{}, slots: make(chan struct{}, maxLookups), wanted: make(chan struct{})}
 }
 
 // LookUp implements pipeline.Directory. It waits for a server as a request would.
 func (d *Directory) LookUp(ctx context.Context, db *conf.Database, database, user string) (pipeline.Credential, error) {
-	r := d.router
-	ctx, cancel := r.withQueueTimeout(ctx)
+	ctx, cancel := pipeline.WithTimeout(ctx, d.o.Config().Front.QueueTimeout)
 	defer cancel()
-	r.mu.Lock()
-	cl := r.clusterLocked(db.Cluster)
-	r.mu.Unlock()
+	cl := d.o.Cluster(db.Cluster)
 	if cl == nil {
 		return pipeline.Credential{}, fmt.Errorf("%w: cluster %q is being reloaded", errLookup, db.Cluster)
 	}
@@ -86,26 +91,26 @@ func (d *Directory) LookUp(ctx context.Context, db *conf.Database, database, use
 	}
 	from := lookupSource{cl, cmp.Or(db.AuthDatabase, db.ServerName, database), db.AuthUser, db.AuthQuery}
 	found, err := d.askPatiently(ctx, from, user)
-	if e := refusal(err); e != nil && e.Code == "3D000" && db.AuthDatabase == "" {
+	if e := cluster.Refusal(err); e != nil && e.Code == "3D000" && db.AuthDatabase == "" {
 		// Only who has logged in may learn that a database does not exist. Physical
 		// replication needs none.
-		from.database = cl.config().Monitor.Database
-		if found, err = d.askPatiently(ctx, from, user); refusal(err) != nil {
+		from.database = cl.Config().Monitor.Database
+		if found, err = d.askPatiently(ctx, from, user); cluster.Refusal(err) != nil {
 			err = fmt.Errorf("%w: %s; in the monitor's database: %s", pipeline.ErrNoSuchUser, e.Message, err.Error())
 		}
 	}
 	switch {
 	case err == nil || errors.Is(err, pipeline.ErrNoSuchUser):
 		return found, err
-	case refusal(err) != nil:
+	case cluster.Refusal(err) != nil:
 		return found, fmt.Errorf("%w: auth_query as %q in %q: %w", errLookup, from.user, from.database, err)
 	}
-	return found, refuseLogin(cl, err)
+	return found, Refuse(cl, err)
 }
 
 func (d *Directory) askPatiently(ctx context.Context, from lookupSource, user string) (pipeline.Credential, error) {
 	for {
-		if _, err := from.cluster.awaitNode(ctx); err != nil {
+		if _, err := from.cluster.AwaitNode(ctx, from.cluster.AnyNode); err != nil {
 			return pipeline.Credential{}, err
 		}
 		q := d.ask(from, user)
@@ -114,12 +119,10 @@ func (d *Directory) askPatiently(ctx context.Context, from lookupSource, user st
 		case <-ctx.Done():
 			return pipeline.Credential{}, fmt.Errorf("auth_query: %w", ctx.Err())
 		}
-		if q.err == nil || errors.Is(q.err, pipeline.ErrNoSuchUser) || refusal(q.err) != nil {
+		if q.err == nil || errors.Is(q.err, pipeline.ErrNoSuchUser) || cluster.Refusal(q.err) != nil {
 			return q.answer, q.err
 		}
-		select {
-		case <-time.After(loginRetry):
-		case <-ctx.Done():
+		if !pipeline.Sleep(ctx, retryPause) {
 			return pipeline.Credential{}, q.err
 		}
 	}
@@ -128,41 +131,41 @@ func (d *Directory) askPatiently(ctx context.Context, from lookupSource, user st
 func (d *Directory) ask(from lookupSource, user string) *question {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	at := d.desks[from]
-	if at == nil {
-		at = &desk{waiting: map[string]*question{}, bell: make(chan struct{}, 1)}
-		d.desks[from] = at
-		d.router.tasks.Go(func(context.Context) {
-			for open := true; open; open = !d.closeDesk(from) {
-				d.shift(d.router.tasks.Context(), from, at)
+	pending := d.queues[from]
+	if pending == nil {
+		pending = &queue{waiting: map[string]*question{}, added: make(chan struct{}, 1)}
+		d.queues[from] = pending
+		d.o.Tasks.Go(func(ctx context.Context) {
+			for open := true; open; open = !d.closeQueue(from) {
+				d.serve(ctx, from, pending)
 			}
 		})
 	}
-	if at.waiting[user] == nil {
-		at.waiting[user] = &question{user: user, done: make(chan struct{})}
+	if pending.waiting[user] == nil {
+		pending.waiting[user] = &question{user: user, done: make(chan struct{})}
 	}
-	at.ring()
-	return at.waiting[user]
+	pending.signal()
+	return pending.waiting[user]
 }
 
-// closeDesk does so unless a question waits.
-func (d *Directory) closeDesk(from lookupSource) bool {
+// closeQueue does so unless a question waits.
+func (d *Directory) closeQueue(from lookupSource) bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if len(d.desks[from].waiting) > 0 {
+	if len(d.queues[from].waiting) > 0 {
 		return false
 	}
-	delete(d.desks, from)
+	delete(d.queues, from)
 	return true
 }
 
-func (d *Directory) take(at *desk) (batch []*question) {
+func (d *Directory) take(pending *queue) (batch []*question) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	for user, q := range at.waiting {
-		delete(at.waiting, user)
+	for user, q := range pending.waiting {
+		delete(pending.waiting, user)
 		if batch = append(batch, q); len(batch) == maxQuestions {
-			at.ring()
+			pending.signal()
 			break
 		}
 	}
@@ -184,26 +187,26 @@ func (d *Directory) awaitSlot() {
 	}
 }
 
-// shift is the life of one connection.
-func (d *Directory) shift(ctx context.Context, from lookupSource, at *desk) {
+// serve is the life of one connection.
+func (d *Directory) serve(ctx context.Context, from lookupSource, pending *queue) {
 	d.awaitSlot()
 	defer func() { <-d.slots }()
-	n := from.cluster.anyNode()
-	conn, err := from.connect(ctx, n)
+	n := from.cluster.AnyNode()
+	conn, err := from.connect(ctx, n, d.o.Config().Password(from.user))
 	if err != nil {
-		settle(d.take(at), err)
+		failAll(d.take(pending), err)
 		return
 	}
 	defer func() { _ = conn.Close(ctx) }() // nothing is left to lose
 	over := time.NewTimer(lookupLife)
 	defer over.Stop()
-	for from.cluster.anyNode() == n {
-		batch := d.take(at)
+	for from.cluster.AnyNode() == n {
+		batch := d.take(pending)
 		if len(batch) > 0 && !from.answer(ctx, conn, batch) {
 			return
 		}
 		select {
-		case <-at.bell:
+		case <-pending.added:
 		case <-d.wanted:
 			return
 		case <-over.C:
@@ -214,19 +217,19 @@ func (d *Directory) shift(ctx context.Context, from lookupSource, at *desk) {
 	}
 }
 
-func settle(batch []*question, err error) {
+func failAll(batch []*question, err error) {
 	for _, q := range batch {
 		q.err = err
 		close(q.done)
 	}
 }
 
-func (s lookupSource) connect(ctx context.Context, n *node) (*pgconn.PgConn, error) {
+func (s lookupSource) connect(ctx context.Context, n *cluster.Node, password conf.Secret) (*pgconn.PgConn, error) {
 	if n == nil {
-		return nil, errNoNode
+		return nil, cluster.ErrNoNode
 	}
-	as := identity{s.user, pipeline.Credential{Password: s.cluster.router.config().Password(s.user)}}
-	l, err := s.cluster.dial(ctx, n.config(), as, s.database, pipeline.Setting{Name: "application_name", Value: "pgtandem auth_query"})
+	as := cluster.Identity{User: s.user, Credential: pipeline.Credential{Password: password}}
+	l, err := n.Dial(ctx, as, s.database, pipeline.Setting{Name: "application_name", Value: "pgtandem auth_query"})
 	if err != nil {
 		return nil, err
 	}
@@ -236,7 +239,7 @@ func (s lookupSource) connect(ctx context.Context, n *node) (*pgconn.PgConn, err
 // answer settles a batch in one round trip, and reports whether conn is still usable.
 // Each question has its own transaction, so that none fails for another.
 func (s lookupSource) answer(ctx context.Context, conn *pgconn.PgConn, batch []*question) bool {
-	ctx, cancel := s.cluster.withConnectTimeout(ctx)
+	ctx, cancel := s.cluster.WithConnectTimeout(ctx)
 	defer cancel()
 	asked := time.Now()
 	p := conn.StartPipeline(ctx)
@@ -260,7 +263,7 @@ func (s lookupSource) answer(ctx context.Context, conn *pgconn.PgConn, batch []*
 		q.answer.Password, q.err = readPassword(q.user, result)
 		close(q.done)
 	}
-	settle(batch, err)
+	failAll(batch, err)
 	return p.Close() == nil && err == nil
 }
 

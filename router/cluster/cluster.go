@@ -1,0 +1,229 @@
+// Package cluster is a primary and its replicas as the router uses them: which
+// nodes there are, what role each has, and how to connect to them.
+//
+// Package topology knows a node by its index. That index stays inside this
+// package, and everyone else holds a *Node.
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/VictoriaMetrics/metrics"
+
+	"pgtandem/conf"
+	"pgtandem/router/topology"
+)
+
+// A Monitor finds out the nodes' roles and freshness. Its methods are those of
+// topology.Cluster.
+type Monitor interface {
+	Run(context.Context)
+	Reconfigure(*conf.Cluster)
+	View() *topology.View
+	Lag(node int) (time.Duration, bool)
+	Recheck(node int, done func(topology.NodeState))
+	Vet(ctx context.Context, node int, role topology.Role, query func(context.Context, string) ([][]string, error)) error
+
+	Wrote(async bool) topology.Mark
+	LastWrite() topology.Mark
+	Now() topology.Mark
+	Fresh(node int, need topology.Mark) bool
+	Await(need topology.Mark, node int, w topology.Waiter, token uint64) time.Duration
+}
+
+// An Observer keeps connections to a cluster's nodes.
+type Observer interface {
+	// NodeConfigured is called for each node of each configuration. A new node
+	// gets no role before the call has returned.
+	NodeConfigured(*Node)
+	// NodesChanged is called, in order and with no lock held, when a role or
+	// anything else that bears on routing has changed.
+	NodesChanged([]Change)
+}
+
+// A Change is a node that has a new role, or a replica that must not be read.
+type Change struct {
+	Node    *Node
+	Was, Is topology.Role
+}
+
+// An Event is a node's change of role. A role is "primary", "replica" or "down".
+type Event struct{ Cluster, Node, Address, Was, Is string }
+
+// Options are what a Cluster is made from.
+type Options struct {
+	Config  *conf.Cluster
+	Logger  *slog.Logger
+	Metrics *metrics.Set
+	// OnEvent, unless nil, is told of changes of role. It must not block.
+	OnEvent func(Event)
+	// NewMonitor, unless nil, takes the place of topology.New.
+	NewMonitor func(topology.Options) Monitor
+}
+
+// A Cluster is safe for concurrent use, except that calls of Reconfigure must
+// not overlap.
+type Cluster struct {
+	Name string
+
+	config   atomic.Pointer[conf.Cluster]
+	nodes    atomic.Pointer[[]*Node] // by index, with the removed ones; may be longer than a view's
+	monitor  Monitor
+	observer Observer
+	onEvent  func(Event)
+
+	mu      sync.Mutex
+	changed chan struct{} // closed and replaced at each new view
+}
+
+// New returns a cluster whose nodes are down until Run has probed them.
+func New(o Options, observer Observer) *Cluster {
+	cl := &Cluster{Name: o.Config.Name, observer: observer, onEvent: o.OnEvent, changed: make(chan struct{})}
+	cl.nodes.Store(new([]*Node))
+	options := topology.Options{Config: cl.adopt(o.Config), Connect: cl.connectMonitor, OnChange: cl.viewChanged, Logger: o.Logger, Metrics: o.Metrics}
+	if o.NewMonitor != nil {
+		cl.monitor = o.NewMonitor(options)
+	} else {
+		cl.monitor = topology.New(options)
+	}
+	return cl
+}
+
+// Run watches the nodes until ctx ends.
+func (cl *Cluster) Run(ctx context.Context) { cl.monitor.Run(ctx) }
+
+// Reconfigure switches to config. A Node lasts for as long as its name and
+// address stay the same.
+func (cl *Cluster) Reconfigure(config *conf.Cluster) { cl.monitor.Reconfigure(cl.adopt(config)) }
+
+// adopt matches config's nodes with ours, and returns config as the monitor
+// wants it: with each node at its index, and nil for a removed one.
+func (cl *Cluster) adopt(config *conf.Cluster) *conf.Cluster {
+	nodes, indexed := slices.Clone(*cl.nodes.Load()), *config
+	indexed.Nodes = make([]*conf.Node, len(nodes))
+	for _, want := range config.Nodes {
+		i := slices.IndexFunc(nodes, func(n *Node) bool {
+			return !n.Removed() && n.Config().Name == want.Name && n.Config().Address == want.Address
+		})
+		if i < 0 {
+			i = len(nodes)
+			nodes, indexed.Nodes = append(nodes, &Node{cluster: cl, index: i}), append(indexed.Nodes, nil)
+		}
+		indexed.Nodes[i] = want
+		nodes[i].config.Store(want)
+		cl.observer.NodeConfigured(nodes[i])
+	}
+	for i, n := range nodes {
+		n.removed.Store(indexed.Nodes[i] == nil)
+	}
+	cl.config.Store(config)
+	cl.nodes.Store(&nodes)
+	return &indexed
+}
+
+// Config returns the configuration in force.
+func (cl *Cluster) Config() *conf.Cluster { return cl.config.Load() }
+
+// Nodes returns the configured nodes, in the order in which they were added.
+func (cl *Cluster) Nodes() []*Node {
+	return slices.DeleteFunc(slices.Clone(*cl.nodes.Load()), (*Node).Removed)
+}
+
+func (cl *Cluster) node(index int) *Node { return (*cl.nodes.Load())[index] }
+
+// Primary returns nil unless there is exactly one.
+func (cl *Cluster) Primary() *Node {
+	if i := cl.monitor.View().Primary; i >= 0 {
+		return cl.node(i)
+	}
+	return nil
+}
+
+// AnyNode returns the primary, or else a readable replica, or nil.
+func (cl *Cluster) AnyNode() *Node {
+	if n := cl.Primary(); n != nil {
+		return n
+	}
+	view := cl.monitor.View()
+	if i := slices.IndexFunc(view.Nodes, func(n topology.NodeState) bool { return n.Readable }); i >= 0 && view.Settled {
+		return cl.node(i)
+	}
+	return nil
+}
+
+// ErrNoNode means that no node has the role that is needed.
+var ErrNoNode = errors.New("no node is usable")
+
+// AwaitNode waits until pick, which is Primary or AnyNode, returns a node.
+func (cl *Cluster) AwaitNode(ctx context.Context, pick func() *Node) (*Node, error) {
+	for {
+		cl.mu.Lock()
+		changed := cl.changed
+		cl.mu.Unlock()
+		if n := pick(); n != nil {
+			return n, nil
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return nil, fmt.Errorf("%w: %s", ErrNoNode, cl.Problems())
+		}
+	}
+}
+
+// Problems says, for people, what is wrong with the nodes.
+func (cl *Cluster) Problems() string {
+	var all []string
+	for _, n := range cl.Nodes() {
+		if problem := n.State().Problem; problem != "" {
+			all = append(all, fmt.Sprintf("node %q: %s", n.Config().Name, problem))
+		}
+	}
+	return strings.Join(all, "; ")
+}
+
+// HasPeers reports whether another appliance uses the cluster, or did so recently.
+func (cl *Cluster) HasPeers() bool { return cl.monitor.View().Peers }
+
+// CountWrite counts a commit and returns the mark that covers it. It must be
+// called before a client can learn of the commit. With async, the commit may not
+// have been flushed.
+func (cl *Cluster) CountWrite(async bool) topology.Mark { return cl.monitor.Wrote(async) }
+
+// CountedWrites returns a mark that covers every commit counted so far.
+func (cl *Cluster) CountedWrites() topology.Mark { return cl.monitor.LastWrite() }
+
+// AllWrites returns a mark that covers every commit so far, by anyone.
+func (cl *Cluster) AllWrites() topology.Mark { return cl.monitor.Now() }
+
+// AwaitFresh is Node.AwaitFresh for whichever replica is first.
+func (cl *Cluster) AwaitFresh(need topology.Mark, w topology.Waiter, token uint64) (patience time.Duration) {
+	return cl.monitor.Await(need, -1, w, token)
+}
+
+func (cl *Cluster) viewChanged(before, after *topology.View) {
+	var changes []Change
+	for i, state := range after.Nodes {
+		n, was, is := cl.node(i), roleIn(before, i), roleIn(after, i)
+		if was != is {
+			n.roleChanged(was, is, before.Settled)
+		}
+		if was != is || is == topology.Replica && !state.Readable {
+			changes = append(changes, Change{n, was, is})
+		}
+	}
+	cl.observer.NodesChanged(changes)
+
+	cl.mu.Lock()
+	defer cl.mu.Unlock()
+	close(cl.changed)
+	cl.changed = make(chan struct{})
+}

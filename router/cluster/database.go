@@ -1,0 +1,58 @@
+package cluster
+
+import (
+	"context"
+	"log/slog"
+	"sync/atomic"
+
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"pgtandem/conf"
+	"pgtandem/pipeline"
+	"pgtandem/router/catalog"
+	"pgtandem/router/link"
+)
+
+// A Database is one database of a cluster, as all its users share it.
+type Database struct {
+	Cluster *Cluster
+	Name    string // on the servers
+	Catalog *catalog.Catalog
+
+	admitted atomic.Pointer[Identity]
+}
+
+// NewDatabase returns a database whose Catalog the caller must run.
+func (cl *Cluster) NewDatabase(name string, config *conf.Database, log *slog.Logger) *Database {
+	db := &Database{Cluster: cl, Name: name}
+	db.Catalog = catalog.New(catalog.Options{
+		Connect: db.connectCatalog, Refresh: config.CatalogRefresh, SessionFunctions: config.SessionFunctions,
+		Logger: log.With("cluster", cl.Name, "database", name),
+	})
+	return db
+}
+
+// Admitted records that a server has let this user into the database.
+func (db *Database) Admitted(user Identity) { db.admitted.Store(&user) }
+
+// Dial opens a connection for pgtandem's own use. It logs in as the monitor or,
+// if that has no access to the database, as the user who was admitted last. A nil
+// n gives ErrNoNode.
+func (db *Database) Dial(ctx context.Context, n *Node, startup ...pipeline.Setting) (*link.Link, error) {
+	if n == nil {
+		return nil, ErrNoNode
+	}
+	l, err := n.Dial(ctx, db.Cluster.monitorIdentity(), db.Name, startup...)
+	if user := db.admitted.Load(); user != nil && Refusal(err) != nil {
+		return n.Dial(ctx, *user, db.Name, startup...)
+	}
+	return l, err
+}
+
+func (db *Database) connectCatalog(ctx context.Context) (*pgconn.PgConn, error) {
+	l, err := db.Dial(ctx, db.Cluster.AnyNode(), pipeline.Setting{Name: "application_name", Value: "pgtandem catalog"})
+	if err != nil {
+		return nil, err
+	}
+	return l.PgConn()
+}

@@ -1,0 +1,74 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"pgtandem/conf"
+	"pgtandem/pipeline"
+	"pgtandem/pipeline/wire"
+	"pgtandem/router/link"
+)
+
+// SeeLog is the hint of an error whose cause names addresses and logins, which
+// are not a client's business.
+const SeeLog = "pgtandem's log has the cause."
+
+// An Identity is whom to log in as.
+type Identity struct {
+	User       string
+	Credential pipeline.Credential
+}
+
+// Dial logs in to a database on the node.
+func (n *Node) Dial(ctx context.Context, as Identity, database string, startup ...pipeline.Setting) (*link.Link, error) {
+	return n.cluster.dial(ctx, n.Config(), as, database, startup...)
+}
+
+func (cl *Cluster) dial(ctx context.Context, n *conf.Node, as Identity, database string, startup ...pipeline.Setting) (*link.Link, error) {
+	ctx, cancel := cl.WithConnectTimeout(ctx)
+	defer cancel()
+	return link.Dial(ctx, link.Target{
+		Address: n.Address, TLS: cl.Config().TLS, User: as.User, Credential: as.Credential, Database: database, Settings: startup,
+	})
+}
+
+// WithConnectTimeout limits ctx to the cluster's connect_timeout.
+func (cl *Cluster) WithConnectTimeout(ctx context.Context) (context.Context, context.CancelFunc) {
+	return pipeline.WithTimeout(ctx, cl.Config().ConnectTimeout)
+}
+
+func (cl *Cluster) monitorIdentity() Identity {
+	monitor := cl.Config().Monitor
+	return Identity{monitor.User, pipeline.Credential{Password: monitor.Password}}
+}
+
+func (cl *Cluster) connectMonitor(ctx context.Context, n *conf.Node, applicationName string) (*pgconn.PgConn, error) {
+	l, err := cl.dial(ctx, n, cl.monitorIdentity(), cl.Config().Monitor.Database, pipeline.Setting{Name: "application_name", Value: applicationName})
+	if err != nil {
+		return nil, err
+	}
+	return l.PgConn()
+}
+
+// Refusal returns the error for a client, if err says that a server will not let
+// this login in however long we wait. Otherwise it returns nil.
+func Refusal(err error) *wire.Error {
+	if errors.Is(err, link.ErrCredential) {
+		return wire.Errorf("28000", "pgtandem has no credential that the server accepts for this user").
+			WithHint("If the password has changed, connect again with the new one. " + SeeLog)
+	}
+	e, ok := errors.AsType[*wire.Error](err)
+	if !ok || len(e.Code) < 2 {
+		return nil
+	}
+	switch e.Code[:2] {
+	case "08", "53", "57", "58": // connection, resources, shutting down or starting, system
+		return nil
+	case "28":
+		return wire.Errorf(e.Code, "the server refused pgtandem's login: %s", e.Message).WithHint("Its configuration and the server may disagree about this user.")
+	}
+	return e
+}

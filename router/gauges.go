@@ -1,0 +1,35 @@
+package router
+
+import (
+	"pgtandem/conf"
+	"pgtandem/pipeline"
+)
+
+func (r *Router) publishGauges() {
+	r.metrics.NewGauge("pgtandem_intake_turns", func() float64 { return float64(len(r.env.Intake)) })
+	r.metrics.NewGauge("pgtandem_shape_cache_bytes", func() float64 { return float64(r.classifier.Stats().Bytes) })
+	r.metrics.NewGauge("pgtandem_shape_cache_shapes", func() float64 { return float64(r.classifier.Stats().Shapes) })
+}
+
+// publishNodeGauges goes by names, so a node that returns to the configuration
+// goes on with the same series.
+func (r *Router) publishNodeGauges(config *conf.Config) {
+	for name, configured := range config.Clusters {
+		for _, node := range configured.Nodes {
+			gauge := func(metric string, pick func(Occupancy) int, labels ...string) {
+				r.metrics.GetOrCreateGauge(pipeline.Series(metric, append([]string{"cluster", name, "node", node.Name}, labels...)...), func() (sum float64) {
+					for _, cl := range r.allClusters() {
+						if cl.Name == name {
+							occupancy, _ := cl.NodeUsage(node.Name)
+							sum += float64(pick(occupancy))
+						}
+					}
+					return sum
+				})
+			}
+			gauge("pgtandem_server_connections", func(o Occupancy) int { return o.Active }, "state", "active")
+			gauge("pgtandem_server_connections", func(o Occupancy) int { return o.Idle }, "state", "idle")
+			gauge("pgtandem_queued_requests", func(o Occupancy) int { return o.Queued })
+		}
+	}
+}

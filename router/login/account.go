@@ -1,0 +1,133 @@
+// Package login logs users in to the servers. It keeps their credentials, finds
+// out what a server says to a new session, and runs auth_query.
+package login
+
+import (
+	"cmp"
+	"context"
+	"sync"
+	"sync/atomic"
+
+	"pgtandem/conf"
+	"pgtandem/pipeline"
+	"pgtandem/pipeline/secret"
+	"pgtandem/router/cluster"
+	"pgtandem/router/link"
+	"pgtandem/router/session"
+	"pgtandem/router/topology"
+)
+
+// An Account is one user's access to one database on the servers. It is safe for
+// concurrent use.
+type Account struct {
+	Database *cluster.Database
+	User     string
+
+	config   func() *conf.Config
+	rules    atomic.Pointer[conf.Database]
+	profiles profiles
+
+	mu     sync.Mutex
+	proven pipeline.Credential // the best that a client has brought
+}
+
+// NewAccount returns an account that reads the configuration in force through
+// config. SetRules must follow.
+func NewAccount(db *cluster.Database, user string, config func() *conf.Config) *Account {
+	return &Account{Database: db, User: user, config: config}
+}
+
+// SetRules takes the database's block, and the overrides of user unless that is nil.
+func (a *Account) SetRules(db *conf.Database, user *conf.User) {
+	rules := *db
+	if user != nil && db.ServerUser == "" { // see overridesOf
+		rules.Route, rules.Consistency = cmp.Or(user.Route, db.Route), cmp.Or(user.Consistency, db.Consistency)
+	}
+	a.rules.Store(&rules)
+}
+
+// Rules returns the database's block as it applies to this account.
+func (a *Account) Rules() *conf.Database { return a.rules.Load() }
+
+// overridesOf returns a user's own rules as startup settings, if several users
+// share the account, which therefore cannot hold them.
+func (a *Account) overridesOf(name string) (list pipeline.Settings) {
+	user := a.config().Users[name]
+	if user == nil || a.Rules().ServerUser == "" {
+		return nil
+	}
+	if user.Route != "" {
+		list.Set(session.RouteSetting, string(user.Route))
+	}
+	if user.Consistency != "" {
+		list.Set(session.ConsistencySetting, string(user.Consistency))
+	}
+	return list
+}
+
+// Offer keeps a client's credential, unless the account has a later one or this
+// one lacks its key. A verifier and its key are only ever replaced together.
+func (a *Account) Offer(c pipeline.Credential) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if !isComplete(a.proven) || isComplete(c) && !c.ReadAt.Before(a.proven.ReadAt) {
+		a.proven = c
+	}
+}
+
+// isComplete reports whether c can answer a server that asks for a password.
+func isComplete(c pipeline.Credential) bool {
+	if c.ClientKey != "" {
+		return true
+	}
+	_, isVerifier := secret.ParseVerifier(c.Password)
+	return c.Password != "" && !isVerifier
+}
+
+// identity returns whom new connections log in as.
+func (a *Account) identity() cluster.Identity {
+	rules := a.Rules()
+	configured := pipeline.Credential{Password: cmp.Or(rules.ServerPassword, a.config().Password(a.User))}
+	if rules.ServerUser != "" || isComplete(configured) { // a fixed user owes nothing to its clients
+		return cluster.Identity{User: a.User, Credential: configured}
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return cluster.Identity{User: a.User, Credential: a.proven}
+}
+
+// Connect opens a connection for a pool, and checks that the node has the role.
+func (a *Account) Connect(ctx context.Context, n *cluster.Node, role topology.Role) (*link.Link, error) {
+	var startup pipeline.Settings
+	if role != topology.Primary {
+		startup = a.likePrimary()
+	}
+	l, err := n.Dial(ctx, a.identity(), a.Database.Name, startup...)
+	if err != nil {
+		return nil, err
+	}
+	if err := n.Vet(ctx, l, role); err != nil {
+		l.Close()
+		return nil, err
+	}
+	return l, nil
+}
+
+// likePrimary returns the startup settings that make a replica format and read
+// values as the primary does, however the replica is configured.
+func (a *Account) likePrimary() (list pipeline.Settings) {
+	if p := a.profiles.plain.Load(); p != nil {
+		for _, s := range p.Parameters {
+			if session.AffectsLiterals(session.FoldName(s.Name)) {
+				list = append(list, s)
+			}
+		}
+	}
+	return list
+}
+
+// MayStay reports whether config still knows a client's user.
+func MayStay(s *pipeline.Session, config *conf.Config) bool {
+	db := s.Block(config)
+	return config.Logins().Users[s.User] != nil || s.Credential.LookedUp && db != nil && db.AuthUser != ""
+}

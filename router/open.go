@@ -1,0 +1,114 @@
+package router
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+
+	"pgtandem/pipeline"
+	"pgtandem/pipeline/wire"
+	"pgtandem/router/login"
+	"pgtandem/router/tunnel"
+)
+
+// Open implements pipeline.Gate.
+func (r *Router) Open(ctx context.Context, s *pipeline.Session) ([]pipeline.Setting, error) {
+	startup, err := login.ReadStartup(s.Settings)
+	if err != nil {
+		return nil, err
+	}
+	if err := r.refuseDisabled(s.Database); err != nil {
+		return nil, err
+	}
+	if s.Replication != "" {
+		return r.openTunnel(ctx, s)
+	}
+	config := r.config()
+	g := r.beginLogin(s)
+	if g == nil {
+		return nil, wire.Errorf("3D000", "database %q does not exist", s.Database).WithHint("It is not in pgtandem's configuration.")
+	}
+	defer g.EndLogin()
+	profile, err := g.Account.LogIn(ctx, s.User, startup.Settings, g.Paused.Load())
+	if err != nil {
+		return nil, err
+	}
+	return g.Admit(s, profile, startup.Own, config), nil
+}
+
+// beginLogin returns a client's group, on which the caller must call EndLogin.
+// It returns nil if the client's database is not served.
+func (r *Router) beginLogin(s *pipeline.Session) *Group {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	config := r.config().Database(s.Database)
+	if config == nil {
+		return nil
+	}
+	g := r.groupLocked(s.Database, s.User, config)
+	g.BeginLogin()
+	g.Account.Offer(s.Credential)
+	return g
+}
+
+// NewDirectory returns what runs auth_query for the front. Its goroutines end with r.
+func (r *Router) NewDirectory() pipeline.Directory {
+	return login.NewDirectory(login.DirectoryOptions{Config: r.config, Cluster: r.findCluster, Tasks: r.env.Tasks})
+}
+
+// openTunnel admits a replication client. It waits for a primary as a write would.
+func (r *Router) openTunnel(ctx context.Context, s *pipeline.Session) ([]pipeline.Setting, error) {
+	r.mu.Lock()
+	config := r.config()
+	db := s.Block(config)
+	if db == nil {
+		r.mu.Unlock()
+		return nil, wire.Errorf("3D000", "database %q does not exist", s.Database).
+			WithHint("It is not in pgtandem's configuration. With several clusters, pg_basebackup needs a database block named replication.")
+	}
+	cl := r.clusterLocked(db.Cluster).Cluster
+	r.mu.Unlock()
+
+	ctx, cancel := pipeline.WithTimeout(ctx, config.Front.QueueTimeout)
+	defer cancel()
+	t, err := tunnel.Open(ctx, cl, cmp.Or(db.ServerName, s.Database), s)
+	if err != nil {
+		return nil, login.Refuse(cl, err)
+	}
+	s.Handler = t
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.tunnels[t] = config
+	r.env.Tasks.Go(func(ctx context.Context) {
+		defer context.AfterFunc(ctx, func() { t.Terminate(errShutdown) })()
+		t.Run()
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		delete(r.tunnels, t)
+	})
+	return t.Parameters(), nil
+}
+
+func (r *Router) allTunnels() []*tunnel.Tunnel {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return slices.Collect(maps.Keys(r.tunnels))
+}
+
+// watchTunnels ends those that a failover or a reload has ruled out.
+func (r *Router) watchTunnels() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	config := r.config()
+	for t, allowedBy := range r.tunnels {
+		t.CheckPrimary()
+		if allowedBy == config {
+			continue
+		}
+		r.tunnels[t] = config
+		if db := t.Session.Block(config); db == nil || db.Cluster != t.Cluster.Name || !login.MayStay(t.Session, config) {
+			t.Terminate(ErrReconfigured)
+		}
+	}
+}
