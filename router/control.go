@@ -7,6 +7,7 @@ import (
 	"pgtandem/pipeline"
 	"pgtandem/pipeline/wire"
 	"pgtandem/router/cluster"
+	"pgtandem/router/relay"
 )
 
 // The methods in this file and in pause.go are operators' commands. Their errors
@@ -27,7 +28,7 @@ func (r *Router) WaitClose(ctx context.Context, database string) error {
 	if _, err := r.groupsOf(database); err != nil {
 		return err
 	}
-	lingers := func(s ServerReport) bool { return s.Closing && (database == "" || s.Database == database) }
+	lingers := func(s relay.ServerReport) bool { return s.Closing && (database == "" || s.Database == database) }
 	if !pipeline.Poll(ctx, func() bool { return !slices.ContainsFunc(r.Servers(), lingers) }) {
 		return wire.Errorf("57014", "transactions or pinned clients still have old server connections")
 	}
@@ -94,7 +95,7 @@ func (r *Router) PausedAll() bool {
 	return r.paused[""]
 }
 
-func (r *Router) groupsOf(database string) ([]*Group, error) {
+func (r *Router) groupsOf(database string) ([]*relay.Group, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if database != "" && !r.knowsLocked(database) {
@@ -141,7 +142,7 @@ func (r *Router) AttachNode(clusterName, name string) error {
 	return err
 }
 
-func (r *Router) findNode(clusterName, name string) (*Cluster, *cluster.Node, error) {
+func (r *Router) findNode(clusterName, name string) (*relay.Cluster, *cluster.Node, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if cl := r.clusterLocked(clusterName); cl != nil {

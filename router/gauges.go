@@ -3,6 +3,7 @@ package router
 import (
 	"pgtandem/conf"
 	"pgtandem/pipeline"
+	"pgtandem/router/relay"
 )
 
 func (r *Router) publishGauges() {
@@ -16,7 +17,7 @@ func (r *Router) publishGauges() {
 func (r *Router) publishNodeGauges(config *conf.Config) {
 	for name, configured := range config.Clusters {
 		for _, node := range configured.Nodes {
-			gauge := func(metric string, pick func(Occupancy) int, labels ...string) {
+			gauge := func(metric string, pick func(relay.Occupancy) int, labels ...string) {
 				r.metrics.GetOrCreateGauge(pipeline.Series(metric, append([]string{"cluster", name, "node", node.Name}, labels...)...), func() (sum float64) {
 					for _, cl := range r.allClusters() {
 						if cl.Name == name {
@@ -27,9 +28,9 @@ func (r *Router) publishNodeGauges(config *conf.Config) {
 					return sum
 				})
 			}
-			gauge("pgtandem_server_connections", func(o Occupancy) int { return o.Active }, "state", "active")
-			gauge("pgtandem_server_connections", func(o Occupancy) int { return o.Idle }, "state", "idle")
-			gauge("pgtandem_queued_requests", func(o Occupancy) int { return o.Queued })
+			gauge("pgtandem_server_connections", func(o relay.Occupancy) int { return o.Active }, "state", "active")
+			gauge("pgtandem_server_connections", func(o relay.Occupancy) int { return o.Idle }, "state", "idle")
+			gauge("pgtandem_queued_requests", func(o relay.Occupancy) int { return o.Queued })
 		}
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"pgtandem/pipeline"
 	"pgtandem/pipeline/wire"
 	"pgtandem/router/login"
+	"pgtandem/router/relay"
 	"pgtandem/router/tunnel"
 )
 
@@ -39,7 +40,7 @@ func (r *Router) Open(ctx context.Context, s *pipeline.Session) ([]pipeline.Sett
 
 // beginLogin returns a client's group, on which the caller must call EndLogin.
 // It returns nil if the client's database is not served.
-func (r *Router) beginLogin(s *pipeline.Session) *Group {
+func (r *Router) beginLogin(s *pipeline.Session) *relay.Group {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	config := r.config().Database(s.Database)
@@ -108,7 +109,7 @@ func (r *Router) watchTunnels() {
 		}
 		r.tunnels[t] = config
 		if db := t.Session.Block(config); db == nil || db.Cluster != t.Cluster.Name || !login.MayStay(t.Session, config) {
-			t.Terminate(ErrReconfigured)
+			t.Terminate(relay.ErrReconfigured)
 		}
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"pgtandem/pipeline/wire"
 	"pgtandem/router/cluster"
 	"pgtandem/router/notify"
+	"pgtandem/router/relay"
 	"pgtandem/router/topology"
 )
 
@@ -27,13 +28,13 @@ func (r *Router) Pause(ctx context.Context, database string) error {
 	}
 	resumed := false
 	drained := pipeline.Poll(ctx, func() bool {
-		if resumed = slices.ContainsFunc(groups, func(g *Group) bool { return !g.Paused.Load() && g.HasServers() }); resumed {
+		if resumed = slices.ContainsFunc(groups, func(g *relay.Group) bool { return !g.Paused.Load() && g.HasServers() }); resumed {
 			return true
 		}
 		for _, g := range groups {
 			g.Evacuate()
 		}
-		return !slices.ContainsFunc(groups, (*Group).HasServers)
+		return !slices.ContainsFunc(groups, (*relay.Group).HasServers)
 	})
 	if resumed {
 		return wire.Errorf("55000", "another session has run RESUME")
@@ -77,7 +78,7 @@ func (r *Router) Resume(ctx context.Context, database string) error {
 }
 
 // setPaused returns the groups that it concerns.
-func (r *Router) setPaused(database string, paused bool) (groups []*Group, err error) {
+func (r *Router) setPaused(database string, paused bool) (groups []*relay.Group, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	switch {
@@ -111,6 +112,6 @@ func errNoDatabase(name string) error {
 }
 
 // isPaused reports whether all who use db are paused, and have finished.
-func isPaused(cl *Cluster, db *cluster.Database) bool {
-	return !slices.ContainsFunc(cl.Groups(), func(g *Group) bool { return g.Account.Database == db && (!g.Paused.Load() || g.HasServers()) })
+func isPaused(cl *relay.Cluster, db *cluster.Database) bool {
+	return !slices.ContainsFunc(cl.Groups(), func(g *relay.Group) bool { return g.Account.Database == db && (!g.Paused.Load() || g.HasServers()) })
 }

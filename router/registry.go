@@ -11,6 +11,7 @@ import (
 	"pgtandem/router/cluster"
 	"pgtandem/router/login"
 	"pgtandem/router/notify"
+	"pgtandem/router/relay"
 )
 
 // This file makes, finds and drops clusters, databases and groups. A cluster
@@ -18,7 +19,7 @@ import (
 
 // A runningCluster is a cluster whose nodes are being watched.
 type runningCluster struct {
-	*Cluster
+	*relay.Cluster
 	stop     context.CancelFunc
 	removed  bool         // from the configuration; guarded by Router.mu
 	usableAt atomic.Int64 // when it last had a usable node
@@ -42,12 +43,12 @@ type groupKey struct {
 }
 
 func (r *Router) startClusterLocked(config *conf.Cluster) {
-	cl := NewCluster(r.env, cluster.Options{Config: config, Logger: r.env.Log, Metrics: r.metrics, OnEvent: r.onEvent})
+	cl := relay.NewCluster(r.env, cluster.Options{Config: config, Logger: r.env.Log, Metrics: r.metrics, OnEvent: r.onEvent})
 	r.clusters = append(r.clusters, &runningCluster{Cluster: cl, stop: r.env.Tasks.Start(cl.Run)})
 }
 
 // clusterLocked returns the configured cluster of that name, or nil.
-func (r *Router) clusterLocked(name string) *Cluster {
+func (r *Router) clusterLocked(name string) *relay.Cluster {
 	for _, cl := range r.clusters {
 		if cl.Name == name && !cl.removed {
 			return cl.Cluster
@@ -79,7 +80,7 @@ func (r *Router) configuredClusters() []*runningCluster {
 }
 
 // groupLocked returns the group of a client, which it makes if need be.
-func (r *Router) groupLocked(name, user string, config *conf.Database) *Group {
+func (r *Router) groupLocked(name, user string, config *conf.Database) *relay.Group {
 	key := groupKey{name, cmp.Or(config.ServerUser, user)}
 	if r.groups[key] == nil {
 		cl := r.clusterLocked(config.Cluster)
@@ -87,7 +88,7 @@ func (r *Router) groupLocked(name, user string, config *conf.Database) *Group {
 		account := login.NewAccount(db.Database, key.user, r.config)
 		account.SetRules(config, r.config().Users[key.user])
 		if r.tallies[name] == nil {
-			r.tallies[name] = new(Tally)
+			r.tallies[name] = new(relay.Tally)
 		}
 		r.groups[key] = cl.NewGroup(name, account, db.feeds, r.tallies[name])
 		r.groups[key].Paused.Store(r.paused[""] || r.paused[name])
@@ -95,7 +96,7 @@ func (r *Router) groupLocked(name, user string, config *conf.Database) *Group {
 	return r.groups[key]
 }
 
-func (r *Router) databaseLocked(cl *Cluster, name string, config *conf.Database) *database {
+func (r *Router) databaseLocked(cl *relay.Cluster, name string, config *conf.Database) *database {
 	key := databaseKey{cl.Cluster, name}
 	if r.databases[key] == nil {
 		db := cl.NewDatabase(name, config, r.env.Log)
@@ -109,26 +110,26 @@ func (r *Router) databaseLocked(cl *Cluster, name string, config *conf.Database)
 }
 
 // databaseOfLocked returns the database that a group uses.
-func (r *Router) databaseOfLocked(g *Group) *database {
+func (r *Router) databaseOfLocked(g *relay.Group) *database {
 	return r.databases[databaseKey{g.Cluster.Cluster, g.Account.Database.Name}]
 }
 
 // groupsLocked returns the groups of a database, or all if that is "". Retired
 // groups are among them.
-func (r *Router) groupsLocked(database string) (groups []*Group) {
+func (r *Router) groupsLocked(database string) (groups []*relay.Group) {
 	for _, cl := range r.clusters {
 		groups = append(groups, cl.Groups()...)
 	}
-	return slices.DeleteFunc(groups, func(g *Group) bool { return database != "" && g.Database != database })
+	return slices.DeleteFunc(groups, func(g *relay.Group) bool { return database != "" && g.Database != database })
 }
 
-func (r *Router) allGroups() []*Group {
+func (r *Router) allGroups() []*relay.Group {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return r.groupsLocked("")
 }
 
-func (r *Router) allClients() (clients []*Client) {
+func (r *Router) allClients() (clients []*relay.Client) {
 	for _, g := range r.allGroups() {
 		clients = append(clients, g.Clients()...)
 	}
@@ -151,7 +152,7 @@ func (r *Router) dropUnused() {
 		}
 	}
 	// Clients can make up any number of names that only "*" matches.
-	maps.DeleteFunc(r.tallies, func(name string, _ *Tally) bool { return !usedNames[name] && r.config().Databases[name] == nil })
+	maps.DeleteFunc(r.tallies, func(name string, _ *relay.Tally) bool { return !usedNames[name] && r.config().Databases[name] == nil })
 	for key, db := range r.databases {
 		if !usedDatabases[db] {
 			delete(r.databases, key)

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"pgtandem/conf"
+	"pgtandem/router/relay"
 )
 
 // Reload switches to config, and touches only what differs. Clients whose user
@@ -42,7 +43,7 @@ func (r *Router) Reload(config *conf.Config) {
 
 // stillServesLocked reports whether a group's connections are the right ones for
 // the new blocks of its database and user. Either block may be nil.
-func (r *Router) stillServesLocked(g *Group, db *conf.Database, user *conf.User) bool {
+func (r *Router) stillServesLocked(g *relay.Group, db *conf.Database, user *conf.User) bool {
 	return db != nil && r.clusterLocked(db.Cluster) == g.Cluster && cmp.Or(db.ServerName, g.Database) == g.Account.Database.Name &&
 		db.ServerUser == g.Account.Rules().ServerUser && (user != nil || db.AuthUser != "" || db.ServerUser != "")
 }

@@ -20,6 +20,7 @@ import (
 	"pgtandem/pipeline/wire"
 	"pgtandem/router/classify"
 	"pgtandem/router/cluster"
+	"pgtandem/router/relay"
 	"pgtandem/router/tunnel"
 )
 
@@ -40,7 +41,7 @@ type Options struct {
 // A Router is the back stage. It implements pipeline.Gate.
 type Router struct {
 	current    atomic.Pointer[conf.Config]
-	env        *Env
+	env        *relay.Env
 	classifier *classify.Classifier
 	metrics    *metrics.Set
 	onEvent    func(cluster.Event)
@@ -48,9 +49,9 @@ type Router struct {
 	mu        sync.Mutex        // no client is locked while this is held
 	clusters  []*runningCluster // also removed ones, until nobody uses them
 	databases map[databaseKey]*database
-	groups    map[groupKey]*Group             // those that take new clients
+	groups    map[groupKey]*relay.Group       // those that take new clients
 	tunnels   map[*tunnel.Tunnel]*conf.Config // with the latest configuration that is known to allow each
-	tallies   map[string]*Tally               // by database
+	tallies   map[string]*relay.Tally         // by database
 	paused    map[string]bool                 // by database; "" means all
 	disabled  map[string]bool                 // by database
 }
@@ -62,13 +63,13 @@ func New(o Options) *Router {
 		metrics:    o.Metrics,
 		onEvent:    o.OnEvent,
 		databases:  map[databaseKey]*database{},
-		groups:     map[groupKey]*Group{},
+		groups:     map[groupKey]*relay.Group{},
 		tunnels:    map[*tunnel.Tunnel]*conf.Config{},
-		tallies:    map[string]*Tally{},
+		tallies:    map[string]*relay.Tally{},
 		paused:     map[string]bool{},
 		disabled:   map[string]bool{},
 	}
-	r.env = &Env{Config: r.config, Classifier: r.classifier, Intake: o.Intake, Tasks: pipeline.NewTasks(), Log: o.Logger, Stats: NewStats(o.Metrics)}
+	r.env = &relay.Env{Config: r.config, Classifier: r.classifier, Intake: o.Intake, Tasks: pipeline.NewTasks(), Log: o.Logger, Stats: relay.NewStats(o.Metrics)}
 	r.publishGauges()
 	r.Reload(o.Config)
 	return r
@@ -97,7 +98,7 @@ func (r *Router) Run(ctx context.Context) {
 
 // keepHouse does the periodic work until ctx ends.
 func (r *Router) keepHouse(ctx context.Context) {
-	sweep, watch := time.NewTicker(sweepInterval), time.NewTicker(WatchInterval)
+	sweep, watch := time.NewTicker(sweepInterval), time.NewTicker(relay.WatchInterval)
 	defer sweep.Stop()
 	defer watch.Stop()
 	for {

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"pgtandem/router"
+	"pgtandem/router/relay"
 )
 
 const (
@@ -61,7 +62,7 @@ type page struct {
 
 	Charts    []chart
 	Nodes     []nodeRow
-	Pools     []router.PoolReport
+	Pools     []relay.PoolReport
 	MorePools int
 	Pins      []pinRow
 	Shapes    []shapeRow
@@ -176,7 +177,7 @@ func (p *page) addPools(snap *snapshot) {
 		p.Pools = append(p.Pools, pool)
 	}
 	if len(p.Pools) > topPools {
-		slices.SortStableFunc(p.Pools, func(a, b router.PoolReport) int { return cmp.Or(b.Waiting-a.Waiting, b.Clients-a.Clients) })
+		slices.SortStableFunc(p.Pools, func(a, b relay.PoolReport) int { return cmp.Or(b.Waiting-a.Waiting, b.Clients-a.Clients) })
 		p.Pools, p.MorePools = p.Pools[:topPools], len(p.Pools)-topPools
 	}
 }

@@ -7,6 +7,7 @@ import (
 
 	"pgtandem/conf"
 	"pgtandem/router"
+	"pgtandem/router/relay"
 )
 
 const (
@@ -20,7 +21,7 @@ type snapshot struct {
 	config    *conf.Config
 	nodes     []router.NodeReport
 	databases []router.DatabaseReport
-	pools     []router.PoolReport
+	pools     []relay.PoolReport
 	shapes    func() []router.ShapeReport // walks the whole cache, which only the page needs
 	pausedAll bool
 }

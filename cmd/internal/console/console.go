@@ -13,6 +13,7 @@ import (
 	"pgtandem/pipeline"
 	"pgtandem/pipeline/wire"
 	"pgtandem/router"
+	"pgtandem/router/relay"
 )
 
 // Database is the name under which clients find the console. A database block
@@ -53,9 +54,9 @@ type Router interface {
 	PausedAll() bool
 	Nodes() []router.NodeReport
 	Databases() []router.DatabaseReport
-	Pools() []router.PoolReport
-	Clients() []router.ClientReport
-	Servers() []router.ServerReport
+	Pools() []relay.PoolReport
+	Clients() []relay.ClientReport
+	Servers() []relay.ServerReport
 	Shapes(limit int) []router.ShapeReport
 }
 

@@ -22,7 +22,7 @@ import (
 	"pgtandem/frontpool"
 	"pgtandem/pipeline"
 	"pgtandem/pipeline/wire"
-	"pgtandem/router"
+	"pgtandem/router/relay"
 )
 
 // A rig is a console behind a real front. It is its own Router, which records
@@ -230,8 +230,8 @@ func TestManualListsEveryCommand(t *testing.T) {
 }
 
 func TestAverages(t *testing.T) {
-	older := countsOf(router.Totals{Queries: 100, QueryTime: time.Second, Sent: 1000})
-	newer := countsOf(router.Totals{Queries: 300, QueryTime: 2 * time.Second, Sent: 5000})
+	older := countsOf(relay.Totals{Queries: 100, QueryTime: time.Second, Sent: 1000})
+	newer := countsOf(relay.Totals{Queries: 300, QueryTime: 2 * time.Second, Sent: 5000})
 	if got, want := newer.since(older).averages(10*time.Second), (counts{queries: 20, queryTime: 5000, sent: 400}); got != want {
 		t.Errorf("got %v, want %v", got, want)
 	}

@@ -9,7 +9,7 @@ import (
 	"slices"
 	"time"
 
-	"pgtandem/router"
+	"pgtandem/router/relay"
 )
 
 // This file answers PgBouncer's questions about pools and connections.
@@ -44,7 +44,7 @@ func showPools(c *Console) (rows []row) {
 type load struct{ servers, clients int }
 
 // loads sums the pools by key.
-func loads(pools []router.PoolReport, key func(router.PoolReport) string) map[string]load {
+func loads(pools []relay.PoolReport, key func(relay.PoolReport) string) map[string]load {
 	sums := map[string]load{}
 	for _, p := range pools {
 		sum := sums[key(p)]
@@ -54,7 +54,7 @@ func loads(pools []router.PoolReport, key func(router.PoolReport) string) map[st
 }
 
 func showDatabases(c *Console) (rows []row) {
-	sums := loads(c.router.Pools(), func(p router.PoolReport) string { return p.Database })
+	sums := loads(c.router.Pools(), func(p relay.PoolReport) string { return p.Database })
 	for _, db := range c.router.Databases() {
 		config, sum := db.Config, sums[db.Name]
 		rows = append(rows, slices.Concat(row{text(db.Name)}, hostPort(db.Primary), row{
@@ -68,7 +68,7 @@ func showDatabases(c *Console) (rows []row) {
 
 // showUsers lists those who are configured, and those who have a pool.
 func showUsers(c *Console) (rows []row) {
-	sums := loads(c.router.Pools(), func(p router.PoolReport) string { return p.User })
+	sums := loads(c.router.Pools(), func(p relay.PoolReport) string { return p.User })
 	names := slices.AppendSeq(slices.Collect(maps.Keys(sums)), maps.Keys(c.config.Load().Users))
 	slices.Sort(names)
 	for _, name := range slices.Compact(names) {
@@ -104,7 +104,7 @@ func showSockets(linkedOnly bool) func(*Console) []row {
 	}
 }
 
-func socketRow(kind string, state []byte, c router.Connection, waiting time.Duration, closing bool) row {
+func socketRow(kind string, state []byte, c relay.Connection, waiting time.Duration, closing bool) row {
 	var link, cipher string
 	if c.Link != 0 {
 		link = fmt.Sprint(c.Link)

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"time"
 
-	"pgtandem/router"
+	"pgtandem/router/relay"
 )
 
 // statsPeriod is the time between samples. An average runs from the last sample
@@ -46,7 +46,7 @@ var (
 		xact_time query_time wait_time ps_client_parse_count ps_server_parse_count ps_bind_count`)
 )
 
-func countsOf(t router.Totals) counts {
+func countsOf(t relay.Totals) counts {
 	micro := func(d time.Duration) uint64 { return uint64(d) / uint64(time.Microsecond) }
 	return counts{
 		t.Assignments, t.Transactions, t.Queries, t.Received, t.Sent,

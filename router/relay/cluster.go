@@ -1,0 +1,213 @@
+package relay
+
+import (
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/VictoriaMetrics/metrics"
+
+	"pgtandem/pipeline"
+	"pgtandem/router/backend"
+	"pgtandem/router/cluster"
+	"pgtandem/router/topology"
+)
+
+// A Cluster is a cluster.Cluster together with the pooled connections to its
+// nodes, and the clients who wait for a node. It implements cluster.Observer.
+type Cluster struct {
+	*cluster.Cluster
+	env         *Env
+	lastWriteAt atomic.Int64 // when the latest request that wrote had arrived
+
+	mu     sync.Mutex
+	nodes  []*node // also the removed ones
+	groups []*Group
+	parked []ticket // requests that wait for a primary or for RESUME
+}
+
+// A node is a cluster.Node together with the pooled connections to it.
+type node struct {
+	*cluster.Node
+	slots *backend.Node[*server, ticket] // shares its connection limit among the pools
+	turns *metrics.Counter
+
+	mu      sync.Mutex
+	servers map[*server]struct{}
+}
+
+// NewCluster returns a cluster that the caller must run.
+func NewCluster(env *Env, o cluster.Options) *Cluster {
+	cl := &Cluster{env: env}
+	cl.Cluster = cluster.New(o, cl)
+	return cl
+}
+
+// NodeConfigured implements cluster.Observer. It gives each group a pool on a new node.
+func (cl *Cluster) NodeConfigured(n *cluster.Node) {
+	cl.mu.Lock()
+	defer cl.mu.Unlock()
+	if known := cl.findLocked(n); known != nil {
+		known.slots.SetLimit(n.Config().MaxConnections)
+		return
+	}
+	added := &node{
+		Node: n, slots: backend.NewNode[*server, ticket](n.Config().MaxConnections),
+		turns: cl.env.Stats.nodeTurns(n), servers: map[*server]struct{}{},
+	}
+	cl.nodes = append(cl.nodes, added)
+	for _, g := range cl.groups {
+		g.addPool(added)
+	}
+}
+
+func (cl *Cluster) findLocked(n *cluster.Node) *node {
+	for _, known := range cl.nodes {
+		if known.Node == n {
+			return known
+		}
+	}
+	return nil
+}
+
+// NodesChanged implements cluster.Observer. Every request that waits for a
+// connection to one of those nodes, or for a primary, is placed again.
+func (cl *Cluster) NodesChanged(changes []cluster.Change) {
+	var displaced []ticket
+	for _, change := range changes {
+		for _, p := range cl.poolsOn(change.Node) {
+			displaced = append(displaced, p.Evict()...)
+		}
+		cl.closeConnections(change)
+	}
+	for _, t := range displaced {
+		t.resume()
+	}
+	cl.Unpark()
+}
+
+// closeConnections ends the connections that a change has made useless.
+func (cl *Cluster) closeConnections(change cluster.Change) {
+	switch {
+	case change.Was == change.Is:
+	case change.Is == topology.Primary:
+		// What runs on a promoted replica may finish. Its connections are replaced
+		// as they come up for use.
+	case change.Was == topology.Replica && change.Node.Removed():
+		for _, p := range cl.poolsOn(change.Node) {
+			p.RetireIdle() // what runs there may finish too
+		}
+	default:
+		for _, s := range cl.servers() {
+			if s.pool.node.Node == change.Node && s.role != change.Is {
+				s.link.Conn.Hangup()
+			}
+		}
+	}
+	if change.Was == topology.Primary {
+		for _, g := range cl.Groups() {
+			g.catalog.Disconnect(func() {})
+			g.feeds.HangUp()
+		}
+	}
+}
+
+// park keeps t until Unpark and returns true, unless the cause has passed.
+func (cl *Cluster) park(t ticket, cause func() bool) bool {
+	cl.mu.Lock()
+	defer cl.mu.Unlock()
+	if !cause() {
+		return false
+	}
+	if len(cl.parked) == cap(cl.parked) {
+		cl.parked = slices.DeleteFunc(cl.parked, func(t ticket) bool { return !t.Live() })
+	}
+	cl.parked = append(cl.parked, t)
+	return true
+}
+
+// Unpark places every request again that waits for a primary or for RESUME.
+func (cl *Cluster) Unpark() {
+	cl.mu.Lock()
+	parked := cl.parked
+	cl.parked = nil
+	cl.mu.Unlock()
+	for _, t := range parked {
+		t.resume()
+	}
+}
+
+// Groups returns the groups that use the cluster.
+func (cl *Cluster) Groups() []*Group {
+	cl.mu.Lock()
+	defer cl.mu.Unlock()
+	return slices.Clone(cl.groups)
+}
+
+func (cl *Cluster) allNodes() []*node {
+	cl.mu.Lock()
+	defer cl.mu.Unlock()
+	return slices.Clone(cl.nodes)
+}
+
+func (cl *Cluster) poolsOn(n *cluster.Node) (pools []*pool) {
+	for _, g := range cl.Groups() {
+		if p := g.poolOn(n); p != nil {
+			pools = append(pools, p)
+		}
+	}
+	return pools
+}
+
+func (cl *Cluster) servers() (servers []*server) {
+	for _, n := range cl.allNodes() {
+		n.mu.Lock()
+		servers = slices.AppendSeq(servers, maps.Keys(n.servers))
+		n.mu.Unlock()
+	}
+	return servers
+}
+
+// SweepPools closes connections that have been idle for too long, and opens those
+// that had to wait. Call it several times a second.
+func (cl *Cluster) SweepPools() {
+	for _, n := range cl.allNodes() {
+		n.slots.Sweep(pipeline.Now())
+	}
+}
+
+// WatchClients checks the clients that have a server, which spares each turn a
+// timer. Call it every WatchInterval.
+func (cl *Cluster) WatchClients() {
+	for _, s := range cl.servers() {
+		if c := s.lockOwner(); c != nil {
+			c.watch()
+			c.unlock()
+		}
+	}
+}
+
+// Evacuate sends the requests that wait for a node elsewhere, and closes its idle
+// connections. It returns how many are still open.
+func (cl *Cluster) Evacuate(n *cluster.Node) (open int) {
+	for _, p := range cl.poolsOn(n) {
+		p.evict()
+		p.RetireIdle()
+		open += p.Stats().Open
+	}
+	return open
+}
+
+// vacate closes our idle connections to a database that someone is about to
+// drop, rename or copy. PostgreSQL waits some seconds for them to go.
+func (cl *Cluster) vacate(database string) {
+	for _, g := range cl.Groups() {
+		if g.Account.Database.Name == database {
+			g.Account.ExpireProfiles()
+			g.catalog.Disconnect(func() {})
+			g.catalog.Invalidate()
+			g.CloseIdle()
+		}
+	}
+}

@@ -1,0 +1,53 @@
+package relay
+
+import (
+	"time"
+
+	"pgtandem/router/classify"
+)
+
+// A shape must run well by itself so many times after it has broken a batch or
+// given a large answer, and after a slow run, which may just mean a busy server.
+const (
+	demotion  = 100
+	suspicion = 8
+)
+
+// isQuick reports whether a shape has proved fit for batches.
+func isQuick(u *classify.Usage) bool {
+	cost := time.Duration(u.Cost.Load())
+	return cost != 0 && cost <= batchBudget/2 && u.Penalty.Load() <= 0
+}
+
+// measured records how a read that ran by itself went.
+func measured(q *classify.Query, took time.Duration, size int) {
+	u := &q.Usage
+	switch {
+	case size > quickAnswer:
+		u.Penalty.Store(demotion)
+	case took > stallTime:
+		u.Penalty.Store(max(u.Penalty.Load(), suspicion))
+	case u.Penalty.Load() > 0:
+		u.Penalty.Add(-1)
+	}
+	// Among many connections a run mostly waits for a core. Batches find out if
+	// the shape has become slower.
+	if cost := u.Cost.Load(); cost == 0 || int64(took) < cost {
+		learnCost(u, took)
+	}
+}
+
+// learnCost follows the shorter runs, since the longer ones mostly show how busy
+// the machines are. Racing updates lose nothing that matters.
+func learnCost(u *classify.Usage, took time.Duration) {
+	cost := time.Duration(u.Cost.Load())
+	switch {
+	case cost == 0:
+		cost = took
+	case took < cost:
+		cost -= (cost - took) / 2
+	default:
+		cost += min(took-cost, cost) / 16
+	}
+	u.Cost.Store(int64(max(cost, 1)))
+}

@@ -1,0 +1,100 @@
+package relay
+
+import (
+	"fmt"
+	"time"
+
+	"pgtandem/pipeline"
+	"pgtandem/pipeline/wire"
+	"pgtandem/router/classify"
+	"pgtandem/router/cluster"
+	"pgtandem/router/session"
+)
+
+// The errors that clients get from us rather than from a server.
+var (
+	errCancelled      = wire.Errorf("57014", "canceling statement due to user request")
+	errInternal       = wire.Errorf("XX000", "internal error in pgtandem").WithHint("Its log has the details.")
+	errMalformed      = wire.Errorf("08P01", "invalid message format")
+	errStalled        = wire.Errorf("08P01", "terminating connection because a message was left unfinished").WithHint("The limit is front.stall_timeout.")
+	errReservedName   = wire.Errorf("42939", "prepared statement names that begin with %q are reserved", ownPrefix)
+	errListenerBehind = wire.Errorf("54000", "terminating connection because it is more than %d MB of notifications behind", maxNotificationBacklog>>20)
+
+	errListenerEncoding = wire.Errorf("0A000", "client_encoding cannot be changed while listening").WithHint("Set it in an earlier request than LISTEN.")
+	errStatementPooling = wire.Errorf("0A000", "transaction blocks are not allowed with statement pooling")
+
+	// Drivers look at the routine before they prepare the statement again.
+	errResultType = &wire.Error{Code: "0A000", Message: "cached plan must not change result type", Routine: "RevalidateCachedQuery"}
+
+	errReplicaBehind = wire.Errorf("40001", "the replica that runs this transaction has not caught up with recent writes").
+				WithHint("Run the transaction again.")
+	errRolledBack = wire.Errorf("40001", "the connection to the server was lost, and the transaction was rolled back").
+			WithHint("Run the transaction again.")
+	errOutcomeUnknown = wire.Errorf("08007", "the connection to the server was lost, and the transaction may or may not have been committed")
+)
+
+func errStateLost(outcome *wire.Error) *wire.Error {
+	e := wire.Errorf("08006", "terminating connection because its session state was lost with a server connection")
+	if outcome == errOutcomeUnknown {
+		e.Code, e.Detail = outcome.Code, "The transaction may or may not have been committed."
+	}
+	return e
+}
+
+func errNotRestored(cause *wire.Error) *wire.Error {
+	return wire.Errorf(cause.Code, "the session cannot be restored on a server connection: %s", cause.Message)
+}
+
+func errCannotMove(reason classify.Reason) *wire.Error {
+	e := wire.Errorf("0A000", "this statement needs the primary (%s), but its transaction cannot leave a replica", reason)
+	e.Detail = "A transaction stays where it is once it has a snapshot or a cursor, and while it has failed."
+	return e.WithHint("Begin it with /* pgtandem: primary */ BEGIN, or SET " + session.RouteSetting + " = 'primary' before.")
+}
+
+func (c *Client) errTooLarge(m message) *wire.Error {
+	return wire.Errorf("54000", "statement of %d bytes is larger than the limit of %d", m.size, c.env.Config().Router.MaxStatementSize).
+		WithHint("The limit is router.max_statement_size. Bind parameters and COPY data do not count.")
+}
+
+func (c *Client) errTooManyStatements() *wire.Error {
+	return wire.Errorf("54000", "a connection can have at most %d prepared statements", c.env.Config().Router.MaxClientStatements).
+		WithHint("The limit is router.max_client_statements.")
+}
+
+func (c *Client) errPinLimit() *wire.Error {
+	c.env.Stats.pinsRefused.Inc()
+	e := wire.Errorf(wire.TooManyConnections, "too many clients keep a server connection to themselves: the limit is %d", c.group.rules().MaxPinned)
+	c.warn(e)
+	e.Detail = "Temporary objects, held cursors and session advisory locks each keep one."
+	return e.WithHint("The limit is max_pinned, of pool_size, in the database's configuration.")
+}
+
+// errQueueTimeout says what the request was waiting for.
+func (c *Client) errQueueTimeout() *wire.Error {
+	waited := fmt.Sprintf("timed out after %v waiting for a server connection", c.env.Config().Front.QueueTimeout)
+	if c.server != nil {
+		return errReplicaBehind
+	}
+	if c.wait == forPrimary {
+		return wire.Errorf("57P03", "%s: the primary is down", waited).WithHint(cluster.SeeLog)
+	}
+	if p := c.req.queued; c.wait == forPool {
+		if stats := p.Stats(); p.failedAt.Load() != 0 && stats.Open == stats.Opening {
+			return wire.Errorf("57P03", "%s: server %q is down or takes no connections", waited, p.node.Config().Name).WithHint(cluster.SeeLog)
+		}
+	}
+	return wire.Errorf(wire.TooManyConnections, "%s: the pool is busy", waited).WithHint("The limits are pool_size and the node's max_connections.")
+}
+
+// warn logs an error that we give a client, at most once in some seconds for
+// each group, since such errors come in crowds.
+func (c *Client) warn(e *wire.Error) {
+	const gap = 5 * time.Second
+	g, now := c.group, pipeline.Now()
+	if next := g.nextWarning.Load(); int64(now) >= next && g.nextWarning.CompareAndSwap(next, int64(now+gap)) {
+		c.env.Log.Warn("refused a request", "database", g.Database, "user", g.Account.User, "client", c.session.Addr.String(), "error", e.Message)
+	}
+}
+
+// ErrReconfigured ends a client whose database or user a reload has taken away.
+var ErrReconfigured = wire.Errorf("57P01", "terminating connection because its database or user was removed or moved in pgtandem's configuration")

@@ -1,0 +1,71 @@
+package relay
+
+import (
+	"sync/atomic"
+	"time"
+
+	"pgtandem/pipeline"
+	"pgtandem/pipeline/wire"
+	"pgtandem/router/classify"
+)
+
+// Totals count a database's work since the start. A query is a request that a
+// server has had, and a transaction is a turn with one.
+type Totals struct {
+	Transactions, Queries, Assignments   uint64 // an assignment lends a server connection
+	Received, Sent                       uint64 // bytes from and to clients
+	TransactionTime, QueryTime, WaitTime time.Duration
+	ClientParses, ServerParses, Binds    uint64 // of named statements
+}
+
+// A Tally is Totals as they are being counted.
+type Tally struct {
+	transactions, queries, assignments, received, sent, clientParses, serverParses, binds atomic.Uint64
+	transactionTime, queryTime, waitTime                                                  atomic.Int64
+}
+
+// Totals returns the counts so far.
+func (t *Tally) Totals() Totals {
+	return Totals{
+		Transactions: t.transactions.Load(), Queries: t.queries.Load(), Assignments: t.assignments.Load(),
+		Received: t.received.Load(), Sent: t.sent.Load(),
+		TransactionTime: time.Duration(t.transactionTime.Load()), QueryTime: time.Duration(t.queryTime.Load()), WaitTime: time.Duration(t.waitTime.Load()),
+		ClientParses: t.clientParses.Load(), ServerParses: t.serverParses.Load(), Binds: t.binds.Load(),
+	}
+}
+
+// countAssignment records that the request has got s.
+func (c *Client) countAssignment(s *server, now time.Duration) {
+	c.req.started, c.turn.reason = now, c.req.reason
+	if s.role != primary {
+		c.turn.reason = classify.Read
+	}
+	s.usedAt.Store(int64(now))
+	c.env.Stats.routed(s.role, c.req.reason)
+	c.env.Stats.queueWait.Update((now - c.req.arrived).Seconds())
+	c.group.tally.assignments.Add(1)
+	c.group.tally.waitTime.Add(int64(now - c.req.arrived))
+}
+
+// countRequest records a request that ends with the given status.
+func (c *Client) countRequest(status byte) {
+	if c.req.started == 0 && c.turn.began == 0 {
+		return
+	}
+	now, t := pipeline.Now(), c.group.tally
+	if c.turn.began == 0 {
+		c.turn.began = c.req.started
+	}
+	if c.req.started != 0 {
+		t.queries.Add(1)
+		t.queryTime.Add(int64(now - c.req.started))
+		if c.req.shape != nil {
+			c.req.shape.Usage.Count(now-c.req.started, c.turn.reason)
+		}
+	}
+	if status == wire.Idle {
+		t.transactions.Add(1)
+		t.transactionTime.Add(int64(now - c.turn.began))
+		c.env.Stats.turnTime.Update((now - c.turn.began).Seconds())
+	}
+}
