@@ -14,15 +14,9 @@ import (
 
 	"pgtandem/bench/internal/driver"
 	"pgtandem/bench/internal/rig"
+	"pgtandem/cmd/tests/testkit"
 	"pgtandem/deploy/sandbox"
 )
-
-func wantError(t *testing.T, err error, text string) {
-	t.Helper()
-	if err == nil || !strings.Contains(err.Error(), text) {
-		t.Errorf("got error %v, want one with %q", err, text)
-	}
-}
 
 // small returns a workload cut down to a test's size.
 func small(name string) workload {
@@ -38,9 +32,7 @@ func TestRuns(t *testing.T) {
 		rounds: 1, duration: 300 * time.Millisecond, deadline: time.Minute, scale: 1, poolSize: 2, threads: 1,
 	}
 	b, _, err := newBench(ctx, o, io.Discard)
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, err)
 	defer b.site.close()
 	change := func(sql string) {
 		t.Helper()
@@ -69,14 +61,10 @@ func TestRuns(t *testing.T) {
 	}
 	t.Run("driver allocates nothing", func(t *testing.T) {
 		target, err := driver.NewTarget(b.tables.dsn)
-		if err != nil {
-			t.Fatal(err)
-		}
+		testkit.Must(t, err)
 		for _, script := range []driver.Script{driver.Mixed(driver.Simple, 1), driver.Select(driver.Prepared, 1), driver.Shapes(3)} {
 			crowd, err := target.Gather(ctx, 1, script)
-			if err != nil {
-				t.Fatal(err)
-			}
+			testkit.Must(t, err)
 			const times = 200
 			allocations := testing.AllocsPerRun(1, func() { err = errors.Join(err, crowd.Run(ctx, script, times)) })
 			if crowd.Close(); err != nil || allocations >= times/2 {
@@ -88,30 +76,26 @@ func TestRuns(t *testing.T) {
 		change(`create function tip() returns trigger language plpgsql as 'begin new.tbalance = new.tbalance + 1; return new; end';
 			create trigger tip before update on pgbench_tellers for each row execute function tip()`)
 		_, err := measure("tpcb-simple-64", true)
-		wantError(t, err, "the balances do not add up")
+		testkit.WantError(t, err, "the balances do not add up")
 	})
 	t.Run("statement fails", func(t *testing.T) {
 		change("alter table pgbench_history add constraint never check (false) not valid")
 		for _, ownDriver := range []bool{false, true} {
 			_, err := measure("tpcb-prepared-64", ownDriver)
-			wantError(t, err, `violates check constraint "never"`)
+			testkit.WantError(t, err, `violates check constraint "never"`)
 		}
 	})
 	t.Run("no answer", func(t *testing.T) {
 		silent, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
-		if err != nil {
-			t.Fatal(err)
-		}
+		testkit.Must(t, err)
 		defer silent.Close()
 		e, err := newEndpoint(rig.DSN(silent.Addr().(*net.TCPAddr).Port))
-		if err != nil {
-			t.Fatal(err)
-		}
+		testkit.Must(t, err)
 		b.deadline = time.Millisecond
 		defer func() { b.deadline = time.Minute }()
 		for _, name := range []string{"select-simple", "sweep-25"} {
 			_, err = b.throughput(ctx, small(name), e)
-			wantError(t, err, "hung: cut off after 1ms")
+			testkit.WantError(t, err, "hung: cut off after 1ms")
 		}
 	})
 	t.Run("target", func(t *testing.T) { testTarget(t, b) })
@@ -123,9 +107,7 @@ func testTarget(t *testing.T, b *bench) {
 	accounts := func() string {
 		t.Helper()
 		rows, err := b.tables.query(ctx, "select concat(to_regclass('pgbench_accounts')::oid)")
-		if err != nil {
-			t.Fatal(err)
-		}
+		testkit.Must(t, err)
 		return string(rows[0][0])
 	}
 	if _, err := b.tables.query(ctx, "comment on table pgbench_accounts is 'precious'"); err != nil {
@@ -135,7 +117,7 @@ func testTarget(t *testing.T, b *bench) {
 	o := *b.options
 	o.target, o.contenders = rig.UserDSN(nodes[0].Port, sandbox.OtherUser, sandbox.OtherPassword), nil
 	o.workloads = []workload{small("sweep-100"), small("idle"), small("connect-trust")}
-	wantError(t, run(ctx, &o, io.Discard, io.Discard), "already has pgbench_accounts, which")
+	testkit.WantError(t, run(ctx, &o, io.Discard, io.Discard), "already has pgbench_accounts, which")
 	if accounts() != precious {
 		t.Fatal("another's table was replaced")
 	}
@@ -154,12 +136,12 @@ func testTarget(t *testing.T, b *bench) {
 	}
 
 	o.direct = rig.DSN(nodes[1].Port)
-	wantError(t, run(ctx, &o, io.Discard, io.Discard), "-direct must lead to the primary")
+	testkit.WantError(t, run(ctx, &o, io.Discard, io.Discard), "-direct must lead to the primary")
 }
 
 func TestLostTransferIsNoticed(t *testing.T) {
 	after := stock{accounts: 5, tellers: 5, branches: 5, history: 5, transfers: 9}
-	wantError(t, after.checkTransfersSince(stock{}, 10), "10 transfers were acknowledged but 9 booked")
+	testkit.WantError(t, after.checkTransfersSince(stock{}, 10), "10 transfers were acknowledged but 9 booked")
 }
 
 func TestOnlyTheMeasuredTimeCounts(t *testing.T) {
@@ -171,7 +153,7 @@ func TestOnlyTheMeasuredTimeCounts(t *testing.T) {
 	if err != nil || log.latencies.Count() != 3 || worst != 3*time.Millisecond || log.total != 5 || len(log.clients) != 3 {
 		t.Errorf("got %d of %d by %d clients, up to %v, %v", log.latencies.Count(), log.total, len(log.clients), worst, err)
 	}
-	wantError(t, log.read(strings.NewReader("0 3 failed 0 101 0\n")), "failed")
+	testkit.WantError(t, log.read(strings.NewReader("0 3 failed 0 101 0\n")), "failed")
 }
 
 func TestUsageCoversAGroup(t *testing.T) {
@@ -179,12 +161,8 @@ func TestUsageCoversAGroup(t *testing.T) {
 	cmd := exec.Command("sh", "-c", `(i=0; while [ $i -lt 100000 ]; do i=$((i+1)); done; echo; exec sleep 60) & wait`)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	stdout, err := cmd.StdoutPipe()
-	if err != nil {
-		t.Fatal(err)
-	}
-	if err := cmd.Start(); err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, err)
+	testkit.Must(t, cmd.Start())
 	defer func() {
 		_ = syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL)
 		_ = cmd.Wait()
@@ -208,9 +186,7 @@ func TestOptions(t *testing.T) {
 	o, err := parseOptions([]string{
 		"-workloads", "tpcb-*-64", "-contenders=pgtandem,direct", "-own-driver", "-json", "out.json", "--target", "password=secret",
 	}, io.Discard)
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, err)
 	if len(o.workloads) != 2 || o.workloads[1].name != "tpcb-prepared-64" || len(o.contenders) != 2 {
 		t.Errorf("got %v and %v", o.workloads, o.contenders)
 	}
@@ -229,6 +205,6 @@ func TestOptions(t *testing.T) {
 		"-target host=a -pool 5": "no effect with -target",
 	} {
 		_, err := parseOptions(strings.Fields(args), io.Discard)
-		wantError(t, err, text)
+		testkit.WantError(t, err, text)
 	}
 }

@@ -3,11 +3,12 @@ package main
 import (
 	"encoding/xml"
 	"io"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
+
+	"pgtandem/cmd/tests/testkit"
 )
 
 func runs(contender string, clients int, throughputs ...float64) outcome {
@@ -34,17 +35,13 @@ func TestMergedResultsAreJudgedAndDrawn(t *testing.T) {
 			{Name: "sweep-25", Setup: setup{Date: "later"}, Outcomes: []outcome{runs(subject, 25, 1000), runs(directBest, 8, 700)}},
 		}},
 	} {
-		if err := (&options{json: file}).save(&all); err != nil {
-			t.Fatal(err)
-		}
+		testkit.Must(t, (&options{json: file}).save(&all))
 	}
 	o := &options{reportOnly: true, merge: []string{"old.json", "new.json"}, markdown: "table.md", svg: "chart.svg"}
 	var stdout strings.Builder
-	if err := run(t.Context(), o, &stdout, io.Discard); err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, run(t.Context(), o, &stdout, io.Discard))
 	wantTexts(t, strings.Join(strings.Fields(stdout.String()), " "), "pgtandem 1,000 3,000 2,700 3,300 1.00 pgbouncer 1,000 2,000 2,000 2,000 1.50")
-	wantTexts(t, readFile(t, o.markdown),
+	wantTexts(t, testkit.ReadFile(t, o.markdown),
 		"| select-simple | throughput | 3,000 tps ±10% | PgBouncer: 2,000 tps | 1.50 | at least 1.5 | met |",
 		"| direct at its best (8 clients): 4,000 tps | 0.75 | at least 1 | missed |",
 		"| the stack: failed |  | at least 3 | not measured |",
@@ -59,15 +56,15 @@ func TestMergedResultsAreJudgedAndDrawn(t *testing.T) {
 			Y float64 `xml:"cy,attr"`
 		} `xml:"circle"`
 	}
-	err := xml.Unmarshal([]byte(readFile(t, o.svg)), &svg)
+	err := xml.Unmarshal([]byte(testkit.ReadFile(t, o.svg)), &svg)
 	if p := svg.Points; err != nil || len(p) != 2 || p[0].X >= p[1].X || p[0].Y >= p[1].Y {
 		t.Errorf("got the points %v, %v; want two that fall to the right", p, err)
 	}
 
 	o.merge = []string{o.markdown}
-	wantError(t, run(t.Context(), o, io.Discard, io.Discard), "table.md: invalid character")
+	testkit.WantError(t, run(t.Context(), o, io.Discard, io.Discard), "table.md: invalid character")
 	o.merge, o.svg = []string{"old.json"}, filepath.Join("nowhere", "chart.svg")
-	wantError(t, run(t.Context(), o, io.Discard, io.Discard), "does not exist")
+	testkit.WantError(t, run(t.Context(), o, io.Discard, io.Discard), "does not exist")
 }
 
 func TestEveryTargetHasItsContenders(t *testing.T) {
@@ -79,15 +76,6 @@ func TestEveryTargetHasItsContenders(t *testing.T) {
 			t.Errorf("the default run does not measure %+v", target)
 		}
 	}
-}
-
-func readFile(t *testing.T, file string) string {
-	t.Helper()
-	text, err := os.ReadFile(file)
-	if err != nil {
-		t.Fatal(err)
-	}
-	return string(text)
 }
 
 func wantTexts(t *testing.T, got string, texts ...string) {

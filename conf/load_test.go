@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"golang.org/x/text/encoding/unicode"
+
+	"pgtandem/cmd/tests/testkit"
 )
 
 const minimal = `cluster "main" {
@@ -27,9 +29,7 @@ const verifier = "SCRAM-SHA-256$4096:c2FsdHNhbHRzYWx0c2FsdA==$" +
 
 func write(t *testing.T, path, text string) string {
 	t.Helper()
-	if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, os.WriteFile(path, []byte(text), 0o600))
 	return path
 }
 
@@ -44,9 +44,7 @@ func overlay(name, src string) (*Config, error) {
 func mustOverlay(t *testing.T, src string) *Config {
 	t.Helper()
 	cfg, err := overlay("over.hcl", src)
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, err)
 	return cfg
 }
 
@@ -200,9 +198,7 @@ func TestLaterFilesOverrideKeyByKey(t *testing.T) {
 			  node "z" { weight = 3 }
 			}
 			user "app" { password = file("secret") }`))
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, err)
 	equal(t, cfg.Front.Listen, []string{"127.0.0.1:3"})
 	equal(t, cfg.Front.MaxClients, 5)
 	equal(t, cfg.Front.QueueTimeout, 30*time.Second)
@@ -238,13 +234,9 @@ func TestVerifiersAreKeptAsWritten(t *testing.T) {
 func TestFilesAsEditorsSaveThem(t *testing.T) {
 	src := minimal + "# größer\nuser \"zoë\" {\n  password = <<END\na\nb\nEND\n}\n"
 	want, err := Parse("a.hcl", []byte(src))
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, err)
 	utf16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(src)
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, err)
 	for name, variant := range map[string]string{
 		"CRLF":             strings.ReplaceAll(src, "\n", "\r\n"),
 		"CR":               strings.ReplaceAll(src, "\n", "\r"),
@@ -254,9 +246,7 @@ func TestFilesAsEditorsSaveThem(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			got, err := Parse("a.hcl", []byte(variant))
-			if err != nil {
-				t.Fatal(err)
-			}
+			testkit.Must(t, err)
 			equal(t, got, want)
 		})
 	}

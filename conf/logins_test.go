@@ -9,6 +9,8 @@ import (
 	"testing"
 
 	"golang.org/x/text/encoding/unicode"
+
+	"pgtandem/cmd/tests/testkit"
 )
 
 // withFiles loads minimal and src in a directory that has the given files.
@@ -37,9 +39,7 @@ func TestAuthFile(t *testing.T) {
 	equal(t, err, nil)
 	for _, text := range []string{list, "\ufeff" + strings.ReplaceAll(list, "\n", "\r\n"), wide} {
 		cfg, err := withFiles(t, withUsers+"user \"routed\" { route = \"primary\" }\nadmin { users = \"scram\" }", map[string]string{"users": text})
-		if err != nil {
-			t.Fatal(err)
-		}
+		testkit.Must(t, err)
 		equal(t, cfg.Users, map[string]*User{
 			"app": {Name: "app", Password: "hunter2"}, `a "b"`: {Name: `a "b"`, Password: `p"; #é`},
 			"routed": {Name: "routed", Password: "second", Route: RoutePrimary}, "scram": {Name: "scram", Password: verifier},
@@ -85,9 +85,7 @@ include_dir sub
 hostnossl all all 0.0.0.0/0 scram-sha-256`,
 		"sub/names": "ann, \"b b\"\n@more # comment", "sub/more": "cy", "sub/1.conf": "host all all ::ffff:10.9.0.0/112 reject",
 	})
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, err)
 	ip := netip.MustParseAddr
 	for a, want := range map[Attempt]Auth{
 		{Database: "u", User: "u"}: AuthPeer, {Database: "d", User: "u"}: "", {Database: "u", User: "u", Physical: true}: "",
@@ -116,9 +114,7 @@ hostnossl all all 0.0.0.0/0 scram-sha-256`,
 
 func TestRefreshTakesOnlySettledAndSoundFiles(t *testing.T) {
 	cfg, err := withFiles(t, withUsers, map[string]string{"users": `"u" "1"`})
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, err)
 	look := func(password Secret, fails bool) {
 		t.Helper()
 		_, err := cfg.RefreshLogins()
@@ -154,9 +150,7 @@ func TestWarnings(t *testing.T) {
 		{src: `database "app" { server_user = "app" }`},
 	} {
 		cfg, err := withFiles(t, c.src, map[string]string{"hba": c.hba})
-		if err != nil {
-			t.Fatal(err)
-		}
+		testkit.Must(t, err)
 		if got := strings.Join(cfg.Warnings(), "\n"); !strings.Contains(got, c.want) || c.want == "" && got != "" {
 			t.Errorf("%s\ngot %q, want %q", c.src, got, c.want)
 		}

@@ -8,14 +8,14 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"pgtandem/cmd/tests/testkit"
 )
 
 func manual(t *testing.T) string {
 	t.Helper()
 	text, err := os.ReadFile("../docs/configuration.md")
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, err)
 	return string(text)
 }
 
@@ -78,9 +78,7 @@ func TestManualExampleLoads(t *testing.T) {
 	t.Setenv("APP_PASSWORD", "hunter2")
 	example := regexp.MustCompile("(?s)```hcl\n(.*?)```").FindStringSubmatch(manual(t))[1]
 	cfg, err := Parse("example.hcl", []byte(example))
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, err)
 	equal(t, len(cfg.Clusters["main"].Nodes), 3)
 	equal(t, cfg.Users["app"].Password, "hunter2")
 }

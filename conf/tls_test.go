@@ -5,15 +5,14 @@ import (
 	"strings"
 	"testing"
 
+	"pgtandem/cmd/tests/testkit"
 	"pgtandem/deploy/sandbox"
 )
 
 func TestTLS(t *testing.T) {
 	dir := t.TempDir()
 	certs, err := sandbox.WriteCertificates(dir, "app")
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, err)
 	expand := strings.NewReplacer(
 		"CERT", certs.CertFile, "OTHERKEY", certs.Clients["app"].KeyFile, "KEY", certs.KeyFile, "CA", certs.CAFile, ";", "\n").Replace
 
@@ -21,9 +20,7 @@ func TestTLS(t *testing.T) {
 		files := strings.ReplaceAll(expand(`cert_file = "CERT"; key_file = "KEY"; ca_file = "CA";`), dir+"/", "")
 		cfg, err := overlay(filepath.Join(dir, "over.hcl"),
 			"front {\nauth = \"cert\"\ntls {\n"+files+"}\n}\n"+inCluster("tls {\n"+files+"}"))
-		if err != nil {
-			t.Fatal(err)
-		}
+		testkit.Must(t, err)
 		front, back := cfg.Front.TLS, cfg.Clusters["main"].TLS
 		if front.Mode != SSLAllow || len(front.Config.Certificates) != 1 || front.Config.ClientCAs == nil {
 			t.Errorf("front: %+v", front)

@@ -13,6 +13,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgconn"
 
+	"pgtandem/cmd/tests/testkit"
 	"pgtandem/conf"
 )
 
@@ -24,12 +25,12 @@ const (
 // serveWithFewDescriptors prints a DSN, serves until its input ends, and prints its log.
 func serveWithFewDescriptors(t *testing.T) {
 	r := start(t, conf.AuthTrust, conf.SSLAllow)
-	check(t, syscall.Setrlimit(syscall.RLIMIT_NOFILE, &syscall.Rlimit{Cur: descriptorLimit, Max: descriptorLimit}))
+	testkit.Must(t, syscall.Setrlimit(syscall.RLIMIT_NOFILE, &syscall.Rlimit{Cur: descriptorLimit, Max: descriptorLimit}))
 	fmt.Println(r.dsn(""))
 	_, err := io.ReadAll(os.Stdin)
-	check(t, err)
+	testkit.Must(t, err)
 	r.stop()
-	fmt.Print(r.logText())
+	fmt.Print(r.logged.String())
 }
 
 func TestOutOfDescriptors(t *testing.T) {
@@ -41,14 +42,14 @@ func TestOutOfDescriptors(t *testing.T) {
 	child := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^"+t.Name()+"$")
 	child.Env = append(os.Environ(), childVariable+"=1")
 	input, err := child.StdinPipe()
-	check(t, err)
+	testkit.Must(t, err)
 	pipe, err := child.StdoutPipe()
-	check(t, err)
-	check(t, child.Start())
+	testkit.Must(t, err)
+	testkit.Must(t, child.Start())
 	t.Cleanup(func() { _ = child.Wait() })
 	output := bufio.NewReader(pipe)
 	dsn, err := output.ReadString('\n')
-	check(t, err)
+	testkit.Must(t, err)
 	dsn = strings.TrimSpace(dsn)
 
 	var clients []*pgconn.PgConn
@@ -62,24 +63,24 @@ func TestOutOfDescriptors(t *testing.T) {
 	}
 	refused := 0
 	for i := range 2 * descriptorLimit {
-		if err := connect([]string{"", " sslmode=require"}[i%2]); code(err) == "53300" {
+		if err := connect([]string{"", " sslmode=require"}[i%2]); testkit.SQLState(err) == "53300" {
 			refused++
 		} else {
-			check(t, err)
+			testkit.Must(t, err)
 		}
 	}
 	if refused < descriptorLimit || len(clients) == 0 {
 		t.Fatalf("%d clients were refused, and %d served", refused, len(clients))
 	}
 	for _, conn := range clients {
-		check(t, ping(t, conn))
-		check(t, conn.Close(t.Context()))
+		testkit.Must(t, ping(t, conn))
+		testkit.Must(t, conn.Close(t.Context()))
 	}
-	eventually(t, "new clients are served again", func() bool { return connect("") == nil })
+	testkit.Until(t, "new clients are served again", func() bool { return connect("") == nil })
 
-	check(t, input.Close())
+	testkit.Must(t, input.Close())
 	log, err := io.ReadAll(output)
-	check(t, err)
+	testkit.Must(t, err)
 	if lines := strings.Count(string(log), "level="); lines > 3 || !strings.Contains(string(log), "out of file descriptors") || child.Wait() != nil {
 		t.Errorf("the child's output: %s", log)
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/jackc/pgx/v5/pgproto3"
 	"github.com/xdg-go/scram"
 
+	"pgtandem/cmd/tests/testkit"
 	"pgtandem/conf"
 	"pgtandem/deploy/sandbox"
 	"pgtandem/pipeline/secret"
@@ -36,7 +37,7 @@ func TestPasswords(t *testing.T) {
 			for params, want := range outcomes {
 				r.expect(params, want)
 			}
-			if log := r.logText(); strings.Contains(log, password) || !strings.Contains(log, "not in the configuration") {
+			if log := r.logged.String(); strings.Contains(log, password) || !strings.Contains(log, "not in the configuration") {
 				t.Errorf("log: %s", log)
 			}
 		})
@@ -98,22 +99,22 @@ func TestBadAnswersToAChallenge(t *testing.T) {
 func TestChannelBindingMustMatch(t *testing.T) {
 	r := start(t, conf.AuthSCRAM, conf.SSLRequire)
 	client, err := scram.SHA256.NewClient("", password, "")
-	check(t, err)
+	testkit.Must(t, err)
 	for mechanism, conversation := range map[string]*scram.ClientConversation{
 		secret.SCRAM:     client.NewConversationAdvertisingChannelBinding(),
 		secret.SCRAMPlus: client.NewConversationWithChannelBinding(scram.ChannelBinding{Type: scram.ChannelBindingTLSServerEndpoint, Data: []byte("another certificate")}),
 	} {
 		c := r.raw(packet(sslCode, ""))
 		_, err := io.ReadFull(c, make([]byte, 1))
-		check(t, err)
+		testkit.Must(t, err)
 		c.Conn = tls.Client(c.Conn, &tls.Config{InsecureSkipVerify: true})
 		c.in = pgproto3.NewFrontend(c, c)
 		first, err := conversation.Step("")
-		check(t, err)
+		testkit.Must(t, err)
 		c.send(hello("plain", "app"), wire.Append(nil, &pgproto3.SASLInitialResponse{AuthMechanism: mechanism, Data: []byte(first)}))
 		if mechanism == secret.SCRAMPlus {
 			final, err := conversation.Step(string(next[*pgproto3.AuthenticationSASLContinue](c).Data))
-			check(t, err)
+			testkit.Must(t, err)
 			c.send(wire.Append(nil, &pgproto3.SASLResponse{Data: []byte(final)}))
 		}
 		c.expectFatal("28000")
@@ -158,7 +159,7 @@ func TestCertificateOfAnotherAuthorityIsRefused(t *testing.T) {
 
 func TestPsql(t *testing.T) {
 	psql, err := sandbox.Bin("psql")
-	check(t, err)
+	testkit.Must(t, err)
 	r, old := start(t, conf.AuthSCRAM, conf.SSLAllow), start(t, conf.AuthMD5, "")
 	for dsn, want := range map[string]string{
 		r.dsn(""): "ping", r.dsn(r.local()): "ping", old.dsn("user=md5 sslmode=prefer"): "ping",

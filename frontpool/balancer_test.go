@@ -15,6 +15,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgproto3"
 
+	"pgtandem/cmd/tests/testkit"
 	"pgtandem/conf"
 	"pgtandem/pipeline/wire"
 )
@@ -50,11 +51,11 @@ func TestProxyHeaderNamesTheClient(t *testing.T) {
 	} {
 		for _, params := range []string{"", "sslmode=require", "sslmode=require sslnegotiation=direct"} {
 			config, err := pgconn.ParseConfig(r.dsn(params))
-			check(t, err)
+			testkit.Must(t, err)
 			config.DialFunc = func(context.Context, string, string) (net.Conn, error) { return &headerConn{r.raw().Conn, header}, nil }
 			conn, err := pgconn.ConnectConfig(t.Context(), config)
-			check(t, err)
-			check(t, ping(t, conn))
+			testkit.Must(t, err)
+			testkit.Must(t, ping(t, conn))
 			if got := r.session(conn.PID()).Addr.String(); !strings.HasPrefix(got, want) {
 				t.Errorf("%q, %s: the client is %s", header, params, got)
 			}
@@ -76,18 +77,18 @@ func TestProxyHeaderRefusals(t *testing.T) {
 	elsewhere.expect("", "")
 	for _, c := range []struct {
 		*rig
-		header, logged string
+		header, want string
 	}{
 		{r, "", "header is required"}, {r, "PROXY TCP4 nonsense\r\n", "invalid PROXY"}, {r, "PROXY " + strings.Repeat("x", 200), "invalid PROXY"},
 		{r, proxyV1 + proxyV1, "not allowed"}, {elsewhere, proxyV1, "not allowed"}, {elsewhere, proxyV2, "not allowed"},
 	} {
-		before := len(c.logText())
+		before := len(c.logged.String())
 		c.raw([]byte(c.header), hello("plain", "app")).expectFatal("08P01")
-		if log := c.logText()[before:]; !strings.Contains(log, c.logged) {
+		if log := c.logged.String()[before:]; !strings.Contains(log, c.want) {
 			t.Errorf("%q: log: %s", c.header, log)
 		}
 	}
-	check(t, r.reload(func(c *conf.Config) { behindBalancer(&c.Front); c.Front.LoginTimeout = 50 * time.Millisecond }))
+	testkit.Must(t, r.reload(func(c *conf.Config) { behindBalancer(&c.Front); c.Front.LoginTimeout = 50 * time.Millisecond }))
 	r.raw([]byte(proxyV1[:20])).rest()
 }
 
@@ -95,8 +96,8 @@ func (r *rig) expectQuiet() {
 	r.t.Helper()
 	r.stop()
 	s := r.stats
-	if failed := s.denied.Get() + s.refused.Get() + s.abandoned.Get() + s.timedOut.Get(); failed > 0 || r.logText() != "" {
-		r.t.Errorf("%d failed logins; log: %s", failed, r.logText())
+	if failed := s.denied.Get() + s.refused.Get() + s.abandoned.Get() + s.timedOut.Get(); failed > 0 || r.logged.String() != "" {
+		r.t.Errorf("%d failed logins; log: %s", failed, r.logged.String())
 	}
 }
 
@@ -105,14 +106,14 @@ func TestHealthChecksAreQuiet(t *testing.T) {
 	for _, header := range []string{"", proxyV1, proxyV2Local} {
 		r := start(t, conf.AuthSCRAM, conf.SSLAllow)
 		if header != "" {
-			check(t, r.reload(func(c *conf.Config) { behindBalancer(&c.Front) }))
+			testkit.Must(t, r.reload(func(c *conf.Config) { behindBalancer(&c.Front) }))
 		}
 		for _, sent := range []string{"", header, header + probe[:2], header + probe[:12], header + string(packet(sslCode, "")), header + probe, header + probe + "X\x00\x00\x00\x04"} {
 			reset := r.raw([]byte(sent)).Conn.(*net.TCPConn)
-			check(t, reset.SetLinger(0))
-			check(t, reset.Close())
+			testkit.Must(t, reset.SetLinger(0))
+			testkit.Must(t, reset.Close())
 			c := r.raw([]byte(sent))
-			check(t, c.Conn.(*net.TCPConn).CloseWrite())
+			testkit.Must(t, c.Conn.(*net.TCPConn).CloseWrite())
 			c.rest()
 		}
 		r.expectQuiet()
@@ -141,11 +142,11 @@ func TestHAProxyChecksPassInEveryMode(t *testing.T) {
 		for mode, header := range map[conf.SSLMode]string{conf.SSLAllow: "", conf.SSLRequire: "send-proxy", conf.SSLVerifyFull: "send-proxy-v2"} {
 			r := start(t, auth, mode)
 			if header != "" {
-				check(t, r.reload(func(c *conf.Config) { behindBalancer(&c.Front) }))
+				testkit.Must(t, r.reload(func(c *conf.Config) { behindBalancer(&c.Front) }))
 			}
 			// Under trust this one logs in, to a database that does not exist.
 			if header == "" {
-				check(t, r.reload(func(c *conf.Config) { c.Users["missing"] = &conf.User{} }))
+				testkit.Must(t, r.reload(func(c *conf.Config) { c.Users["missing"] = &conf.User{} }))
 			}
 			rigs = append(rigs, r)
 			for _, option := range []string{"tcp-check", "pgsql-check user plain", "pgsql-check user nobody", "pgsql-check user missing"} {
@@ -154,17 +155,17 @@ func TestHAProxyChecksPassInEveryMode(t *testing.T) {
 			}
 		}
 	}
-	file, output := filepath.Join(t.TempDir(), "haproxy.cfg"), new(rig)
-	check(t, os.WriteFile(file, []byte(config), 0o600))
+	file, output := filepath.Join(t.TempDir(), "haproxy.cfg"), new(testkit.Log)
+	testkit.Must(t, os.WriteFile(file, []byte(config), 0o600))
 	ctx, stop := context.WithCancel(t.Context())
 	haproxy := exec.CommandContext(ctx, program, "-db", "-f", file)
 	haproxy.Stdout = output
-	check(t, haproxy.Start())
+	testkit.Must(t, haproxy.Start())
 	end := func() { stop(); _ = haproxy.Wait() }
 	defer end()
-	eventually(t, "every check has run", func() bool { return strings.Count(output.logText(), "Health check for") >= checks })
+	testkit.Until(t, "every check has run", func() bool { return output.Count("Health check for") >= checks })
 	end()
-	if log := output.logText(); strings.Contains(log, "failed") {
+	if log := output.String(); strings.Contains(log, "failed") {
 		t.Error(log)
 	}
 	for _, r := range rigs {

@@ -10,6 +10,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgproto3"
 
+	"pgtandem/cmd/tests/testkit"
 	"pgtandem/conf"
 	"pgtandem/pipeline/wire"
 )
@@ -22,13 +23,13 @@ func cancelRequest(conn *pgconn.PgConn) []byte {
 func (r *rig) expectCancel(owner *rig, conn *pgconn.PgConn, header ...byte) {
 	r.t.Helper()
 	c := r.raw(header, cancelRequest(conn))
-	landed := await(r.t, owner.cancels)
-	check(r.t, c.SetReadDeadline(time.Now().Add(50*time.Millisecond)))
+	landed := testkit.Await(r.t, owner.cancels)
+	testkit.Must(r.t, c.SetReadDeadline(time.Now().Add(50*time.Millisecond)))
 	if _, err := c.Read(make([]byte, 1)); !errors.Is(err, os.ErrDeadlineExceeded) {
 		r.t.Errorf("before the cancel had landed: %v", err)
 	}
 	close(landed)
-	check(r.t, c.SetReadDeadline(time.Now().Add(cancelTimeout/2))) // sooner than a frozen peer would allow
+	testkit.Must(r.t, c.SetReadDeadline(time.Now().Add(cancelTimeout/2))) // sooner than a frozen peer would allow
 	if got := c.rest(); got != "" {
 		r.t.Errorf("a cancel was answered with %q", got)
 	}
@@ -37,12 +38,12 @@ func (r *rig) expectCancel(owner *rig, conn *pgconn.PgConn, header ...byte) {
 func TestCancelIsForwardedToItsOwner(t *testing.T) {
 	r, owner := start(t, conf.AuthSCRAM, conf.SSLRequire), start(t, conf.AuthSCRAM, conf.SSLRequire)
 	short, long := owner.connect("sslmode=require"), owner.connect("sslmode=require max_protocol_version=3.2")
-	check(t, errors.Join(ping(t, short), ping(t, long)))
+	testkit.Must(t, errors.Join(ping(t, short), ping(t, long)))
 	frozen, err := net.Listen("tcp", "127.0.0.1:0")
-	check(t, err)
+	testkit.Must(t, err)
 	defer frozen.Close()
 	for _, each := range []*rig{r, owner} {
-		check(t, each.reload(func(c *conf.Config) {
+		testkit.Must(t, each.reload(func(c *conf.Config) {
 			c.Front.Peers = []string{frozen.Addr().String(), r.Addrs()[0].String(), owner.Addrs()[0].String()}
 			behindBalancer(&c.Front)
 		}))
@@ -53,21 +54,21 @@ func TestCancelIsForwardedToItsOwner(t *testing.T) {
 	owner.awaitMetric(`pgtandem_cancel_requests_total{result="delivered"} 2`)
 
 	// Nobody has this key, and each lists the other.
-	check(t, frozen.Close())
-	check(t, short.Close(t.Context()))
+	testkit.Must(t, frozen.Close())
+	testkit.Must(t, short.Close(t.Context()))
 	owner.awaitMetric("pgtandem_clients_connected 1")
 	r.raw([]byte(proxyV1), cancelRequest(short)).rest()
 	r.awaitMetric(`pgtandem_cancel_requests_total{result="unknown_key"} 1`)
 	r.awaitMetric("pgtandem_cancel_forward_errors_total 1")
 	owner.awaitMetric(`pgtandem_cancel_requests_total{result="unknown_key"} 0`)
-	if log := r.logText() + owner.logText(); log != "" {
+	if log := r.logged.String() + owner.logged.String(); log != "" {
 		t.Error(log)
 	}
 }
 
 func TestSiblingsCannotLogIn(t *testing.T) {
 	conn, err := net.Dial("unix", start(t, conf.AuthTrust, "").fromSiblings.Addr().String())
-	check(t, err)
+	testkit.Must(t, err)
 	defer conn.Close()
 	c := &rawClient{Conn: conn, t: t}
 	c.send(hello("plain", "app"))

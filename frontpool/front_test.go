@@ -14,6 +14,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgproto3"
 
+	"pgtandem/cmd/tests/testkit"
 	"pgtandem/conf"
 	"pgtandem/pipeline"
 	"pgtandem/pipeline/secret"
@@ -33,15 +34,15 @@ func TestSessionAndGreeting(t *testing.T) {
 	}
 	r.awaitMetric("pgtandem_clients_connected 1")
 	r.awaitMetric(`pgtandem_logins_total{result="ok"} 1`)
-	check(t, conn.Close(t.Context()))
+	testkit.Must(t, conn.Close(t.Context()))
 	r.awaitMetric("pgtandem_clients_connected 0")
 }
 
 func TestGateRefusals(t *testing.T) {
 	r := start(t, conf.AuthSCRAM, "")
 	r.expect("dbname=missing", "3D000")
-	if _, err := r.try("dbname=broken"); code(err) != "08006" || strings.Contains(err.Error(), "internal detail") || !strings.Contains(r.logText(), "internal detail") {
-		t.Errorf("client: %v, log: %s", err, r.logText())
+	if _, err := r.try("dbname=broken"); testkit.SQLState(err) != "08006" || strings.Contains(err.Error(), "internal detail") || !strings.Contains(r.logged.String(), "internal detail") {
+		t.Errorf("client: %v, log: %s", err, r.logged.String())
 	}
 	r.awaitMetric("pgtandem_clients_connected 0")
 }
@@ -123,8 +124,8 @@ func TestMaxClients(t *testing.T) {
 	r.expect("", "53300")
 	r.awaitMetric(`pgtandem_logins_total{result="too_many_clients"} 1`)
 	r.raw(wire.Append(nil, &pgproto3.CancelRequest{ProcessID: first.PID(), SecretKey: first.SecretKey()}))
-	close(await(t, r.cancels))
-	check(t, first.Close(t.Context()))
+	close(testkit.Await(t, r.cancels))
+	testkit.Must(t, first.Close(t.Context()))
 	r.awaitMetric("pgtandem_clients_connected 0")
 	r.expect("", "")
 }
@@ -160,28 +161,28 @@ func TestLoginTimeout(t *testing.T) {
 	if got := silent.rest(); got != "" {
 		t.Errorf("a silent connection was sent %q", got)
 	}
-	check(t, ping(t, idle))
+	testkit.Must(t, ping(t, idle))
 }
 
 func TestCancel(t *testing.T) {
 	r := start(t, conf.AuthTrust, conf.SSLAllow)
 	for _, params := range []string{"", "sslmode=require", "max_protocol_version=3.2"} {
 		conn := r.connect(params)
-		check(t, ping(t, conn)) // there is nothing to cancel before a client is served
+		testkit.Must(t, ping(t, conn)) // there is nothing to cancel before a client is served
 		done := make(chan error, 1)
 		go func() { done <- conn.CancelRequest(t.Context()) }()
-		close(await(t, r.cancels))
-		check(t, await(t, done))
+		close(testkit.Await(t, r.cancels))
+		testkit.Must(t, testkit.Await(t, done))
 	}
 
 	conn := r.connect("sslmode=require max_protocol_version=3.2")
-	check(t, ping(t, conn))
+	testkit.Must(t, ping(t, conn))
 	request := func(pid uint32, key []byte) *rawClient {
 		return r.raw(wire.Append(nil, &pgproto3.CancelRequest{ProcessID: pid, SecretKey: key}))
 	}
 	c := request(conn.PID(), conn.SecretKey())
-	landed := await(t, r.cancels)
-	check(t, c.SetReadDeadline(time.Now().Add(50*time.Millisecond)))
+	landed := testkit.Await(t, r.cancels)
+	testkit.Must(t, c.SetReadDeadline(time.Now().Add(50*time.Millisecond)))
 	if _, err := c.Read(make([]byte, 1)); !errors.Is(err, os.ErrDeadlineExceeded) {
 		t.Errorf("before the cancel had landed: %v", err)
 	}
@@ -208,7 +209,7 @@ func TestPanicCostsOneClient(t *testing.T) {
 	if _, err := r.connect("").Exec(t.Context(), "panic").ReadAll(); err == nil {
 		t.Error("the query succeeded")
 	}
-	check(t, ping(t, bystander))
+	testkit.Must(t, ping(t, bystander))
 	r.awaitMetric("pgtandem_client_panics_total 2")
 	r.awaitMetric("pgtandem_clients_connected 1")
 }
@@ -239,11 +240,11 @@ func BenchmarkLogin(b *testing.B) {
 	b.ReportAllocs()
 	for b.Loop() {
 		conn, err := net.Dial("unix", r.Addrs()[1].String())
-		check(b, err)
+		testkit.Must(b, err)
 		_, err = conn.Write(request)
-		check(b, err)
+		testkit.Must(b, err)
 		_, err = conn.Read(reply)
-		check(b, err)
+		testkit.Must(b, err)
 		conn.Close()
 	}
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgproto3"
 
+	"pgtandem/cmd/tests/testkit"
 	"pgtandem/conf"
 	"pgtandem/pipeline/secret"
 	"pgtandem/pipeline/wire"
@@ -29,7 +30,7 @@ func TestReloadTouchesOnlyWhatChanged(t *testing.T) {
 	r := start(t, conf.AuthSCRAM, "", func(f *conf.Front) { f.MaxClients = 1 })
 	salts, account := r.saltOf("plain")+r.saltOf("nobody"), r.policy.Load().accounts["plain"]
 	old := r.connect("user=scram")
-	check(t, r.reload(func(c *conf.Config) {
+	testkit.Must(t, r.reload(func(c *conf.Config) {
 		c.Front.MaxClients = 10 // the rig's intake has no room at all
 		c.Users["new"], c.Users["md5"] = &conf.User{Password: password}, &conf.User{Password: "changed"}
 		delete(c.Users, "scram")
@@ -38,7 +39,7 @@ func TestReloadTouchesOnlyWhatChanged(t *testing.T) {
 	r.expect("user=md5 password=changed", "")
 	r.expect("user=md5", "28P01")
 	r.expect("user=scram", "28P01")
-	check(t, ping(t, old))
+	testkit.Must(t, ping(t, old))
 	if salts != r.saltOf("plain")+r.saltOf("nobody") || account != r.policy.Load().accounts["plain"] {
 		t.Error("an unchanged user has a new salt or verifier")
 	}
@@ -52,10 +53,10 @@ func TestReloadTouchesOnlyWhatChanged(t *testing.T) {
 func TestReloadChangesTheCertificate(t *testing.T) {
 	r, other := start(t, conf.AuthSCRAM, conf.SSLRequire), start(t, conf.AuthSCRAM, conf.SSLRequire)
 	old := r.connect("sslmode=require")
-	check(t, r.reload(func(c *conf.Config) { c.Front.TLS = other.config.Front.TLS }))
+	testkit.Must(t, r.reload(func(c *conf.Config) { c.Front.TLS = other.config.Front.TLS }))
 	conn := r.connect("sslmode=require channel_binding=require")
 	if got := conn.Conn().(*tls.Conn).ConnectionState().PeerCertificates[0]; !got.Equal(other.config.Front.TLS.Config.Certificates[0].Leaf) {
 		t.Error("the old certificate is still served")
 	}
-	check(t, ping(t, old))
+	testkit.Must(t, ping(t, old))
 }

@@ -22,6 +22,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgproto3"
 
+	"pgtandem/cmd/tests/testkit"
 	"pgtandem/conf"
 	"pgtandem/deploy/sandbox"
 	"pgtandem/pipeline"
@@ -29,49 +30,11 @@ import (
 )
 
 const (
-	patience = 20 * time.Second
 	password = "pencil"
 	// The verifier of RFC 7677's example, whose password is also "pencil".
 	scramVerifier = "SCRAM-SHA-256$4096:W22ZaJ0SNY7soEsUEjb6gQ==$WG5d8oPm3OtcPnkdi4Uo7BkeZkBFzpcXkuLmtbsT4qY=:wfPLwcE6nTWhTAmQ7tl2KeoiWGPlZqQxSrmfPwDl2dU="
 	md5Verifier   = "md512acbd04a4b55346555b3fa88c638e11"
 )
-
-func check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func await[T any](t testing.TB, c <-chan T) T {
-	t.Helper()
-	select {
-	case v := <-c:
-		return v
-	case <-time.After(patience):
-		t.Fatal("timed out")
-		panic("unreachable")
-	}
-}
-
-func eventually(t testing.TB, what string, done func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(patience); !done(); time.Sleep(time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatal("never happened: ", what)
-		}
-	}
-}
-
-// code returns the SQLSTATE of err, or "" for nil.
-func code(err error) string {
-	if e, ok := errors.AsType[*pgconn.PgError](err); ok {
-		return e.Code
-	} else if err != nil {
-		return err.Error()
-	}
-	return ""
-}
 
 // A rig is a running Front and a back stage that echoes each query as its
 // command tag. Some database names and queries make it misbehave.
@@ -82,12 +45,12 @@ type rig struct {
 	certs   sandbox.Certificates
 	dir     string
 	metrics *metrics.Set
+	logged  testkit.Log
 	cancels chan chan struct{} // each Cancel waits until its channel is closed
 	stop    func()             // returns when Serve has
 
 	mu       sync.Mutex
 	sessions map[uint32]*pipeline.Session // opened and not gone
-	logged   bytes.Buffer
 }
 
 // start runs a front, with TLS unless mode is empty.
@@ -101,11 +64,11 @@ func start(t testing.TB, auth conf.Auth, mode conf.SSLMode, tweaks ...func(*conf
 	if mode != "" {
 		var err error
 		r.certs, err = sandbox.WriteCertificates(r.dir, "plain", "stranger")
-		check(t, err)
+		testkit.Must(t, err)
 		cert, err := tls.LoadX509KeyPair(r.certs.CertFile, r.certs.KeyFile)
-		check(t, err)
+		testkit.Must(t, err)
 		pem, err := os.ReadFile(r.certs.CAFile)
-		check(t, err)
+		testkit.Must(t, err)
 		config.Front.TLS = &conf.ClientTLS{Mode: mode, Config: &tls.Config{Certificates: []tls.Certificate{cert}, ClientCAs: x509.NewCertPool()}}
 		config.Front.TLS.Config.ClientCAs.AppendCertsFromPEM(pem)
 	}
@@ -115,8 +78,8 @@ func start(t testing.TB, auth conf.Auth, mode conf.SSLMode, tweaks ...func(*conf
 	r.config = config
 	intake := make(pipeline.Intake)
 	var err error
-	r.Front, err = Listen(Options{Config: config, Gate: r, Intake: intake, Logger: slog.New(slog.NewTextHandler(r, nil)), Metrics: r.metrics})
-	check(t, err)
+	r.Front, err = Listen(Options{Config: config, Gate: r, Intake: intake, Logger: slog.New(slog.NewTextHandler(&r.logged, nil)), Metrics: r.metrics})
+	testkit.Must(t, err)
 
 	ctx, cancel := context.WithCancel(context.Background())
 	done := make(chan struct{})
@@ -132,7 +95,7 @@ func start(t testing.TB, auth conf.Auth, mode conf.SSLMode, tweaks ...func(*conf
 	}()
 	r.stop = func() {
 		cancel()
-		await(t, done)
+		testkit.Await(t, done)
 	}
 	t.Cleanup(func() {
 		r.stop()
@@ -146,21 +109,9 @@ func start(t testing.TB, auth conf.Auth, mode conf.SSLMode, tweaks ...func(*conf
 // shortDir leaves room in a Unix socket's path.
 func shortDir(t testing.TB) string {
 	dir, err := os.MkdirTemp("", "front")
-	check(t, err)
-	t.Cleanup(func() { check(t, os.RemoveAll(dir)) })
+	testkit.Must(t, err)
+	t.Cleanup(func() { testkit.Must(t, os.RemoveAll(dir)) })
 	return dir
-}
-
-func (r *rig) Write(p []byte) (int, error) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.logged.Write(p)
-}
-
-func (r *rig) logText() string {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.logged.String()
 }
 
 func (r *rig) session(pid uint32) *pipeline.Session {
@@ -171,7 +122,7 @@ func (r *rig) session(pid uint32) *pipeline.Session {
 
 func (r *rig) awaitMetric(line string) {
 	r.t.Helper()
-	eventually(r.t, line, func() bool {
+	testkit.Until(r.t, line, func() bool {
 		var text strings.Builder
 		r.metrics.WritePrometheus(&text)
 		return strings.Contains(text.String(), line+"\n")
@@ -268,7 +219,7 @@ func (r *rig) try(params string) (*pgconn.PgConn, error) {
 func (r *rig) connect(params string) *pgconn.PgConn {
 	r.t.Helper()
 	conn, err := r.try(params)
-	check(r.t, err)
+	testkit.Must(r.t, err)
 	return conn
 }
 
@@ -279,7 +230,7 @@ func (r *rig) expect(params, want string) {
 	if err == nil {
 		err = ping(r.t, conn)
 	}
-	if code(err) != want {
+	if testkit.SQLState(err) != want {
 		r.t.Errorf("%s: got %v, want %q", params, err, want)
 	}
 }
@@ -307,9 +258,9 @@ func (r *rig) raw(parts ...[]byte) *rawClient {
 func dial(t testing.TB, address string, parts ...[]byte) *rawClient {
 	t.Helper()
 	conn, err := net.Dial("tcp", address)
-	check(t, err)
+	testkit.Must(t, err)
 	t.Cleanup(func() { conn.Close() })
-	check(t, conn.SetDeadline(time.Now().Add(patience)))
+	testkit.Must(t, conn.SetDeadline(time.Now().Add(testkit.Patience)))
 	c := &rawClient{conn, t, pgproto3.NewFrontend(conn, conn)}
 	c.send(parts...)
 	return c
@@ -318,13 +269,13 @@ func dial(t testing.TB, address string, parts ...[]byte) *rawClient {
 func (c *rawClient) send(parts ...[]byte) {
 	c.t.Helper()
 	_, err := c.Write(bytes.Join(parts, nil))
-	check(c.t, err)
+	testkit.Must(c.t, err)
 }
 
 func (c *rawClient) rest() string {
 	c.t.Helper()
 	rest, err := io.ReadAll(c)
-	check(c.t, err)
+	testkit.Must(c.t, err)
 	return string(rest)
 }
 
@@ -333,7 +284,7 @@ func next[M pgproto3.BackendMessage](c *rawClient) M {
 	c.t.Helper()
 	for {
 		m, err := c.in.Receive()
-		check(c.t, err)
+		testkit.Must(c.t, err)
 		if m, ok := m.(M); ok {
 			return m
 		}
@@ -359,10 +310,10 @@ func hello(user, database string) []byte {
 // bare logs in, runs a query, and keeps nothing but the socket.
 func (r *rig) bare() net.Conn {
 	conn, err := pgconn.Connect(r.t.Context(), r.dsn(""))
-	check(r.t, err)
-	check(r.t, ping(r.t, conn))
+	testkit.Must(r.t, err)
+	testkit.Must(r.t, ping(r.t, conn))
 	hijacked, err := conn.Hijack()
-	check(r.t, err)
+	testkit.Must(r.t, err)
 	return hijacked.Conn
 }
 

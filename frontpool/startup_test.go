@@ -9,6 +9,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgproto3"
 
+	"pgtandem/cmd/tests/testkit"
 	"pgtandem/deploy/sandbox"
 	"pgtandem/pipeline"
 	"pgtandem/pipeline/wire"
@@ -18,7 +19,7 @@ func refusalCode(err error) string {
 	if e, ok := errors.AsType[*wire.Error](err); ok {
 		return e.Code
 	}
-	return code(err)
+	return testkit.SQLState(err)
 }
 
 func TestParseStartup(t *testing.T) {
@@ -58,22 +59,22 @@ func TestParseStartup(t *testing.T) {
 func TestOptionsMeanWhatTheyMeanToPostgreSQL(t *testing.T) {
 	t.Parallel()
 	cluster, err := sandbox.Start(t.Context(), sandbox.Options{})
-	check(t, err)
+	testkit.Must(t, err)
 	defer cluster.Close()
 	outcome := func(settings ...pipeline.Setting) string {
 		config, err := pgconn.ParseConfig(cluster.Nodes[0].DSN(sandbox.Superuser, sandbox.Database))
-		check(t, err)
+		testkit.Must(t, err)
 		for _, s := range settings {
 			config.RuntimeParams[s.Name] = s.Value
 		}
 		conn, err := pgconn.ConnectConfig(t.Context(), config)
 		if err != nil {
-			return code(err)
+			return testkit.SQLState(err)
 		}
 		defer conn.Close(t.Context())
 		results, err := conn.Exec(t.Context(), `SELECT concat_ws('|', current_setting('a.b_c', true),
 			string_agg(name || '=' || setting, '|' ORDER BY name)) FROM pg_settings WHERE source = 'client'`).ReadAll()
-		check(t, err)
+		testkit.Must(t, err)
 		return string(results[0].Rows[0][0])
 	}
 	for _, options := range []string{

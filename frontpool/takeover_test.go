@@ -6,7 +6,6 @@ import (
 	"net"
 	"os"
 	"path/filepath"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -16,6 +15,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgproto3"
 
+	"pgtandem/cmd/tests/testkit"
 	"pgtandem/conf"
 	"pgtandem/pipeline/secret"
 	"pgtandem/pipeline/wire"
@@ -56,25 +56,25 @@ func TestDrain(t *testing.T) {
 	late.send(wire.Append(nil, &pgproto3.Query{String: "first"}))
 	next[*pgproto3.CommandComplete](late)
 	late.expectFatal("57P01")
-	await(t, done)
+	testkit.Await(t, done)
 }
 
 func TestDrainingClientCanBeCancelledThroughTheSuccessor(t *testing.T) {
 	t.Parallel()
 	r := start(t, conf.AuthTrust, "")
 	busy := r.connect("dbname=stubborn")
-	check(t, ping(t, busy))
+	testkit.Must(t, ping(t, busy))
 	successor := r.successor()
 	ctx, giveUp := context.WithCancel(t.Context())
 	done := r.drain(ctx)
-	await(t, r.accepted)
+	testkit.Await(t, r.accepted)
 	peer := start(t, conf.AuthTrust, "", func(f *conf.Front) { f.Peers = []string{r.Addrs()[0].String()} })
 	successor.expectCancel(r, busy)
 	peer.expectCancel(r, busy)
 
 	giveUp()
-	await(t, done)
-	check(t, ping(t, busy))
+	testkit.Await(t, done)
+	testkit.Must(t, ping(t, busy))
 	r.stop()
 	if ping(t, busy) == nil {
 		t.Error("the client outlived Serve")
@@ -86,7 +86,7 @@ func TestTakeoverLosesNoConnection(t *testing.T) {
 	r := start(t, conf.AuthTrust, "")
 	var served atomic.Int64
 	var load sync.WaitGroup
-	ctx, stop := context.WithTimeout(t.Context(), patience)
+	ctx, stop := context.WithTimeout(t.Context(), testkit.Patience)
 	defer load.Wait()
 	defer stop()
 	for _, dsn := range []string{r.dsn(""), r.dsn(""), r.dsn(""), r.dsn(r.local())} {
@@ -106,14 +106,14 @@ func TestTakeoverLosesNoConnection(t *testing.T) {
 	}
 	for range 3 {
 		successor := r.successor()
-		if got := strings.Count(successor.logText(), "another process serves"); got != 2 {
-			t.Errorf("log: %s", successor.logText())
+		if got := successor.logged.Count("another process serves"); got != 2 {
+			t.Errorf("log: %s", successor.logged.String())
 		}
-		await(t, r.drain(t.Context()))
+		testkit.Await(t, r.drain(t.Context()))
 		r.stop()
 		r = successor
 		goal := served.Load() + 50
-		eventually(t, "the successor serves", func() bool { return served.Load() > goal })
+		testkit.Until(t, "the successor serves", func() bool { return served.Load() > goal })
 	}
 	t.Log(served.Load(), "connections")
 }
@@ -121,26 +121,26 @@ func TestTakeoverLosesNoConnection(t *testing.T) {
 func TestCloseWaitsForTheQueue(t *testing.T) {
 	t.Parallel()
 	old, err := ListenShared(t.Context(), "127.0.0.1:0")
-	check(t, err)
+	testkit.Must(t, err)
 	address := old.Addr().String()
 	queued := dial(t, address)
 	successor, err := ListenShared(t.Context(), address)
-	check(t, err)
+	testkit.Must(t, err)
 	defer successor.Close()
 	for range 10 {
 		dial(t, address)
 		conn, err := successor.Accept()
-		check(t, err)
+		testkit.Must(t, err)
 		conn.Close()
 	}
 	closed := make(chan error)
 	go func() { closed <- old.Close() }()
 	time.Sleep(2 * handshakeTime) // a Close that ignores the queue would be over
 	conn, err := old.Accept()
-	check(t, err)
+	testkit.Must(t, err)
 	conn.Close()
 	queued.rest()
-	check(t, await(t, closed))
+	testkit.Must(t, testkit.Await(t, closed))
 }
 
 func TestSuccessorCanStepBack(t *testing.T) {
@@ -151,24 +151,24 @@ func TestSuccessorCanStepBack(t *testing.T) {
 	for served := false; !served; {
 		conn := r.connect("")
 		served = r.session(conn.PID()) != nil
-		check(t, conn.Close(t.Context()))
+		testkit.Must(t, conn.Close(t.Context()))
 	}
-	await(t, done)
-	check(t, ping(t, r.connect(r.local())))
+	testkit.Await(t, done)
+	testkit.Must(t, ping(t, r.connect(r.local())))
 }
 
 func TestFailedStartLeavesTheSocketToItsOwner(t *testing.T) {
 	t.Parallel()
 	r := start(t, conf.AuthTrust, "")
 	taken, err := net.Listen("tcp", "127.0.0.1:0")
-	check(t, err)
+	testkit.Must(t, err)
 	defer taken.Close()
 	config := *r.config
 	config.Front.Listen = []string{r.Addrs()[1].String(), taken.Addr().String()}
 	if _, err := Listen(Options{Config: &config}); !errors.Is(err, syscall.EADDRINUSE) {
 		t.Fatal(err)
 	}
-	check(t, ping(t, r.connect(r.local())))
+	testkit.Must(t, ping(t, r.connect(r.local())))
 }
 
 func TestTakeoverLeavesNoLink(t *testing.T) {
@@ -177,7 +177,7 @@ func TestTakeoverLeavesNoLink(t *testing.T) {
 	var listeners []net.Listener
 	for range 3 {
 		l, err := ListenShared(t.Context(), filepath.Join(dir, "socket"))
-		check(t, err)
+		testkit.Must(t, err)
 		listeners = append(listeners, l)
 	}
 	for _, l := range listeners {
@@ -187,7 +187,7 @@ func TestTakeoverLeavesNoLink(t *testing.T) {
 				conn.Close()
 			}
 		})
-		check(t, l.Close())
+		testkit.Must(t, l.Close())
 		accepting.Wait()
 	}
 	if left, err := filepath.Glob(filepath.Join(dir, socketPrefix+"*")); err != nil || len(left) > 0 {
@@ -198,11 +198,11 @@ func TestTakeoverLeavesNoLink(t *testing.T) {
 func TestAnotherProgramKeepsItsAddress(t *testing.T) {
 	dir := shortDir(t)
 	file, socket := filepath.Join(dir, "file"), filepath.Join(dir, "socket")
-	check(t, os.WriteFile(file, nil, 0o600))
+	testkit.Must(t, os.WriteFile(file, nil, 0o600))
 	local, err := net.ListenUnix("unix", &net.UnixAddr{Name: socket})
-	check(t, err)
+	testkit.Must(t, err)
 	tcp, err := net.Listen("tcp", "127.0.0.1:0")
-	check(t, err)
+	testkit.Must(t, err)
 	defer tcp.Close()
 	for _, address := range []string{file, socket, tcp.Addr().String()} {
 		if _, err := ListenShared(t.Context(), address); !errors.Is(err, syscall.EADDRINUSE) {
@@ -211,15 +211,15 @@ func TestAnotherProgramKeepsItsAddress(t *testing.T) {
 	}
 
 	local.SetUnlinkOnClose(false)
-	check(t, local.Close())
+	testkit.Must(t, local.Close())
 	var successor net.Listener
-	eventually(t, "the stale file is replaced", func() bool { // a forking test may hold the socket for a moment
+	testkit.Until(t, "the stale file is replaced", func() bool { // a forking test may hold the socket for a moment
 		successor, err = ListenShared(t.Context(), socket)
 		return err == nil
 	})
 	defer successor.Close()
 	info, err := os.Stat(socket)
-	check(t, err)
+	testkit.Must(t, err)
 	if info.Mode().Perm() != 0o777 {
 		t.Errorf("mode %v", info.Mode())
 	}

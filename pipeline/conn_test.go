@@ -11,42 +11,23 @@ import (
 	"testing"
 	"time"
 
+	"pgtandem/cmd/tests/testkit"
 	"pgtandem/deploy/sandbox"
 	"pgtandem/pipeline"
 )
 
-const patience = 20 * time.Second
-
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func await[T any](t *testing.T, c <-chan T) T {
-	t.Helper()
-	select {
-	case v := <-c:
-		return v
-	case <-time.After(patience):
-		t.Fatal("timed out")
-		panic("unreachable")
-	}
-}
-
 func connect(t *testing.T) (*pipeline.Conn, net.Conn) {
 	t.Helper()
 	l, err := net.Listen("tcp", "127.0.0.1:0")
-	check(t, err)
+	testkit.Must(t, err)
 	defer l.Close()
 	peer, err := net.Dial("tcp", l.Addr().String())
-	check(t, err)
-	check(t, peer.SetDeadline(time.Now().Add(patience)))
+	testkit.Must(t, err)
+	testkit.Must(t, peer.SetDeadline(time.Now().Add(testkit.Patience)))
 	socket, err := l.Accept()
-	check(t, err)
+	testkit.Must(t, err)
 	conn, err := pipeline.NewConn(socket)
-	check(t, err)
+	testkit.Must(t, err)
 	t.Cleanup(func() {
 		peer.Close()
 		conn.Close()
@@ -62,17 +43,17 @@ func eachTransport(t *testing.T, test func(t *testing.T, conn *pipeline.Conn, pe
 	})
 	t.Run("tls", func(t *testing.T) {
 		files, err := sandbox.WriteCertificates(t.TempDir())
-		check(t, err)
+		testkit.Must(t, err)
 		cert, err := tls.LoadX509KeyPair(files.CertFile, files.KeyFile)
-		check(t, err)
+		testkit.Must(t, err)
 		conn, socket := connect(t)
 		peer := tls.Client(socket, &tls.Config{InsecureSkipVerify: true, DynamicRecordSizingDisabled: true})
 		done := make(chan error, 1)
 		go func() { done <- peer.Handshake() }()
-		check(t, conn.StartTLS(func(c net.Conn) *tls.Conn {
+		testkit.Must(t, conn.StartTLS(func(c net.Conn) *tls.Conn {
 			return tls.Server(c, &tls.Config{Certificates: []tls.Certificate{cert}})
 		}).Handshake())
-		check(t, await(t, done))
+		testkit.Must(t, testkit.Await(t, done))
 		test(t, conn, peer)
 	})
 }
@@ -84,7 +65,7 @@ func clog(t *testing.T, conn *pipeline.Conn) (written []byte) {
 	for conn.Backlog() < 8<<20 {
 		rand.Read(chunk)
 		_, err := conn.Write(chunk)
-		check(t, err)
+		testkit.Must(t, err)
 		written = append(written, chunk...)
 	}
 	return written
@@ -115,8 +96,8 @@ func TestBacklogIsSentInOrder(t *testing.T) {
 		if n := conn.Backlog(); n != 0 {
 			t.Errorf("backlog of %d bytes after Drain", n)
 		}
-		await(t, drained)
-		check(t, await(t, read))
+		testkit.Await(t, drained)
+		testkit.Must(t, testkit.Await(t, read))
 		if !bytes.Equal(got, want) {
 			t.Error("the peer read other bytes than were written")
 		}
@@ -132,7 +113,7 @@ func TestCloseSendsTheBacklogFirst(t *testing.T) {
 		if !bytes.Equal(got, want) {
 			t.Errorf("the peer read %d of %d bytes: %v", len(got), len(want), err)
 		}
-		check(t, await(t, closed))
+		testkit.Must(t, testkit.Await(t, closed))
 	})
 }
 
@@ -142,7 +123,7 @@ func TestCloseGivesUpOnAPeerThatDoesNotRead(t *testing.T) {
 	clog(t, conn)
 	closed := make(chan error, 1)
 	go func() { closed <- conn.Close() }()
-	check(t, await(t, closed))
+	testkit.Must(t, testkit.Await(t, closed))
 	if _, err := conn.Write([]byte("x")); !errors.Is(err, net.ErrClosed) {
 		t.Errorf("write after the backlog was dropped: %v", err)
 	}
@@ -176,7 +157,7 @@ func TestConcurrentWritesStayWhole(t *testing.T) {
 		got := make([]byte, size)
 		for range writers * rounds {
 			_, err := io.ReadFull(peer, got)
-			check(t, err)
+			testkit.Must(t, err)
 			if bytes.Count(got, got[:1]) != size {
 				t.Fatal("two writes were mixed")
 			}
@@ -190,9 +171,9 @@ func TestServePassesOnEverythingUntilTheEnd(t *testing.T) {
 		want := make([]byte, 1<<20)
 		rand.Read(want)
 		_, err := peer.Write(want)
-		check(t, err)
+		testkit.Must(t, err)
 		peer.Close()
-		if err := await(t, ended); !errors.Is(err, io.EOF) {
+		if err := testkit.Await(t, ended); !errors.Is(err, io.EOF) {
 			t.Errorf("Serve returned %v", err)
 		}
 		var got []byte
@@ -212,8 +193,8 @@ func TestServeDeliversEachRequestWhole(t *testing.T) {
 		received, _ := serve(conn, true)
 		for size := 1; size < 1200; size++ {
 			_, err := peer.Write(make([]byte, size))
-			check(t, err)
-			if got := await(t, received); len(got) != size {
+			testkit.Must(t, err)
+			if got := testkit.Await(t, received); len(got) != size {
 				t.Fatalf("received %d bytes of a request of %d", len(got), size)
 			}
 		}
@@ -224,15 +205,15 @@ func TestHangupStopsTheReaderAndKeepsTheLastWords(t *testing.T) {
 	eachTransport(t, func(t *testing.T, conn *pipeline.Conn, peer net.Conn) {
 		received, ended := serve(conn, false)
 		_, err := peer.Write([]byte("hello"))
-		check(t, err)
-		await(t, received)
+		testkit.Must(t, err)
+		testkit.Await(t, received)
 		_, err = conn.Write([]byte("goodbye"))
-		check(t, err)
+		testkit.Must(t, err)
 		conn.Hangup()
-		if err := await(t, ended); !errors.Is(err, net.ErrClosed) {
+		if err := testkit.Await(t, ended); !errors.Is(err, net.ErrClosed) {
 			t.Errorf("Serve returned %v", err)
 		}
-		check(t, conn.Close())
+		testkit.Must(t, conn.Close())
 		if got, err := io.ReadAll(peer); string(got) != "goodbye" || err != nil {
 			t.Errorf("the peer read %q, %v", got, err)
 		}
@@ -242,9 +223,9 @@ func TestHangupStopsTheReaderAndKeepsTheLastWords(t *testing.T) {
 func TestHangupOutlastsAClearedDeadline(t *testing.T) {
 	eachTransport(t, func(t *testing.T, conn *pipeline.Conn, _ net.Conn) {
 		conn.Hangup()
-		check(t, conn.SetReadDeadline(time.Time{}))
+		testkit.Must(t, conn.SetReadDeadline(time.Time{}))
 		_, ended := serve(conn, false)
-		if err := await(t, ended); !errors.Is(err, net.ErrClosed) {
+		if err := testkit.Await(t, ended); !errors.Is(err, net.ErrClosed) {
 			t.Errorf("Serve returned %v", err)
 		}
 	})
@@ -253,11 +234,11 @@ func TestHangupOutlastsAClearedDeadline(t *testing.T) {
 func TestServeStartsWhereReadStopped(t *testing.T) {
 	eachTransport(t, func(t *testing.T, conn *pipeline.Conn, peer net.Conn) {
 		_, err := peer.Write([]byte("loginquery"))
-		check(t, err)
+		testkit.Must(t, err)
 		_, err = io.ReadFull(conn, make([]byte, len("login")))
-		check(t, err)
+		testkit.Must(t, err)
 		received, _ := serve(conn, true)
-		if got := await(t, received); string(got) != "query" {
+		if got := testkit.Await(t, received); string(got) != "query" {
 			t.Errorf("received %q", got)
 		}
 	})
@@ -269,9 +250,5 @@ func TestPeerClosed(t *testing.T) {
 		t.Fatal("an open peer counts as closed")
 	}
 	peer.Close()
-	for deadline := time.Now().Add(patience); !conn.PeerClosed(); time.Sleep(time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatal("the close went unnoticed")
-		}
-	}
+	testkit.Until(t, "the close is noticed", conn.PeerClosed)
 }

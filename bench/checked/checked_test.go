@@ -9,23 +9,17 @@ import (
 
 	"github.com/jackc/pgx/v5/pgconn"
 
+	"pgtandem/cmd/tests/testkit"
 	"pgtandem/deploy/sandbox"
 )
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 // TestOnARealServer damages the table under a load that talks to PostgreSQL itself.
 func TestOnARealServer(t *testing.T) {
 	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
 	defer cancel()
 	cluster, err := sandbox.Start(ctx, sandbox.Options{})
-	must(t, err)
-	t.Cleanup(func() { must(t, cluster.Close()) })
+	testkit.Must(t, err)
+	t.Cleanup(func() { testkit.Must(t, cluster.Close()) })
 	node := cluster.Nodes[0]
 	dsn := node.DSN(sandbox.Superuser, sandbox.Database)
 
@@ -44,20 +38,20 @@ func TestOnARealServer(t *testing.T) {
 		{name: "another client", during: trigger("set checked.client = 'stranger'"), want: "wrong answer"},
 	} {
 		t.Run(test.name, func(t *testing.T) {
-			must(t, node.Exec(ctx, sandbox.Database, "drop table if exists checked_writes"))
-			must(t, Prepare(ctx, dsn))
+			testkit.Must(t, node.Exec(ctx, sandbox.Database, "drop table if exists checked_writes"))
+			testkit.Must(t, Prepare(ctx, dsn))
 			load, err := Start(ctx, Options{DSNs: []string{dsn}, Clients: 2, Plain: 1, Seed: 1})
-			must(t, err)
+			testkit.Must(t, err)
 			defer load.Stop()
-			must(t, load.Await(ctx, 50, 50))
+			testkit.Must(t, load.Await(ctx, 50, 50))
 			if test.during != "" {
-				must(t, node.Exec(ctx, sandbox.Database, test.during))
+				testkit.Must(t, node.Exec(ctx, sandbox.Database, test.during))
 				if !load.poll(ctx, func() bool { return load.violations.count > 0 }) {
 					t.Fatal("the clients noticed nothing")
 				}
 			}
 			stats := load.Stop()
-			must(t, node.Exec(ctx, sandbox.Database, test.after))
+			testkit.Must(t, node.Exec(ctx, sandbox.Database, test.after))
 			switch err := load.Verify(ctx, dsn); {
 			case test.want == "" && (err != nil || stats.Errors() > 0):
 				t.Errorf("got %v after %v", err, stats)
@@ -69,10 +63,10 @@ func TestOnARealServer(t *testing.T) {
 
 	t.Run("a cut relay delays", func(t *testing.T) {
 		relay, err := NewRelay(node.Address())
-		must(t, err)
+		testkit.Must(t, err)
 		defer relay.Close()
 		conn, err := pgconn.Connect(ctx, strings.Replace(dsn, node.Address(), relay.Address(), 1))
-		must(t, err)
+		testkit.Must(t, err)
 		defer conn.Close(ctx)
 		relay.Cut()
 		answered := make(chan error, 1)
@@ -83,7 +77,7 @@ func TestOnARealServer(t *testing.T) {
 		case <-time.After(50 * time.Millisecond):
 		}
 		relay.Heal()
-		must(t, <-answered)
+		testkit.Must(t, <-answered)
 	})
 }
 

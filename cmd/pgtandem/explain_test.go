@@ -2,33 +2,25 @@ package main
 
 import (
 	"fmt"
-	"io"
 	"log/slog"
-	"net/http"
-	"regexp"
 	"strings"
 	"testing"
 
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"pgtandem/cmd/internal/appliance"
+	"pgtandem/cmd/tests/testkit"
 	"pgtandem/conf"
 	"pgtandem/deploy/sandbox"
 )
 
 func TestExplain(t *testing.T) {
-	must := func(err error) {
-		t.Helper()
-		if err != nil {
-			t.Fatal(err)
-		}
-	}
 	ctx := t.Context()
 	cluster, err := sandbox.Start(ctx, sandbox.Options{})
-	must(err)
+	testkit.Must(t, err)
 	defer cluster.Close()
 	node := cluster.Nodes[0]
-	must(node.Exec(ctx, sandbox.Database, `ALTER ROLE other SET default_transaction_isolation = serializable; SET ROLE app;
+	testkit.Must(t, node.Exec(ctx, sandbox.Database, `ALTER ROLE other SET default_transaction_isolation = serializable; SET ROLE app;
 		CREATE TABLE t (id int); CREATE UNLOGGED TABLE loose (); CREATE FUNCTION f() RETURNS int LANGUAGE sql RETURN 1`))
 	file := writeFile(t, fmt.Sprintf(`
 		front { listen = "127.0.0.1:0" }
@@ -78,18 +70,19 @@ func TestExplain(t *testing.T) {
 		}
 	}
 	rows, err := node.Query(ctx, sandbox.Database, "TABLE t")
-	if must(err); len(rows) > 0 {
+	testkit.Must(t, err)
+	if len(rows) > 0 {
 		t.Error("explain ran its INSERT")
 	}
 
 	// Each reason that explain prints labels the same statement in a running appliance.
 	cfg, err := conf.Load(file)
-	must(err)
+	testkit.Must(t, err)
 	running, err := appliance.Start(ctx, appliance.Options{Config: cfg, Logger: slog.New(slog.DiscardHandler)})
-	must(err)
+	testkit.Must(t, err)
 	defer running.Close()
 	conn, err := pgconn.Connect(ctx, fmt.Sprintf("postgres://app:%s@%s/app", sandbox.AppPassword, running.Addrs()[0]))
-	must(err)
+	testkit.Must(t, err)
 	defer conn.Close(ctx)
 	for _, c := range []struct{ sql, reason string }{
 		{"DELETE FROM t", "write"},
@@ -107,13 +100,7 @@ func TestExplain(t *testing.T) {
 			t.Errorf("explain %q: exit %d\n%s\nwant reason %s", c.sql, code, out, c.reason)
 		}
 		_, _ = conn.Exec(ctx, c.sql).ReadAll() // a statement that fails is routed too
-		resp, err := http.Get("http://" + running.AdminAddr().String() + "/metrics")
-		must(err)
-		page, err := io.ReadAll(resp.Body)
-		must(err)
-		must(resp.Body.Close())
-		if !regexp.MustCompile(`(?m)^pgtandem_routes_total\{.*reason="` + c.reason + `".*\} 1$`).Match(page) {
-			t.Errorf("%q was not counted once as %s", c.sql, c.reason)
-		}
+		page := testkit.Get(t, "http://"+running.AdminAddr().String()+"/metrics")
+		testkit.WantEqual(t, "turns after "+c.sql, testkit.Sum(t, page.Body, "pgtandem_routes_total", fmt.Sprintf("reason=%q", c.reason)), 1)
 	}
 }

@@ -17,16 +17,16 @@ import (
 
 	"github.com/jackc/pgx/v5/pgconn"
 
+	"pgtandem/cmd/tests/testkit"
 	"pgtandem/deploy/sandbox"
 )
 
 // Debian's samples import as installed, and with every setting that they describe switched on.
 func TestToolImportSamples(t *testing.T) {
-	s := &site{process: &process{t: t}}
 	ini, conf := "/etc/pgbouncer/pgbouncer.ini", "/etc/pgpool2/pgpool.conf"
 	uncomment := func(path, pattern string) string {
 		text, err := os.ReadFile(path)
-		s.must(err)
+		testkit.Must(t, err)
 		return writeFile(t, regexp.MustCompile(pattern).ReplaceAllString(string(text), "$1"))
 	}
 	for _, args := range [][]string{
@@ -87,19 +87,19 @@ func TestToolImportWorkingStack(t *testing.T) {
 	defer cancel()
 	s := &site{process: &process{t: t}, ctx: ctx}
 	cluster, err := sandbox.Start(ctx, sandbox.Options{Replicas: 1})
-	s.must(err)
-	t.Cleanup(func() { s.must(cluster.Close()) })
+	testkit.Must(t, err)
+	t.Cleanup(func() { testkit.Must(t, cluster.Close()) })
 	account, err := sandbox.ServerAccount()
-	s.must(err)
+	testkit.Must(t, err)
 	write := func(name, format string, args ...any) string {
 		path := filepath.Join(cluster.Dir, name)
-		s.must(account.WriteFile(path, fmt.Sprintf(format, args...)))
+		testkit.Must(t, account.WriteFile(path, fmt.Sprintf(format, args...)))
 		return path
 	}
 	pgpoolPort, err := sandbox.FreePort()
-	s.must(err)
+	testkit.Must(t, err)
 	bouncerPort, err := sandbox.FreePort()
-	s.must(err)
+	testkit.Must(t, err)
 	primary, replica := cluster.Nodes[0].Port, cluster.Nodes[1].Port
 	write("pool_hba.conf", "host all all 127.0.0.1/32 scram-sha-256\n")
 	write("pool_passwd", "app:TEXT%s\nother:TEXT%s\n", sandbox.AppPassword, sandbox.OtherPassword)
@@ -116,13 +116,13 @@ func TestToolImportWorkingStack(t *testing.T) {
 		cmd := account.Command(running, path, args...)
 		cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGQUIT) } // SIGKILL would leak shared memory
 		cmd.WaitDelay, cmd.Dir = 10*time.Second, cluster.Dir
-		s.must(cmd.Start())
+		testkit.Must(t, cmd.Start())
 		stop = func() {
 			end()
 			_ = cmd.Wait() // it ends by a signal
 		}
 		t.Cleanup(stop)
-		s.eventually("heard from "+name, func() bool {
+		testkit.Until(t, "heard from "+name, func() bool {
 			conn, err := net.Dial("tcp", fmt.Sprint("127.0.0.1:", port))
 			return err == nil && conn.Close() == nil
 		})
@@ -130,7 +130,7 @@ func TestToolImportWorkingStack(t *testing.T) {
 	}
 	value := func(database, sql string) string {
 		results, err := s.connect("dbname="+database, "").Exec(ctx, sql).ReadAll()
-		s.must(err)
+		testkit.Must(t, err)
 		return string(results[0].Rows[0][0])
 	}
 	s.front = fmt.Sprint("127.0.0.1:", bouncerPort)
@@ -150,7 +150,7 @@ func TestToolImportWorkingStack(t *testing.T) {
 
 	pgbench := func(args ...string) string {
 		path, err := sandbox.Bin("pgbench")
-		s.must(err)
+		testkit.Must(t, err)
 		out, err := exec.CommandContext(ctx, path, append(args, s.dsn("app"))...).CombinedOutput()
 		if err != nil {
 			t.Fatalf("pgbench %s: %v\n%s", args, err, out)
@@ -164,30 +164,30 @@ func TestToolImportWorkingStack(t *testing.T) {
 		}
 		p := spawn(t, os.Args[0], "run", "-config", writeFile(t, hcl))
 		p.await("msg=started")
-		s.eventually("read from the replica", func() bool {
+		testkit.Until(t, "read from the replica", func() bool {
 			conn, err := pgconn.Connect(ctx, s.dsn("app"))
-			s.must(err)
+			testkit.Must(t, err)
 			defer conn.Close(ctx)
 			results, err := conn.Exec(ctx, "SELECT inet_server_port()").ReadAll()
-			s.must(err)
+			testkit.Must(t, err)
 			return string(results[0].Rows[0][0]) == fmt.Sprint(replica)
 		})
 		return p
 	}
 	replicaScans := func() string {
 		rows, err := cluster.Nodes[1].Query(ctx, "app", "SELECT idx_scan FROM pg_stat_user_tables WHERE relname = 'pgbench_accounts'")
-		s.must(err)
+		testkit.Must(t, err)
 		return rows[0][0]
 	}
 
 	p := serve("-pgbouncer", ini, "-pgpool", conf)
 	pgbench("-i", "-q")
-	s.must(cluster.CatchUp(ctx))
+	testkit.Must(t, cluster.CatchUp(ctx))
 	for _, script := range []string{"tpcb-like", "select-only"} {
 		if out := pgbench("-n", "-b", script, "-c", "8", "-t", "25"); !strings.Contains(out, "processed: 200/200") {
 			t.Error(out)
 		}
-		s.must(cluster.CatchUp(ctx))
+		testkit.Must(t, cluster.CatchUp(ctx))
 	}
 	for database, answer := range want {
 		if got := value(database, who); got != answer {
@@ -201,7 +201,7 @@ func TestToolImportWorkingStack(t *testing.T) {
 		t.Error("a wrong password logs in")
 	}
 	p.stop(syscall.SIGTERM, "msg=stopped")
-	s.eventually("counted pgbench's reads on the replica", func() bool { return replicaScans() != "0" })
+	testkit.Until(t, "counted pgbench's reads on the replica", func() bool { return replicaScans() != "0" })
 
 	s.front = fmt.Sprint("127.0.0.1:", pgpoolPort)
 	p = serve("-pgpool", conf)

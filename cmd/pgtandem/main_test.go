@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"pgtandem/cmd/tests/testkit"
 	"pgtandem/deploy/sandbox"
 )
 
@@ -15,9 +16,7 @@ import (
 func writeConfig(t *testing.T, listen, more string) string {
 	t.Helper()
 	port, err := sandbox.FreePort()
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, err)
 	return writeFile(t, fmt.Sprintf(`
 		front { listen = %q }
 		cluster "main" {
@@ -32,18 +31,14 @@ func writeConfig(t *testing.T, listen, more string) string {
 func writeFile(t *testing.T, text string) string {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "pgtandem.hcl")
-	if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, os.WriteFile(path, []byte(text), 0o600))
 	return path
 }
 
 func TestCommandLine(t *testing.T) {
 	t.Setenv("PG_BINDIR", t.TempDir()) // a machine without PostgreSQL
 	taken, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, err)
 	defer taken.Close()
 	good := writeConfig(t, taken.Addr().String(), "")
 	more := writeFile(t, `user "b" { password = "x" }`)

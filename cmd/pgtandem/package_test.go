@@ -14,6 +14,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgconn"
 
+	"pgtandem/cmd/tests/testkit"
 	"pgtandem/deploy/sandbox"
 )
 
@@ -43,9 +44,7 @@ func TestToolPackagesServeQueries(t *testing.T) {
 	shell(install + `; echo '# mine' >>opt/etc/pgtandem/pgtandem.hcl; ` + install)
 
 	cluster, err := sandbox.Start(t.Context(), sandbox.Options{})
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, err)
 	defer cluster.Close()
 	overlay := writeFile(t, fmt.Sprintf(`
 		front { listen = "127.0.0.1:0" }
@@ -67,9 +66,7 @@ func TestToolPackagesServeQueries(t *testing.T) {
 		p := spawn(t, root+m[2], "run", "-config", root+m[1], "-config", overlay)
 		address := p.await(`listening for clients" address=(\S+)`)[1]
 		conn, err := pgconn.Connect(t.Context(), fmt.Sprintf("postgres://app:%s@%s/app?sslmode=disable", sandbox.AppPassword, address))
-		if err != nil {
-			t.Fatal(err)
-		}
+		testkit.Must(t, err)
 		result := conn.ExecParams(t.Context(), "SELECT current_user", nil, nil, nil, nil).Read()
 		if got := fmt.Sprintf("%s", result.Rows); result.Err != nil || got != "[[app]]" {
 			t.Errorf("%s: got %s, %v", unit, got, result.Err)

@@ -17,6 +17,7 @@ import (
 	"testing"
 	"time"
 
+	"pgtandem/cmd/tests/testkit"
 	"pgtandem/deploy/sandbox"
 )
 
@@ -44,13 +45,9 @@ func spawn(t *testing.T, argv ...string) *process {
 	cmd := exec.CommandContext(ctx, argv[0], argv[1:]...)
 	cmd.Env = append(os.Environ(), asProgram+"=1", "GORACE=atexit_sleep_ms=0")
 	out, err := cmd.StdoutPipe()
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, err)
 	cmd.Stderr = cmd.Stdout
-	if err := cmd.Start(); err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, cmd.Start())
 	t.Cleanup(func() {
 		cancel()
 		_ = cmd.Wait() // stop has checked the status, unless the test failed
@@ -100,9 +97,7 @@ func TestRunStopsCleanly(t *testing.T) {
 			p.signal(syscall.SIGHUP)
 			p.await("reloaded")
 			conn, err := net.Dial("unix", socket)
-			if err != nil {
-				t.Fatal(err)
-			}
+			testkit.Must(t, err)
 			defer conn.Close()
 
 			p.stop(sig, `"msg":"stopped"`)
@@ -127,9 +122,7 @@ func TestRunRaisesTheDescriptorLimitAndWarns(t *testing.T) {
 
 func TestDemo(t *testing.T) {
 	taken, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, err)
 	defer taken.Close()
 	_, port, _ := strings.Cut(taken.Addr().String(), ":")
 
@@ -140,21 +133,12 @@ func TestDemo(t *testing.T) {
 	p.await("ran on replica [bc]")
 
 	psql, err := sandbox.Bin("psql")
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, err)
 	out, err := exec.CommandContext(t.Context(), psql, p.await(`postgresql://\S+`)[0], "-XAtc", "SELECT body FROM notes").CombinedOutput()
 	if err != nil || string(out) != "hello\n" {
 		t.Errorf("psql: %s, %v", out, err)
 	}
-	resp, err := http.Get(p.await(`http://\S+`)[0])
-	if err != nil {
-		t.Fatal(err)
-	}
-	resp.Body.Close()
-	if resp.StatusCode != http.StatusOK {
-		t.Errorf("metrics: %s", resp.Status)
-	}
+	testkit.WantEqual(t, "the status of the first link", testkit.Get(t, p.await(`http://\S+`)[0]).Status, http.StatusOK)
 
 	dir := p.stop(os.Interrupt, "removed (/.+)")[1]
 	if _, err := os.Stat(dir); !errors.Is(err, fs.ErrNotExist) {

@@ -16,6 +16,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgconn"
 
+	"pgtandem/cmd/tests/testkit"
 	"pgtandem/deploy/sandbox"
 )
 
@@ -23,9 +24,7 @@ const reloaded = `msg="reloaded the configuration"`
 
 func TestSignals(t *testing.T) {
 	cluster, err := sandbox.Start(t.Context(), sandbox.Options{Replicas: 1})
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, err)
 	defer cluster.Close()
 	for _, c := range []struct {
 		name, overlay string
@@ -55,7 +54,7 @@ func (s *site) expectCode(what string, err error, code string) {
 func (s *site) awaitExit() {
 	s.t.Helper()
 	s.await("msg=stopped")
-	s.must(s.cmd.Wait())
+	testkit.Must(s.t, s.cmd.Wait())
 }
 
 func reloadNothing(s *site) {
@@ -65,7 +64,7 @@ func reloadNothing(s *site) {
 	s.reload("user \"app\" { password = \"new\" }\nfrnt {}", `level=ERROR msg="reload failed.*pgtandem.hcl:2:1: unknown block`)
 	s.connect("", "SELECT 1")
 	s.reload("router { workers = 7 }", `need a restart" keys=router.workers`)
-	s.must(load.Await(s.ctx, 50, 20))
+	testkit.Must(s.t, load.Await(s.ctx, 50, 20))
 	after := s.servers("true")
 	if len(before) < 3 || slices.ContainsFunc(before, func(pid string) bool { return !slices.Contains(after, pid) }) {
 		s.t.Errorf("server processes before: %v; after: %v", before, after)
@@ -73,8 +72,8 @@ func reloadNothing(s *site) {
 	if stats := s.verify(load); stats.Errors()+stats.Disconnects > 0 {
 		s.t.Error(stats)
 	}
-	if !s.hasMetric(`pgtandem_reloads_total{result="ok"} 2`) || !s.hasMetric(`pgtandem_reloads_total{result="failed"} 1`) {
-		s.t.Error(s.get("/metrics"))
+	for result, want := range map[string]int{`result="ok"`: 2, `result="failed"`: 1} {
+		testkit.WantEqual(s.t, "reloads with "+result, testkit.Sum(s.t, s.get("/metrics"), "pgtandem_reloads_total", result), want)
 	}
 }
 
@@ -82,7 +81,7 @@ func reloadLogins(s *site) {
 	dir := filepath.Dir(s.base)
 	old := s.connect("sslmode=require", "SELECT 1")
 	certificates, err := sandbox.WriteCertificates(dir)
-	s.must(err)
+	testkit.Must(s.t, err)
 	verified := "sslmode=verify-full sslrootcert='" + certificates.CAFile + "'"
 	if _, err := s.dial(verified); err == nil {
 		s.t.Error("the new certificate is served before the reload")
@@ -90,7 +89,7 @@ func reloadLogins(s *site) {
 	s.reload(fmt.Sprintf(`user "other" { password = %q }`, sandbox.OtherPassword), reloaded)
 	s.connect(verified+" user=other password="+sandbox.OtherPassword, "SELECT 1")
 
-	s.must(s.cluster.Nodes[0].Exec(s.ctx, "postgres", "ALTER ROLE other PASSWORD 'changed'"))
+	testkit.Must(s.t, s.cluster.Nodes[0].Exec(s.ctx, "postgres", "ALTER ROLE other PASSWORD 'changed'"))
 	s.reload("user \"other\" { password = \"changed\" }\nlog { level = \"debug\" }", reloaded)
 	_, err = s.dial("user=other password=" + sandbox.OtherPassword)
 	s.expectCode("the old password", err, "28P01")
@@ -98,7 +97,7 @@ func reloadLogins(s *site) {
 		s.connect("user=other password=changed", "BEGIN; SELECT 1")
 	}
 	s.await(`level=DEBUG msg="client logged in"`)
-	s.must(old.Exec(s.ctx, "SELECT 1").Close())
+	testkit.Must(s.t, old.Exec(s.ctx, "SELECT 1").Close())
 }
 
 func reloadPoolSize(s *site) {
@@ -108,12 +107,12 @@ func reloadPoolSize(s *site) {
 		conns = append(conns, s.connect("application_name=sized", "BEGIN; SELECT 1"))
 	}
 	servers := func() int { return len(s.servers("application_name = 'sized'")) }
-	s.eventually("grown", func() bool { return servers() == 4 })
+	testkit.Until(s.t, "grown", func() bool { return servers() == 4 })
 	s.reload(`database "app" { pool_size = 1 }`, reloaded)
 	for _, conn := range conns {
-		s.must(conn.Exec(s.ctx, "COMMIT").Close())
+		testkit.Must(s.t, conn.Exec(s.ctx, "COMMIT").Close())
 	}
-	s.eventually("shrunk", func() bool { return servers() <= 1 })
+	testkit.Until(s.t, "shrunk", func() bool { return servers() <= 1 })
 }
 
 func reloadNodes(s *site) {
@@ -122,7 +121,7 @@ func reloadNodes(s *site) {
 	readsOn := func(n *sandbox.Node) func() bool {
 		return func() bool {
 			results, err := conn.Exec(s.ctx, "SELECT inet_server_port()").ReadAll()
-			s.must(err)
+			testkit.Must(s.t, err)
 			return string(results[0].Rows[0][0]) == fmt.Sprint(n.Port)
 		}
 	}
@@ -131,20 +130,20 @@ func reloadNodes(s *site) {
 		  on_node_event = ["/bin/sh", "-c", "echo $* >> \"$0\"", %q]
 		}`, replica.Address(), events)
 	s.reload(added, reloaded)
-	s.eventually("read on the added node", readsOn(replica))
+	testkit.Until(s.t, "read on the added node", readsOn(replica))
 
 	s.reload("", reloaded)
-	s.eventually("read on the primary", readsOn(s.cluster.Nodes[0]))
-	s.eventually("left the removed node", func() bool {
+	testkit.Until(s.t, "read on the primary", readsOn(s.cluster.Nodes[0]))
+	testkit.Until(s.t, "left the removed node", func() bool {
 		rows, err := replica.Query(s.ctx, "postgres", "SELECT FROM pg_stat_activity WHERE backend_type = 'client backend' AND pid <> pg_backend_pid()")
-		s.must(err)
+		testkit.Must(s.t, err)
 		return len(rows) == 0
 	})
 
 	s.reload(added, reloaded)
-	s.eventually("read on the node again", readsOn(replica))
-	s.must(replica.Stop(s.ctx))
-	s.eventually("told of the event", func() bool {
+	testkit.Until(s.t, "read on the node again", readsOn(replica))
+	testkit.Must(s.t, replica.Stop(s.ctx))
+	testkit.Until(s.t, "told of the event", func() bool {
 		text, _ := os.ReadFile(events) // missing at first
 		return strings.HasSuffix(string(text), "main b "+replica.Address()+" replica down\n")
 	})
@@ -153,12 +152,12 @@ func reloadNodes(s *site) {
 func pauseFromTheConsole(s *site) {
 	load := s.load()
 	console := s.connect("dbname=pgtandem", "PAUSE app")
-	s.eventually("without pooled connections", func() bool {
+	testkit.Until(s.t, "without pooled connections", func() bool {
 		return len(s.servers("usename = 'app' AND application_name NOT LIKE 'pgtandem %'")) == 0
 	})
 	s.expectCode("an unknown database", console.Exec(s.ctx, "PAUSE typo").Close(), "3D000")
 	s.connect("dbname=pgtandem", "RESUME app")
-	s.must(load.Await(s.ctx, 50, 20))
+	testkit.Must(s.t, load.Await(s.ctx, 50, 20))
 	if stats := s.verify(load); stats.Errors()+stats.Disconnects > 0 {
 		s.t.Error(stats)
 	}
@@ -175,9 +174,9 @@ func drainUnderLoad(s *site) {
 	if body := s.get("/readyz"); !strings.Contains(body, "shutting down") {
 		s.t.Errorf("/readyz: %s", body)
 	}
-	s.must(busy.Exec(s.ctx, "COMMIT").Close())
+	testkit.Must(s.t, busy.Exec(s.ctx, "COMMIT").Close())
 	s.awaitExit()
-	s.must(s.cluster.Nodes[0].Exec(s.ctx, "app", "DROP TABLE drained"))
+	testkit.Must(s.t, s.cluster.Nodes[0].Exec(s.ctx, "app", "DROP TABLE drained"))
 	s.verify(load)
 }
 
@@ -218,9 +217,9 @@ func takeOver(s *site) {
 			s.t.Fatalf("/readyz: %s", body)
 		}
 	}
-	s.must(busy.Exec(s.ctx, "COMMIT").Close())
+	testkit.Must(s.t, busy.Exec(s.ctx, "COMMIT").Close())
 	s.awaitExit()
-	s.must(load.Await(s.ctx, 50, 20))
+	testkit.Must(s.t, load.Await(s.ctx, 50, 20))
 	if stats := s.verify(load); stats.ConnectErrors > 0 {
 		s.t.Error(stats)
 	}
@@ -233,9 +232,7 @@ func TestSystemdIsNotified(t *testing.T) {
 	}
 	for _, name := range sockets {
 		socket, err := net.ListenPacket("unixgram", name)
-		if err != nil {
-			t.Fatal(err)
-		}
+		testkit.Must(t, err)
 		defer socket.Close()
 		_ = socket.SetReadDeadline(time.Now().Add(time.Minute)) // fails only on a closed socket
 		expect := func(pattern string) {

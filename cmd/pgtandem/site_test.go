@@ -3,8 +3,6 @@ package main
 import (
 	"context"
 	"fmt"
-	"io"
-	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
@@ -15,6 +13,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"pgtandem/bench/checked"
+	"pgtandem/cmd/tests/testkit"
 	"pgtandem/deploy/sandbox"
 )
 
@@ -35,14 +34,14 @@ func newSite(t *testing.T, cluster *sandbox.Cluster, overlay string) *site {
 	s := &site{process: &process{t: t}, ctx: ctx, cluster: cluster, overlay: writeFile(t, overlay)}
 	for _, address := range []*string{&s.front, &s.admin} {
 		port, err := sandbox.FreePort()
-		s.must(err)
+		testkit.Must(t, err)
 		*address = fmt.Sprint("127.0.0.1:", port)
 	}
 	dir := t.TempDir()
 	certificates, err := sandbox.WriteCertificates(dir)
-	s.must(err)
+	testkit.Must(t, err)
 	s.base = filepath.Join(dir, "base.hcl")
-	s.must(os.WriteFile(s.base, fmt.Appendf(nil, `
+	testkit.Must(t, os.WriteFile(s.base, fmt.Appendf(nil, `
 		front {
 		  listen = %q
 		  tls {
@@ -77,30 +76,14 @@ func (s *site) launch() *process {
 	s.t.Helper()
 	p := spawn(s.t, os.Args[0], "run", "-config", s.base, "-config", s.overlay)
 	p.await("msg=started")
-	s.eventually("ready", func() bool { return s.get("/readyz") == "ready\n" })
+	testkit.Until(s.t, "ready", func() bool { return s.get("/readyz") == "ready\n" })
 	return p
-}
-
-func (s *site) must(err error) {
-	s.t.Helper()
-	if err != nil {
-		s.t.Fatal(err)
-	}
-}
-
-func (s *site) eventually(what string, done func() bool) {
-	s.t.Helper()
-	for ; !done(); time.Sleep(10 * time.Millisecond) {
-		if s.ctx.Err() != nil {
-			s.t.Fatalf("never %s", what)
-		}
-	}
 }
 
 // reload replaces the second file, and waits for a line of the log.
 func (s *site) reload(overlay, pattern string) {
 	s.t.Helper()
-	s.must(os.WriteFile(s.overlay, []byte(overlay), 0o600))
+	testkit.Must(s.t, os.WriteFile(s.overlay, []byte(overlay), 0o600))
 	s.signal(syscall.SIGHUP)
 	s.await(pattern)
 }
@@ -108,17 +91,7 @@ func (s *site) reload(overlay, pattern string) {
 // get uses a new connection, as a health check does.
 func (s *site) get(path string) string {
 	s.t.Helper()
-	client := http.Client{Transport: &http.Transport{DisableKeepAlives: true}}
-	response, err := client.Get("http://" + s.admin + path)
-	s.must(err)
-	defer response.Body.Close()
-	body, err := io.ReadAll(response.Body)
-	s.must(err)
-	return string(body)
-}
-
-func (s *site) hasMetric(line string) bool {
-	return strings.Contains(s.get("/metrics"), "\n"+line+"\n")
+	return testkit.Get(s.t, "http://"+s.admin+path).Body
 }
 
 func (s *site) dsn(database string) string {
@@ -138,24 +111,24 @@ func (s *site) dial(parameters string) (*pgconn.PgConn, error) {
 func (s *site) connect(parameters, sql string) *pgconn.PgConn {
 	s.t.Helper()
 	conn, err := s.dial(parameters)
-	s.must(err)
-	s.must(conn.Exec(s.ctx, sql).Close())
+	testkit.Must(s.t, err)
+	testkit.Must(s.t, conn.Exec(s.ctx, sql).Close())
 	return conn
 }
 
 func (s *site) load() *checked.Load {
 	s.t.Helper()
-	s.must(checked.Prepare(s.ctx, s.dsn("app")))
+	testkit.Must(s.t, checked.Prepare(s.ctx, s.dsn("app")))
 	load, err := checked.Start(s.ctx, checked.Options{DSNs: []string{s.dsn("app")}, Clients: 6, Think: 2 * time.Millisecond})
-	s.must(err)
+	testkit.Must(s.t, err)
 	s.t.Cleanup(func() { load.Stop() })
-	s.must(load.Await(s.ctx, 50, 20))
+	testkit.Must(s.t, load.Await(s.ctx, 50, 20))
 	return load
 }
 
 func (s *site) verify(load *checked.Load) checked.Stats {
 	s.t.Helper()
-	s.must(load.Verify(s.ctx, s.cluster.Nodes[0].DSN(sandbox.AppUser, sandbox.Database)))
+	testkit.Must(s.t, load.Verify(s.ctx, s.cluster.Nodes[0].DSN(sandbox.AppUser, sandbox.Database)))
 	return load.Stats()
 }
 
@@ -164,7 +137,7 @@ func (s *site) servers(condition string) (pids []string) {
 	s.t.Helper()
 	rows, err := s.cluster.Nodes[0].Query(s.ctx, "postgres",
 		"SELECT pid FROM pg_stat_activity WHERE backend_type = 'client backend' AND pid <> pg_backend_pid() AND "+condition)
-	s.must(err)
+	testkit.Must(s.t, err)
 	for _, row := range rows {
 		pids = append(pids, row[0])
 	}

@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/text/encoding/unicode"
 
+	"pgtandem/cmd/tests/testkit"
 	"pgtandem/conf"
 )
 
@@ -24,7 +25,7 @@ func fixtures(t *testing.T) files {
 	f := files{}
 	for _, name := range []string{"pgbouncer.ini", "pgpool.conf", "userlist.txt", "pool_passwd"} {
 		data, err := os.ReadFile(filepath.Join("testdata", name))
-		must(t, err)
+		testkit.Must(t, err)
 		f[name] = string(data)
 	}
 	return f
@@ -34,8 +35,8 @@ func (f files) save(t *testing.T, dir string) (s Sources) {
 	t.Helper()
 	for name, text := range f {
 		path := filepath.Join(dir, name)
-		must(t, os.MkdirAll(filepath.Dir(path), 0o700))
-		must(t, os.WriteFile(path, []byte(text), 0o600))
+		testkit.Must(t, os.MkdirAll(filepath.Dir(path), 0o700))
+		testkit.Must(t, os.WriteFile(path, []byte(text), 0o600))
 		switch name {
 		case "pgbouncer.ini":
 			s.PgBouncer = path
@@ -58,9 +59,9 @@ type outcome struct {
 func (f files) load(t *testing.T) outcome {
 	t.Helper()
 	r, err := Import(f.save(t, t.TempDir()))
-	must(t, err)
+	testkit.Must(t, err)
 	cfg, err := conf.Parse("/elsewhere/out.hcl", r.HCL)
-	must(t, err)
+	testkit.Must(t, err)
 	comments := regexp.MustCompile(`(?m)(^| )# .*`).FindAllString(string(r.HCL), -1)
 	if said := strings.Join(slices.Concat(comments, r.Warnings, r.Unsupported, r.Unknown), "\n"); strings.Contains(said, "secret") {
 		t.Errorf("a secret shows in:\n%s", said)
@@ -95,13 +96,6 @@ func (o outcome) nodes(database string) (list []string) {
 func (o outcome) monitor(database string) string {
 	m := o.Clusters[o.Database(database).Cluster].Monitor
 	return m.User + "/" + string(m.Password) + "@" + m.Database
-}
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }
 
 func TestStack(t *testing.T) {
@@ -299,9 +293,9 @@ func TestTextStaysText(t *testing.T) {
 	o.is(text+" [x?y]", string(o.Databases[text].ServerPassword), o.Unknown)
 
 	r, err := Import(fixtures(t).save(t, filepath.Join(t.TempDir(), "a\nlog { level = \"debug\" }\n#")))
-	must(t, err)
+	testkit.Must(t, err)
 	cfg, err := conf.Parse("out.hcl", r.HCL)
-	must(t, err)
+	testkit.Must(t, err)
 	o.is("INFO 3", cfg.Log.Level, len(cfg.Users))
 }
 
@@ -309,7 +303,7 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 	dir := t.TempDir()
 	keys := func(f files) string {
 		r, err := Import(f.save(t, dir))
-		must(t, err)
+		testkit.Must(t, err)
 		return regexp.MustCompile(`(?m)\s*#.*`).ReplaceAllString(string(r.HCL), "")
 	}
 	want := keys(fixtures(t))
@@ -322,7 +316,7 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 		"BOM":  func(s string) string { return "\ufeff" + s },
 		"UTF-16": func(s string) string {
 			s, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(s)
-			must(t, err)
+			testkit.Must(t, err)
 			return s
 		},
 		"case": func(s string) string {

@@ -13,6 +13,7 @@ import (
 	"github.com/jackc/pgx/v5/pgproto3"
 	"pgregory.net/rapid"
 
+	"pgtandem/cmd/tests/testkit"
 	"pgtandem/deploy/sandbox"
 	"pgtandem/pipeline/wire"
 )
@@ -168,20 +169,14 @@ func (k *talk) actions() map[string]func(*rapid.T) {
 func TestLedgerAgreesWithARealServer(t *testing.T) {
 	// Some sequences crash PostgreSQL itself, so new ones are tried only on request.
 	if seed := flag.Lookup("rapid.seed").Value; seed.String() == "0" {
-		if err := seed.Set("1"); err != nil {
-			t.Fatal(err)
-		}
+		testkit.Must(t, seed.Set("1"))
 	}
 	cluster, err := sandbox.Start(t.Context(), sandbox.Options{})
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, err)
 	defer cluster.Close()
 	node := cluster.Nodes[0]
 	err = node.Exec(t.Context(), sandbox.Database, "CREATE TABLE t (id int); CREATE TABLE deferred (id int UNIQUE DEFERRABLE INITIALLY DEFERRED)")
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, err)
 	rapid.Check(t, func(t *rapid.T) {
 		conn, err := pgconn.Connect(context.Background(), node.DSN(sandbox.Superuser, sandbox.Database))
 		if err != nil {

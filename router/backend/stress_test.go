@@ -7,6 +7,8 @@ import (
 	"sync/atomic"
 	"testing"
 	"time"
+
+	"pgtandem/cmd/tests/testkit"
 )
 
 // A crowd is a node whose connections open, fail and close in the background.
@@ -81,7 +83,7 @@ func (p *crowdPool) turn() {
 		}
 		select {
 		case s = <-w.granted:
-		case <-time.After(30 * time.Second):
+		case <-time.After(testkit.Patience):
 			p.t.Errorf("a waiter starves: %+v", p.Stats())
 			return
 		}

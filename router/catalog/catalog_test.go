@@ -11,6 +11,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgconn"
 
+	"pgtandem/cmd/tests/testkit"
 	"pgtandem/deploy/sandbox"
 	"pgtandem/router/classify"
 )
@@ -49,11 +50,11 @@ func TestOnlyNamesInUseAreRefreshed(t *testing.T) {
 	learn(c, s, statement("table pg_class"))
 	unused := c.entry(key{readRelation, "pg_class"})
 	exec(t, "alter table s.t set unlogged")
-	eventually(t, "the change to be seen", func() bool { return describe(c.Judge(s)) == "primary_relation" })
+	testkit.Until(t, "the change to be seen", func() bool { return describe(c.Judge(s)) == "primary_relation" })
 	if c.entry(key{readRelation, "pg_class"}) != unused {
 		t.Error("an unused name was looked up again")
 	}
-	eventually(t, "the unused name to expire", func() bool { return unused.begun < c.standard().oldest })
+	testkit.Until(t, "the unused name to expire", func() bool { return unused.begun < c.standard().oldest })
 }
 
 func TestFailure(t *testing.T) {
@@ -79,7 +80,7 @@ func TestFailure(t *testing.T) {
 	expect(t, c, "table pg_class", "unknown_name?")
 
 	down.Store(false)
-	eventually(t, "recovery", func() bool {
+	testkit.Until(t, "recovery", func() bool {
 		learn(c, statement("table pg_proc"))
 		return describe(c.Judge(statement("table pg_proc"))) == "read"
 	})
@@ -108,20 +109,20 @@ func TestEveryLearnerIsAnsweredAcrossShutdown(t *testing.T) {
 }
 
 func TestReplicaServesUntilThereIsAPrimary(t *testing.T) {
-	must(t, cluster.CatchUp(t.Context()))
+	testkit.Must(t, cluster.CatchUp(t.Context()))
 	var node atomic.Int32
 	node.Store(1)
 	c, _ := start(t, Options{Refresh: 20 * time.Millisecond, Connect: func(ctx context.Context) (*pgconn.PgConn, error) {
 		return connector(int(node.Load()), sandbox.Database)(ctx)
 	}})
-	must(t, cluster.Nodes[1].PauseReplay(t.Context()))
-	defer func() { must(t, cluster.Nodes[1].ResumeReplay(t.Context())) }()
+	testkit.Must(t, cluster.Nodes[1].PauseReplay(t.Context()))
+	defer func() { testkit.Must(t, cluster.Nodes[1].ResumeReplay(t.Context())) }()
 	schema(t, "create table t ()")
 	s := statement("table t")
 	learn(c, s)
-	eventually(t, "the replica's answer", func() bool { return describe(c.Judge(s)) == "unknown_name" })
+	testkit.Until(t, "the replica's answer", func() bool { return describe(c.Judge(s)) == "unknown_name" })
 	node.Store(0)
-	eventually(t, "the primary's answer", func() bool { return describe(c.Judge(s)) == "read" })
+	testkit.Until(t, "the primary's answer", func() bool { return describe(c.Judge(s)) == "read" })
 }
 
 func TestCacheIsBounded(t *testing.T) {

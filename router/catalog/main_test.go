@@ -10,6 +10,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgconn"
 
+	"pgtandem/cmd/tests/testkit"
 	"pgtandem/deploy/sandbox"
 	"pgtandem/router/classify"
 )
@@ -39,16 +40,9 @@ func TestMain(m *testing.M) {
 	os.Exit(code)
 }
 
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func exec(t testing.TB, sql string) {
 	t.Helper()
-	must(t, cluster.Nodes[0].Exec(t.Context(), sandbox.Database, sql))
+	testkit.Must(t, cluster.Nodes[0].Exec(t.Context(), sandbox.Database, sql))
 }
 
 // schema runs sql in a schema that lasts as long as the test.
@@ -56,7 +50,7 @@ func schema(t testing.TB, sql string) {
 	t.Helper()
 	exec(t, "create schema s; set search_path = s; "+sql)
 	t.Cleanup(func() {
-		must(t, cluster.Nodes[0].Exec(context.Background(), sandbox.Database, "drop schema s cascade"))
+		testkit.Must(t, cluster.Nodes[0].Exec(context.Background(), sandbox.Database, "drop schema s cascade"))
 	})
 }
 
@@ -121,14 +115,5 @@ func expect(t *testing.T, c *Catalog, sql, want string) {
 	}
 	if got := describe(c.Judge(s)); got != want {
 		t.Errorf("%s: got %q, want %q", sql, got, want)
-	}
-}
-
-func eventually(t *testing.T, what string, condition func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(30 * time.Second); !condition(); time.Sleep(5 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("still waiting for %s", what)
-		}
 	}
 }

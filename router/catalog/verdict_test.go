@@ -6,6 +6,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgconn"
 
+	"pgtandem/cmd/tests/testkit"
 	"pgtandem/deploy/sandbox"
 )
 
@@ -73,7 +74,7 @@ create rule also as on update to ruled do also insert into identities default va
 func TestVerdicts(t *testing.T) {
 	schema(t, objects)
 	t.Cleanup(func() {
-		must(t, cluster.Nodes[0].Exec(context.Background(), sandbox.Database,
+		testkit.Must(t, cluster.Nodes[0].Exec(context.Background(), sandbox.Database,
 			"drop foreign data wrapper w cascade; drop table public.pg_rewrite_twin"))
 	})
 	c, _ := start(t, Options{SessionFunctions: []string{"s.compiled"}})
@@ -152,9 +153,9 @@ func TestEventTriggersFollowDDL(t *testing.T) {
 func TestMigrationLocksBlockNoLookUp(t *testing.T) {
 	schema(t, "create table t (id serial check (id > 0)); create view v as table t")
 	conn, err := pgconn.Connect(t.Context(), cluster.Nodes[0].DSN(sandbox.Superuser, sandbox.Database))
-	must(t, err)
+	testkit.Must(t, err)
 	defer conn.Close(t.Context())
-	must(t, conn.Exec(t.Context(), "begin; lock s.v, s.t").Close())
+	testkit.Must(t, conn.Exec(t.Context(), "begin; lock s.v, s.t").Close())
 	c, _ := start(t, Options{})
 	expect(t, c, "insert into v default values", "write advances")
 }

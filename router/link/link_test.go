@@ -17,6 +17,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgproto3"
 
+	"pgtandem/cmd/tests/testkit"
 	"pgtandem/conf"
 	"pgtandem/deploy/sandbox"
 	"pgtandem/pipeline"
@@ -60,13 +61,6 @@ func run(m *testing.M) (err error) {
 	return err
 }
 
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func code(err error) string {
 	if e, ok := errors.AsType[*wire.Error](err); ok {
 		return e.Code
@@ -83,10 +77,10 @@ func target(user string, password conf.Secret, mode conf.SSLMode) link.Target {
 
 func dial(t *testing.T, to link.Target) *link.Link {
 	t.Helper()
-	ctx, stop := context.WithTimeout(t.Context(), 20*time.Second)
+	ctx, stop := context.WithTimeout(t.Context(), testkit.Patience)
 	defer stop() // the link must outlive it
 	l, err := link.Dial(ctx, to)
-	check(t, err)
+	testkit.Must(t, err)
 	t.Cleanup(l.Close)
 	return l
 }
@@ -94,34 +88,31 @@ func dial(t *testing.T, to link.Target) *link.Link {
 func value(t *testing.T, l *link.Link, sql string) string {
 	t.Helper()
 	rows, err := l.Query(t.Context(), sql)
-	check(t, err)
+	testkit.Must(t, err)
 	return rows[0][0]
 }
 
 func stored(t *testing.T, user string) conf.Secret {
 	t.Helper()
 	rows, err := node.Query(t.Context(), "postgres", "SELECT rolpassword FROM pg_authid WHERE rolname = '"+user+"'")
-	check(t, err)
+	testkit.Must(t, err)
 	return conf.Secret(rows[0][0])
 }
 
 func awaitBackend(t *testing.T, pid uint32, condition, want string) {
 	t.Helper()
-	for deadline := time.Now().Add(20 * time.Second); time.Now().Before(deadline); time.Sleep(5 * time.Millisecond) {
+	testkit.Eventually(t, func() error {
 		rows, err := node.Query(t.Context(), "postgres", fmt.Sprintf("SELECT count(*) FROM pg_stat_activity WHERE pid = %d AND %s", pid, condition))
-		check(t, err)
-		if rows[0][0] == want {
-			return
-		}
-	}
-	t.Fatalf("never saw %s backends where %s", want, condition)
+		testkit.Must(t, err)
+		return testkit.Equal("backends where "+condition, rows[0][0], want)
+	})
 }
 
 func TestLogin(t *testing.T) {
 	verifier := stored(t, "app")
 	v, _ := secret.ParseVerifier(verifier)
 	_, key, err := secret.Derive(sandbox.AppPassword, v.Salt, v.Iterations)
-	check(t, err)
+	testkit.Must(t, err)
 	for _, c := range []struct {
 		name, user    string
 		password, key conf.Secret
@@ -171,7 +162,7 @@ func TestRefusalsCarryTheServersError(t *testing.T) {
 
 func TestSSLModes(t *testing.T) {
 	pem, err := os.ReadFile(cluster.CAFile)
-	check(t, err)
+	testkit.Must(t, err)
 	ours, foreign := x509.NewCertPool(), x509.NewCertPool()
 	ours.AppendCertsFromPEM(pem)
 	for _, c := range []struct {
@@ -221,7 +212,7 @@ func TestSettingsAndQuery(t *testing.T) {
 		}
 	}
 	rows, err := l.Query(t.Context(), "SELECT pg_backend_pid(), NULL; SET application_name = next; VALUES (1), (2)")
-	check(t, err)
+	testkit.Must(t, err)
 	if want := [][]string{{fmt.Sprint(l.ProcessID), ""}, {"1"}, {"2"}}; !reflect.DeepEqual(rows, want) {
 		t.Errorf("got %q, want %q", rows, want)
 	}
@@ -248,7 +239,7 @@ func TestCancel(t *testing.T) {
 			result <- err
 		}()
 		awaitBackend(t, l.ProcessID, "wait_event = 'PgSleep'", "1")
-		check(t, l.Cancel(t.Context()))
+		testkit.Must(t, l.Cancel(t.Context()))
 		if err := <-result; code(err) != "57014" {
 			t.Errorf("got %v", err)
 		}
@@ -258,9 +249,9 @@ func TestCancel(t *testing.T) {
 func TestPgConnHonoursDeadlines(t *testing.T) {
 	eachTransport(t, func(t *testing.T, l *link.Link) {
 		conn, err := l.PgConn()
-		check(t, err)
+		testkit.Must(t, err)
 		result := conn.ExecParams(t.Context(), "SELECT $1::int + 1", [][]byte{[]byte("41")}, nil, nil, nil).Read()
-		check(t, result.Err)
+		testkit.Must(t, result.Err)
 		if got := string(result.Rows[0][0]); got != "42" || conn.ParameterStatus("server_version") == "" {
 			t.Errorf("got %s from version %q", got, conn.ParameterStatus("server_version"))
 		}
@@ -269,7 +260,7 @@ func TestPgConnHonoursDeadlines(t *testing.T) {
 		if _, err := conn.Exec(ctx, "SELECT pg_sleep(60)").ReadAll(); !errors.Is(err, context.DeadlineExceeded) {
 			t.Errorf("got %v", err)
 		}
-		check(t, conn.Close(t.Context()))
+		testkit.Must(t, conn.Close(t.Context()))
 		<-conn.CleanupDone()
 	})
 }
@@ -278,7 +269,7 @@ func TestPgConnHonoursDeadlines(t *testing.T) {
 func impostor(t *testing.T, mode conf.SSLMode, play func(net.Conn, *pgproto3.Backend)) link.Target {
 	t.Helper()
 	l, err := net.Listen("tcp", "127.0.0.1:0")
-	check(t, err)
+	testkit.Must(t, err)
 	done := make(chan struct{})
 	t.Cleanup(func() {
 		l.Close()

@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"pgtandem/cmd/tests/testkit"
 	"pgtandem/conf"
 	"pgtandem/deploy/sandbox"
 )
@@ -32,7 +33,7 @@ func TestDiscovery(t *testing.T) {
 			t.Errorf("no %s in\n%s", line, &text)
 		}
 	}
-	if logs := r.logs(); strings.Count(logs, "found node") != 3 || strings.Contains(logs, "pg_monitor") {
+	if logs := r.logged.String(); strings.Count(logs, "found node") != 3 || strings.Contains(logs, "pg_monitor") {
 		t.Errorf("logs:\n%s", logs)
 	}
 }
@@ -72,7 +73,7 @@ func TestPausedReplicas(t *testing.T) {
 	r.catchUp(1, need)
 
 	woken := make(bell, 1)
-	if r.Await(need, -1, woken, 7) == 0 || receive(t, woken) != 7 {
+	if r.Await(need, -1, woken, 7) == 0 || testkit.Await(t, woken) != 7 {
 		t.Fatal("a wait for what is already fresh was lost")
 	}
 }
@@ -114,7 +115,7 @@ func TestNoStaleReads(t *testing.T) {
 				} else {
 					need = r.Wrote(mode == "async")
 				}
-				for end := time.Now().Add(deadline); !r.Fresh(node, need) && time.Now().Before(end); {
+				for end := time.Now().Add(testkit.Patience); !r.Fresh(node, need) && time.Now().Before(end); {
 					woken := make(bell, 1)
 					select {
 					case <-time.After(max(time.Millisecond, r.Await(need, node, woken, 0))):
@@ -145,7 +146,7 @@ func TestInsertPositionComesWithinReach(t *testing.T) {
 	open := r.connect(0, sandbox.Superuser)
 	r.until("the primary was nudged", func(*View) bool {
 		_, err := open(t.Context(), "BEGIN; INSERT INTO t VALUES (0)")
-		r.must(err)
+		testkit.Must(t, err)
 		r.catchUp(1, r.Now())
 		return !nudgedAt().IsZero()
 	})
@@ -166,7 +167,7 @@ func TestVet(t *testing.T) {
 	r := healthy(t, servers)
 	for node, role := range []Role{Primary, Replica} {
 		query := r.connect(node, sandbox.AppUser)
-		r.must(r.Vet(t.Context(), node, role, query))
+		testkit.Must(t, r.Vet(t.Context(), node, role, query))
 		// The other node's address now leads here.
 		if err := r.Vet(t.Context(), 1-node, Primary+Replica-role, query); err == nil {
 			t.Errorf("a %s passed for the other role", role)
@@ -179,10 +180,10 @@ func TestVet(t *testing.T) {
 	need := r.write()
 	r.catchUp(1, need)
 	behind := r.connect(2, sandbox.AppUser)
-	r.must(servers.Nodes[1].Freeze())
+	testkit.Must(t, servers.Nodes[1].Freeze())
 	err := r.Vet(t.Context(), 1, Replica, behind)
 	stillFresh := r.Fresh(1, need)
-	r.must(servers.Nodes[1].Thaw())
+	testkit.Must(t, servers.Nodes[1].Thaw())
 	if err == nil || stillFresh {
 		t.Fatalf("error %v, still fresh %v", err, stillFresh)
 	}
@@ -199,7 +200,7 @@ func TestLostMonitorConnectionIsNotDeath(t *testing.T) {
 		r.recheck(node)
 	}
 	if len(r.seen()) != before {
-		t.Fatalf("the view changed:\n%s", r.logs())
+		t.Fatalf("the view changed:\n%s", r.logged.String())
 	}
 
 	r.exec(0, "ALTER ROLE other CONNECTION LIMIT 0")
@@ -215,8 +216,8 @@ func TestFrozenReplica(t *testing.T) {
 	hasty := healthy(t, servers, func(c *conf.Cluster) {
 		c.Monitor.Interval, c.Monitor.Timeout = 20*time.Millisecond, 500*time.Millisecond
 	})
-	r.must(servers.Nodes[1].Freeze())
-	defer func() { r.must(servers.Nodes[1].Thaw()) }()
+	testkit.Must(t, servers.Nodes[1].Freeze())
+	defer func() { testkit.Must(t, servers.Nodes[1].Thaw()) }()
 
 	outcome := make(chan NodeState, 2)
 	r.Recheck(1, func(n NodeState) { outcome <- n })
@@ -231,23 +232,21 @@ func TestFrozenReplica(t *testing.T) {
 	r.recheck(1)
 
 	hasty.until("it is down", func(v *View) bool { return v.Nodes[1] == NodeState{Problem: "no answer within 500ms"} })
-	r.must(servers.Nodes[1].Thaw())
+	testkit.Must(t, servers.Nodes[1].Thaw())
 	hasty.until("it is back", func(v *View) bool { return v.Nodes[1].Readable })
 }
 
 func TestMonitorWithoutPrivileges(t *testing.T) {
 	r := healthy(t, servers, func(c *conf.Cluster) { c.Monitor.User = sandbox.AppUser })
 	r.catchUp(1, r.write())
-	if logs := r.logs(); strings.Count(logs, "pg_monitor") != 1 {
+	if logs := r.logged.String(); strings.Count(logs, "pg_monitor") != 1 {
 		t.Fatalf("want one warning:\n%s", logs)
 	}
 }
 
 func TestNodeOfAnotherClusterAndFailover(t *testing.T) {
 	own, err := startServers()
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, err)
 	t.Cleanup(func() { own.Close() })
 	a, b, c := own.Nodes[0], own.Nodes[1], own.Nodes[2]
 	ctx := t.Context()
@@ -261,7 +260,7 @@ func TestNodeOfAnotherClusterAndFailover(t *testing.T) {
 	r.pause(2)
 	need := r.write()
 	r.catchUp(1, need)
-	r.must(a.Kill())
+	testkit.Must(t, a.Kill())
 	if n := r.recheck(0); n.Role != Down {
 		t.Fatalf("a dead primary is %+v", n)
 	}
@@ -271,18 +270,18 @@ func TestNodeOfAnotherClusterAndFailover(t *testing.T) {
 	late.until("an appliance that starts now agrees", func(v *View) bool { return late.Fresh(1, late.Now()) && !v.Nodes[2].Readable })
 	late.stop()
 
-	r.must(c.ResumeReplay(ctx))
-	r.must(b.Promote(ctx))
+	testkit.Must(t, c.ResumeReplay(ctx))
+	testkit.Must(t, b.Promote(ctx))
 	r.until("the promotion is seen", func(v *View) bool { return v.Primary == 1 && v.Nodes[2].Problem == problemOldLine })
 	if r.LastWrite() <= need {
 		t.Error("the new primary needs no sample")
 	}
 
-	r.must(c.Follow(ctx, b))
+	testkit.Must(t, c.Follow(ctx, b))
 	r.exec(1, "INSERT INTO t VALUES (1)")
 	r.catchUp(2, r.Wrote(false))
 
-	r.must(a.Start(ctx))
+	testkit.Must(t, a.Start(ctx))
 	if n := r.recheck(0); n.Role != Refused || r.Vet(ctx, 0, Primary, r.connect(0, sandbox.AppUser)) == nil {
 		t.Fatalf("the old primary is %+v, or passes Vet", n)
 	}
@@ -300,7 +299,7 @@ func BenchmarkReadAfterWrite(b *testing.B) {
 	missed := 0
 	for b.Loop() {
 		_, err := primary(b.Context(), "INSERT INTO t VALUES (0)")
-		r.must(err)
+		testkit.Must(r.t, err)
 		start, woken := time.Now(), make(bell, 1)
 		select {
 		case <-time.After(r.Await(r.Wrote(false), -1, woken, 0)):

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
-	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -14,13 +13,12 @@ import (
 	"github.com/VictoriaMetrics/metrics"
 	"github.com/jackc/pgx/v5/pgconn"
 
+	"pgtandem/cmd/tests/testkit"
 	"pgtandem/conf"
 	"pgtandem/deploy/sandbox"
 	"pgtandem/pipeline"
 	"pgtandem/router/link"
 )
-
-const deadline = 30 * time.Second
 
 // servers is shared. Tests leave it as they found it.
 var servers *sandbox.Cluster
@@ -64,23 +62,11 @@ type rig struct {
 	t       testing.TB
 	servers *sandbox.Cluster
 	metrics *metrics.Set
+	logged  testkit.Log
 	stop    func()
 
 	mu      sync.Mutex
-	logged  strings.Builder
 	changes []*View
-}
-
-func (r *rig) Write(p []byte) (int, error) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.logged.Write(p)
-}
-
-func (r *rig) logs() string {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.logged.String()
 }
 
 func (r *rig) seen() []*View {
@@ -91,7 +77,7 @@ func (r *rig) seen() []*View {
 
 // watch starts a Cluster. Its interval is so long that only demand gets news.
 func watch(t testing.TB, servers *sandbox.Cluster, tweaks ...func(*conf.Cluster)) *rig {
-	config := &conf.Cluster{Name: "main", MaxLag: time.Hour, Monitor: conf.Monitor{User: sandbox.OtherUser, Interval: time.Hour, Timeout: deadline}}
+	config := &conf.Cluster{Name: "main", MaxLag: time.Hour, Monitor: conf.Monitor{User: sandbox.OtherUser, Interval: time.Hour, Timeout: testkit.Patience}}
 	for _, n := range servers.Nodes {
 		config.Nodes = append(config.Nodes, &conf.Node{Name: n.Name, Address: n.Address(), Weight: 1})
 	}
@@ -114,7 +100,7 @@ func watch(t testing.TB, servers *sandbox.Cluster, tweaks ...func(*conf.Cluster)
 			defer r.mu.Unlock()
 			r.changes = append(r.changes, view)
 		},
-		Logger:  slog.New(slog.NewTextHandler(r, nil)),
+		Logger:  slog.New(slog.NewTextHandler(&r.logged, nil)),
 		Metrics: r.metrics,
 		Resolve: resolve,
 	})
@@ -135,17 +121,8 @@ func healthy(t testing.TB, servers *sandbox.Cluster, tweaks ...func(*conf.Cluste
 
 func (r *rig) until(what string, holds func(*View) bool) {
 	r.t.Helper()
-	for end := time.Now().Add(deadline); !holds(r.View()); time.Sleep(2 * time.Millisecond) {
-		if time.Now().After(end) {
-			r.t.Fatalf("never true: %s\nview: %+v\n%s", what, r.View(), r.logs())
-		}
-	}
-}
-
-func (r *rig) must(err error) {
-	r.t.Helper()
-	if err != nil {
-		r.t.Fatal(err)
+	if err := testkit.Poll(func() error { return testkit.Equal(what, holds(r.View()), true) }); err != nil {
+		r.t.Fatalf("%v\nview: %+v\n%s", err, r.View(), &r.logged)
 	}
 }
 
@@ -166,17 +143,7 @@ func (r *rig) recheck(node int) NodeState {
 	r.t.Helper()
 	outcome := make(chan NodeState, 1)
 	r.Recheck(node, func(n NodeState) { outcome <- n })
-	return receive(r.t, outcome)
-}
-
-func receive[T any](t testing.TB, ch <-chan T) (value T) {
-	t.Helper()
-	select {
-	case value = <-ch:
-	case <-time.After(deadline):
-		t.Fatal("no callback")
-	}
-	return value
+	return testkit.Await(r.t, outcome)
 }
 
 func dial(ctx context.Context, address, user string, settings ...pipeline.Setting) (*link.Link, error) {
@@ -190,14 +157,14 @@ func dial(ctx context.Context, address, user string, settings ...pipeline.Settin
 func (r *rig) connect(node int, user string) func(context.Context, string) ([][]string, error) {
 	r.t.Helper()
 	l, err := dial(r.t.Context(), r.servers.Nodes[node].Address(), user)
-	r.must(err)
+	testkit.Must(r.t, err)
 	r.t.Cleanup(l.Close)
 	return l.Query
 }
 
 func (r *rig) exec(node int, sql string) {
 	r.t.Helper()
-	r.must(r.servers.Nodes[node].Exec(context.Background(), sandbox.Database, sql))
+	testkit.Must(r.t, r.servers.Nodes[node].Exec(context.Background(), sandbox.Database, sql))
 }
 
 func (r *rig) write() Mark {
@@ -209,8 +176,8 @@ func (r *rig) write() Mark {
 func (r *rig) pause(node int) (resume func()) {
 	r.t.Helper()
 	n := r.servers.Nodes[node]
-	r.must(n.PauseReplay(r.t.Context()))
-	resume = sync.OnceFunc(func() { r.must(n.ResumeReplay(context.Background())) })
+	testkit.Must(r.t, n.PauseReplay(r.t.Context()))
+	resume = sync.OnceFunc(func() { testkit.Must(r.t, n.ResumeReplay(context.Background())) })
 	r.t.Cleanup(resume)
 	return resume
 }

@@ -32,10 +32,10 @@ func TestANameThatMovesDropsItsNode(t *testing.T) {
 		r.until("the name is looked up", func(*View) bool { return resolving.Load() == nil })
 	}
 	answerOnce(nil, errors.New("no name server"))
-	if n := r.recheck(1); n.Role != Replica || strings.Contains(r.logs(), "changed role") {
-		t.Fatalf("a failed look-up dropped the node:\n%s", r.logs())
+	if n := r.recheck(1); n.Role != Replica || strings.Contains(r.logged.String(), "changed role") {
+		t.Fatalf("a failed look-up dropped the node:\n%s", r.logged.String())
 	}
 	answerOnce([]netip.Addr{netip.MustParseAddr("127.0.0.2")}, nil)
-	r.until("the node is dropped", func(*View) bool { return strings.Contains(r.logs(), errMoved.Error()) })
+	r.until("the node is dropped", func(*View) bool { return strings.Contains(r.logged.String(), errMoved.Error()) })
 	r.until("it is back", func(v *View) bool { return v.Nodes[1].Readable })
 }

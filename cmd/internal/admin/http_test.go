@@ -3,10 +3,8 @@ package admin
 import (
 	"context"
 	"errors"
-	"io"
 	"log/slog"
 	"net"
-	"net/http"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -14,6 +12,7 @@ import (
 
 	"github.com/VictoriaMetrics/metrics"
 
+	"pgtandem/cmd/tests/testkit"
 	"pgtandem/conf"
 	"pgtandem/router"
 )
@@ -25,9 +24,7 @@ func start(t *testing.T, config *atomic.Pointer[conf.Config], ready func() error
 	set, logger := metrics.NewSet(), slog.New(slog.DiscardHandler)
 	back := router.New(router.Options{Config: config.Load(), Logger: logger, Metrics: set})
 	s, err := Listen(t.Context(), Options{Address: "127.0.0.1:0", Metrics: set, Ready: ready, Logger: logger, Router: back, Config: config.Load})
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, err)
 	s.http.ReadTimeout, s.http.WriteTimeout = 5*time.Second, 5*time.Second
 	ctx, cancel := context.WithCancel(t.Context())
 	done := make(chan struct{})
@@ -43,22 +40,12 @@ func start(t *testing.T, config *atomic.Pointer[conf.Config], ready func() error
 	return s.Addr().String(), stop
 }
 
-func expect(t *testing.T, method, url string, status int, text string) string {
+func expect(t *testing.T, method, url string, status int, text string) {
 	t.Helper()
-	req, err := http.NewRequestWithContext(t.Context(), method, "http://"+url, nil)
-	if err != nil {
-		t.Fatal(err)
+	page, err := testkit.Fetch(method, "http://"+url)
+	if err != nil || page.Status != status || !strings.Contains(page.Body, text) {
+		t.Errorf("%s %s: %d %q, %v; want %d %q", method, url, page.Status, page.Body, err, status, text)
 	}
-	resp, err := http.DefaultClient.Do(req)
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer resp.Body.Close()
-	body, err := io.ReadAll(resp.Body)
-	if err != nil || resp.StatusCode != status || !strings.Contains(string(body), text) {
-		t.Errorf("%s %s: %d %q, %v; want %d %q", method, url, resp.StatusCode, body, err, status, text)
-	}
-	return string(body)
 }
 
 func TestChecks(t *testing.T) {
@@ -102,9 +89,7 @@ func TestProfilesFollowTheConfiguration(t *testing.T) {
 func TestStoppingDoesNotWaitForAStalledClient(t *testing.T) {
 	addr, stop := start(t, new(atomic.Pointer[conf.Config]), nil)
 	conn, err := net.Dial("tcp", addr)
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, err)
 	defer conn.Close()
 	expect(t, "GET", addr+"/healthz", 200, "ok") // so conn has been accepted
 	stop()

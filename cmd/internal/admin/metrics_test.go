@@ -3,7 +3,6 @@ package admin_test
 import (
 	"encoding/json"
 	"fmt"
-	"os"
 	"regexp"
 	"runtime"
 	"slices"
@@ -11,19 +10,13 @@ import (
 	"testing"
 
 	"pgtandem/cmd/internal/admin"
+	"pgtandem/cmd/tests/testkit"
 )
 
 const (
 	alertsFile    = "../../../deploy/prometheus-alerts.yml"
 	dashboardFile = "../../../deploy/grafana-dashboard.json"
 )
-
-func readFile(t *testing.T, path string) string {
-	t.Helper()
-	text, err := os.ReadFile(path)
-	must(t, err)
-	return string(text)
-}
 
 // captures returns the first group of each match.
 func captures(pattern, text string) (found []string) {
@@ -65,7 +58,7 @@ func TestExportedFamiliesAreDescribedAndDocumented(t *testing.T) {
 			t.Errorf("not exported: %s", row)
 		}
 	}
-	if table := strings.Join(rows, "\n"); !strings.HasSuffix(readFile(t, "../../../docs/monitoring.md"), "---|\n"+table+"\n") {
+	if table := strings.Join(rows, "\n"); !strings.HasSuffix(testkit.ReadFile(t, "../../../docs/monitoring.md"), "---|\n"+table+"\n") {
 		t.Errorf("docs/monitoring.md should end with:\n%s", table)
 	}
 }
@@ -86,7 +79,7 @@ func TestDatabasesAreLabelledByBlock(t *testing.T) {
 		t.Errorf("a client's name is a label:\n%s", body)
 	}
 	s.run(holder, "COMMIT")
-	must(t, result.Close())
+	testkit.Must(t, result.Close())
 
 	console := s.connect("app", "pgtandem")
 	s.run(console, "PAUSE postgres")
@@ -115,7 +108,7 @@ func dashboardQueries(t *testing.T) (queries []query) {
 			List []struct{ Type, Query string }
 		}
 	}
-	must(t, json.Unmarshal([]byte(readFile(t, dashboardFile)), &dashboard))
+	testkit.Must(t, json.Unmarshal([]byte(testkit.ReadFile(t, dashboardFile)), &dashboard))
 	for _, panel := range dashboard.Panels {
 		for _, q := range panel.Targets {
 			if strings.Count(q.Expr, "pgtandem_") != strings.Count(q.Expr, `{instance=~"$instance"`) {
@@ -136,7 +129,7 @@ func TestDashboardAndAlertsUseWhatExists(t *testing.T) {
 	t.Parallel()
 	body, _ := open(t, cluster.Nodes...).await("/metrics", "pgtandem_node_up")
 	queries := dashboardQueries(t)
-	rules := strings.Split(readFile(t, alertsFile), "- alert:")[1:]
+	rules := strings.Split(testkit.ReadFile(t, alertsFile), "- alert:")[1:]
 	if len(queries) == 0 || len(rules) == 0 {
 		t.Fatalf("%d queries and %d rules", len(queries), len(rules))
 	}

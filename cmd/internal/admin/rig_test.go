@@ -3,17 +3,17 @@ package admin_test
 import (
 	"context"
 	"fmt"
-	"io"
 	"log/slog"
 	"net/http"
 	"os"
+	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"pgtandem/cmd/internal/appliance"
+	"pgtandem/cmd/tests/testkit"
 	"pgtandem/conf"
 	"pgtandem/deploy/sandbox"
 )
@@ -47,13 +47,6 @@ func withCluster(m *testing.M) (code int, err error) {
 		return 0, err
 	}
 	return m.Run(), nil
-}
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }
 
 // A site is an appliance in this process.
@@ -90,9 +83,9 @@ func open(t *testing.T, nodes ...*sandbox.Node) *site {
 		user "app" { password = %[2]q }
 		user %[3]q { password = %[2]q }
 	`, &blocks, sandbox.AppPassword, markup))
-	must(t, err)
+	testkit.Must(t, err)
 	app, err := appliance.Start(t.Context(), appliance.Options{Config: config, Logger: slog.New(slog.DiscardHandler)})
-	must(t, err)
+	testkit.Must(t, err)
 	t.Cleanup(app.Close)
 	s := &site{app, t}
 	s.await("/readyz", "ready\n")
@@ -112,17 +105,17 @@ func busy(t *testing.T) *site {
 func (s *site) connect(user, database string) *pgconn.PgConn {
 	s.t.Helper()
 	config, err := pgconn.ParseConfig("postgres://" + s.Addrs()[0].String() + "?sslmode=disable")
-	must(s.t, err)
+	testkit.Must(s.t, err)
 	config.User, config.Database, config.Password = user, database, sandbox.AppPassword
 	conn, err := pgconn.ConnectConfig(s.t.Context(), config)
-	must(s.t, err)
+	testkit.Must(s.t, err)
 	s.t.Cleanup(func() { conn.Close(context.Background()) })
 	return conn
 }
 
 func (s *site) run(conn *pgconn.PgConn, sql string) {
 	s.t.Helper()
-	must(s.t, conn.Exec(s.t.Context(), sql).Close())
+	testkit.Must(s.t, conn.Exec(s.t.Context(), sql).Close())
 }
 
 func (s *site) url(path string) string { return "http://" + s.AdminAddr().String() + path }
@@ -130,23 +123,14 @@ func (s *site) url(path string) string { return "http://" + s.AdminAddr().String
 // await returns the first answer of 200 that holds all of texts.
 func (s *site) await(path string, texts ...string) (string, http.Header) {
 	s.t.Helper()
-	for deadline := time.Now().Add(30 * time.Second); ; time.Sleep(20 * time.Millisecond) {
-		resp, err := http.Get(s.url(path))
-		must(s.t, err)
-		body, err := io.ReadAll(resp.Body)
-		resp.Body.Close()
-		must(s.t, err)
-		var missing []string
-		for _, text := range texts {
-			if !strings.Contains(string(body), text) {
-				missing = append(missing, text)
-			}
+	var page testkit.Page
+	testkit.Eventually(s.t, func() error {
+		page = testkit.Get(s.t, s.url(path))
+		missing := slices.DeleteFunc(slices.Clone(texts), func(text string) bool { return strings.Contains(page.Body, text) })
+		if page.Status != http.StatusOK || len(missing) > 0 {
+			return fmt.Errorf("%s: %d, without %q:\n%s", path, page.Status, missing, page.Body)
 		}
-		if resp.StatusCode == http.StatusOK && missing == nil {
-			return string(body), resp.Header
-		}
-		if time.Now().After(deadline) {
-			s.t.Fatalf("%s: %s, without %q:\n%s", path, resp.Status, missing, body)
-		}
-	}
+		return nil
+	})
+	return page.Body, page.Header
 }

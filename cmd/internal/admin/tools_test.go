@@ -16,6 +16,8 @@ import (
 	"sync"
 	"testing"
 	"time"
+
+	"pgtandem/cmd/tests/testkit"
 )
 
 func promtool(t *testing.T, input string, args ...string) {
@@ -37,7 +39,7 @@ func TestToolPromtool(t *testing.T) {
 		rules += fmt.Sprintf("  - {record: query%d, expr: %q}\n", i, strings.ReplaceAll(q.Expr, "$__rate_interval", "1m"))
 	}
 	path := filepath.Join(t.TempDir(), "dashboard.yml")
-	must(t, os.WriteFile(path, []byte(rules), 0o600))
+	testkit.Must(t, os.WriteFile(path, []byte(rules), 0o600))
 	promtool(t, "", "check", "rules", path)
 }
 
@@ -62,7 +64,7 @@ func browse(t *testing.T, address string) string {
 
 func TestToolChromium(t *testing.T) {
 	target, err := url.Parse(busy(t).url(""))
-	must(t, err)
+	testkit.Must(t, err)
 	const banner = `<p id="lost" role="alert"`
 	for _, c := range []struct {
 		name    string

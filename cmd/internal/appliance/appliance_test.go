@@ -2,8 +2,8 @@ package appliance
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
-	"io"
 	"log/slog"
 	"net"
 	"net/http"
@@ -11,10 +11,10 @@ import (
 	"strconv"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/jackc/pgx/v5/pgconn"
 
+	"pgtandem/cmd/tests/testkit"
 	"pgtandem/conf"
 	"pgtandem/deploy/sandbox"
 )
@@ -32,54 +32,27 @@ func config(t *testing.T, listen, admin, node string) *conf.Config {
 		}
 		database "app" { cluster = "main" }
 		user "app" { password = %q }`, listen, admin, node, sandbox.AppPassword))
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, err)
 	return cfg
 }
 
 func freeAddress(t *testing.T) string {
 	t.Helper()
 	port, err := sandbox.FreePort()
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, err)
 	return "127.0.0.1:" + strconv.Itoa(port)
 }
 
-func get(t *testing.T, a *Appliance, path string) (int, string) {
+func get(t *testing.T, a *Appliance, path string) testkit.Page {
 	t.Helper()
-	resp, err := http.Get("http://" + a.AdminAddr().String() + path)
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer resp.Body.Close()
-	body, err := io.ReadAll(resp.Body)
-	if err != nil {
-		t.Fatal(err)
-	}
-	return resp.StatusCode, string(body)
+	return testkit.Get(t, "http://"+a.AdminAddr().String()+path)
 }
 
-// eventually waits until check has no complaint.
-func eventually(t *testing.T, check func() (complaint string)) {
-	t.Helper()
-	for deadline := time.Now().Add(30 * time.Second); ; time.Sleep(10 * time.Millisecond) {
-		complaint := check()
-		if complaint == "" {
-			return
-		}
-		if time.Now().After(deadline) {
-			t.Fatal(complaint)
-		}
-	}
-}
-
-// leftovers returns the stacks of the goroutines that are in the appliance's code.
-func leftovers() string {
+// leftovers returns as an error the stacks of the goroutines that are in the appliance's code.
+func leftovers() error {
 	var dump bytes.Buffer
 	if err := pprof.Lookup("goroutine").WriteTo(&dump, 2); err != nil {
-		return err.Error()
+		return err
 	}
 	var found string
 	for stack := range strings.SplitSeq(dump.String(), "\n\n") {
@@ -90,61 +63,49 @@ func leftovers() string {
 			}
 		}
 	}
-	return found
+	if found != "" {
+		return errors.New(found)
+	}
+	return nil
 }
 
 func TestStartsBeforeItsServerAndLeavesNothingBehind(t *testing.T) {
 	ctx := t.Context()
 	cluster, err := sandbox.Start(ctx, sandbox.Options{})
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, err)
 	defer cluster.Close()
 	node := cluster.Nodes[0]
-	if err := node.Stop(ctx); err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, node.Stop(ctx))
 
 	a, err := Start(ctx, Options{Config: config(t, "127.0.0.1:0", "127.0.0.1:0", node.Address()), Logger: quiet})
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, err)
 	defer a.Close()
-	if status, _ := get(t, a, "/healthz"); status != http.StatusOK {
+	if status := get(t, a, "/healthz").Status; status != http.StatusOK {
 		t.Errorf("/healthz: %d", status)
 	}
-	if status, body := get(t, a, "/readyz"); status != http.StatusServiceUnavailable || !strings.Contains(body, "main") {
-		t.Errorf("/readyz without a server: %d %s", status, body)
+	if page := get(t, a, "/readyz"); page.Status != http.StatusServiceUnavailable || !strings.Contains(page.Body, "main") {
+		t.Errorf("/readyz without a server: %d %s", page.Status, page.Body)
 	}
 
-	if err := node.Start(ctx); err != nil {
-		t.Fatal(err)
-	}
-	eventually(t, func() string {
-		if status, body := get(t, a, "/readyz"); status != http.StatusOK {
-			return body
-		}
-		return ""
+	testkit.Must(t, node.Start(ctx))
+	testkit.Eventually(t, func() error {
+		page := get(t, a, "/readyz")
+		return testkit.Equal("/readyz says "+page.Body, page.Status, http.StatusOK)
 	})
 	conn, err := pgconn.Connect(ctx, fmt.Sprintf("postgres://app:%s@%s/app", sandbox.AppPassword, a.Addrs()[0]))
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, err)
 	defer conn.Close(ctx)
 	results, err := conn.Exec(ctx, "BEGIN; SELECT inet_server_port()").ReadAll()
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, err)
 	if got := string(results[1].Rows[0][0]); got != strconv.Itoa(node.Port) {
 		t.Errorf("answered by port %s", got)
 	}
-	_, figures := get(t, a, "/metrics")
-	for line := range strings.Lines(figures) {
+	for line := range strings.Lines(get(t, a, "/metrics").Body) {
 		if !strings.HasPrefix(line, "# ") && !strings.HasPrefix(line, "pgtandem_") {
 			t.Errorf("no prefix: %s", line)
 		}
 	}
-	if leftovers() == "" {
+	if leftovers() == nil {
 		t.Error("the goroutines of a running appliance are not recognized")
 	}
 
@@ -155,22 +116,17 @@ func TestStartsBeforeItsServerAndLeavesNothingBehind(t *testing.T) {
 	if _, err := conn.Exec(ctx, "COMMIT").ReadAll(); err == nil {
 		t.Error("the client is still served")
 	}
-	eventually(t, leftovers) // a goroutine outlives its last statement by a moment
-	eventually(t, func() string {
+	testkit.Eventually(t, leftovers) // a goroutine outlives its last statement by a moment
+	testkit.Eventually(t, func() error {
 		rows, err := node.Query(ctx, "postgres",
 			"SELECT usename, query FROM pg_stat_activity WHERE backend_type = 'client backend' AND pid <> pg_backend_pid()")
-		if err != nil || len(rows) > 0 {
-			return fmt.Sprint("server connections: ", rows, err)
-		}
-		return ""
+		return errors.Join(err, testkit.Equal("server connections", fmt.Sprint(rows), "[]"))
 	})
 }
 
 func TestAFailedStartFreesItsPorts(t *testing.T) {
 	taken, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, err)
 	defer taken.Close()
 	busy, free, node := taken.Addr().String(), freeAddress(t), freeAddress(t)
 	for _, cfg := range []*conf.Config{config(t, busy, free, node), config(t, free, busy, node)} {
@@ -178,19 +134,15 @@ func TestAFailedStartFreesItsPorts(t *testing.T) {
 			t.Fatalf("got %v; want an error that names %s", err, busy)
 		}
 		listener, err := net.Listen("tcp", free)
-		if err != nil {
-			t.Fatal(err)
-		}
+		testkit.Must(t, err)
 		listener.Close()
-		eventually(t, leftovers)
+		testkit.Eventually(t, leftovers)
 	}
 }
 
 func TestNoAdminListenerUnlessConfigured(t *testing.T) {
 	a, err := Start(t.Context(), Options{Config: config(t, "127.0.0.1:0", "", freeAddress(t)), Logger: quiet})
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, err)
 	defer a.Close()
 	if a.AdminAddr() != nil {
 		t.Errorf("listening on %s", a.AdminAddr())

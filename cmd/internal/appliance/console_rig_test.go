@@ -3,7 +3,6 @@ package appliance
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 	"os"
@@ -16,6 +15,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgconn"
 
+	"pgtandem/cmd/tests/testkit"
 	"pgtandem/conf"
 	"pgtandem/deploy/sandbox"
 )
@@ -45,25 +45,8 @@ type desk struct {
 	app    *Appliance
 	file   atomic.Pointer[string]
 	boss   *pgconn.PgConn
-	log    transcript
-	notice transcript
-}
-
-type transcript struct {
-	mu   sync.Mutex
-	text strings.Builder
-}
-
-func (t *transcript) Write(p []byte) (int, error) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return t.text.Write(p)
-}
-
-func (t *transcript) count(s string) int {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return strings.Count(t.text.String(), s)
+	log    testkit.Log
+	notice testkit.Log
 }
 
 // openDesk takes pairs of old and new text for the file.
@@ -73,7 +56,7 @@ func openDesk(t *testing.T, edits ...string) *desk {
 	d := &desk{t: t, ctx: ctx}
 	var err error
 	servers, err = startServers()
-	d.must(err)
+	testkit.Must(t, err)
 	d.file.Store(new(fmt.Sprintf(`
 		front {
 		  listen      = "127.0.0.1:0"
@@ -100,9 +83,9 @@ func openDesk(t *testing.T, edits ...string) *desk {
 	d.edit(edits...)
 	load := func() (*conf.Config, error) { return conf.Parse("test.hcl", []byte(*d.file.Load())) }
 	cfg, err := load()
-	d.must(err)
+	testkit.Must(t, err)
 	d.app, err = Start(ctx, Options{Config: cfg, Load: load, Version: "v9", Logger: slog.New(slog.NewTextHandler(&d.log, nil))})
-	d.must(err)
+	testkit.Must(t, err)
 	t.Cleanup(d.app.Close)
 	d.boss = d.connect("boss", "pgtandem")
 	return d
@@ -112,20 +95,6 @@ func (d *desk) edit(pairs ...string) {
 	d.file.Store(new(strings.NewReplacer(pairs...).Replace(*d.file.Load())))
 }
 
-func (d *desk) must(err error) {
-	d.t.Helper()
-	if err != nil {
-		d.t.Fatal(err)
-	}
-}
-
-func (d *desk) equal(what, got, want string) {
-	d.t.Helper()
-	if got != want {
-		d.t.Errorf("%s: got %q, want %q", what, got, want)
-	}
-}
-
 func (d *desk) dial(user, database string) (*pgconn.PgConn, error) {
 	password := consolePassword
 	if user == "app" {
@@ -133,7 +102,7 @@ func (d *desk) dial(user, database string) (*pgconn.PgConn, error) {
 	}
 	config, err := pgconn.ParseConfig(fmt.Sprintf("postgres://%s:%s@%s/%s?sslmode=disable&application_name=shop&extra_float_digits=2",
 		user, password, d.app.Addrs()[0], database))
-	d.must(err)
+	testkit.Must(d.t, err)
 	config.OnNotice = func(_ *pgconn.PgConn, n *pgconn.Notice) { fmt.Fprintln(&d.notice, n.Message) }
 	conn, err := pgconn.ConnectConfig(d.ctx, config)
 	if err == nil {
@@ -145,44 +114,28 @@ func (d *desk) dial(user, database string) (*pgconn.PgConn, error) {
 func (d *desk) connect(user, database string) *pgconn.PgConn {
 	d.t.Helper()
 	conn, err := d.dial(user, database)
-	d.must(err)
+	testkit.Must(d.t, err)
 	return conn
 }
 
 // reader returns a client whose reads have begun to reach the replica.
 func (d *desk) reader() *pgconn.PgConn {
 	conn := d.connect("app", "app")
-	eventually(d.t, func() string {
+	testkit.Eventually(d.t, func() error {
 		d.value(conn, "SELECT 1")
-		return complaint(d.show("NODES", "sv_idle", "cluster=main", "node=b") == "1", "no read reaches the replica")
+		return testkit.Equal("idle servers of the replica", d.show("NODES", "sv_idle", "cluster=main", "node=b"), "1")
 	})
 	return conn
 }
 
-func complaint(ok bool, text string) string {
-	if ok {
-		return ""
-	}
-	return text
-}
-
-func sqlstate(err error) string {
-	if e, ok := errors.AsType[*pgconn.PgError](err); ok {
-		return e.Code
-	} else if err != nil {
-		return err.Error()
-	}
-	return ""
-}
-
 // try returns the SQLSTATE, or "" after a success.
 func (d *desk) try(conn *pgconn.PgConn, sql string) string {
-	return sqlstate(conn.Exec(d.ctx, sql).Close())
+	return testkit.SQLState(conn.Exec(d.ctx, sql).Close())
 }
 
 func (d *desk) do(command string) {
 	d.t.Helper()
-	d.must(d.boss.Exec(d.ctx, command).Close())
+	testkit.Must(d.t, d.boss.Exec(d.ctx, command).Close())
 }
 
 // begin is try in the background.
@@ -196,7 +149,7 @@ func (d *desk) begin(conn *pgconn.PgConn, sql string) <-chan string {
 func (d *desk) value(conn *pgconn.PgConn, sql string) string {
 	d.t.Helper()
 	results, err := conn.Exec(d.ctx, sql).ReadAll()
-	d.must(err)
+	testkit.Must(d.t, err)
 	return string(results[len(results)-1].Rows[0][0])
 }
 
@@ -205,7 +158,7 @@ func (d *desk) value(conn *pgconn.PgConn, sql string) string {
 func (d *desk) show(view, columns string, where ...string) string {
 	d.t.Helper()
 	result := d.boss.ExecParams(d.ctx, "SHOW "+view, nil, nil, nil, nil).Read()
-	d.must(result.Err)
+	testkit.Must(d.t, result.Err)
 	var lines []string
 	for _, row := range result.Rows {
 		named, matches := map[string]string{}, true
@@ -230,26 +183,25 @@ func (d *desk) show(view, columns string, where ...string) string {
 func (d *desk) figure(view, column string, where ...string) float64 {
 	d.t.Helper()
 	n, err := strconv.ParseFloat(d.show(view, column, where...), 64)
-	d.must(err)
+	testkit.Must(d.t, err)
 	return n
 }
 
 // await waits until show returns want.
 func (d *desk) await(want, view, columns string, where ...string) {
 	d.t.Helper()
-	eventually(d.t, func() string {
-		got := d.show(view, columns, where...)
-		return complaint(got == want, fmt.Sprintf("%s of SHOW %s: got %q, want %q", columns, view, got, want))
+	testkit.Eventually(d.t, func() error {
+		return testkit.Equal(columns+" of SHOW "+view, d.show(view, columns, where...), want)
 	})
 }
 
 // awaitExit waits until a backend of the primary has ended.
 func (d *desk) awaitExit(pid string) {
 	d.t.Helper()
-	eventually(d.t, func() string {
+	testkit.Eventually(d.t, func() error {
 		rows, err := servers.Nodes[0].Query(d.ctx, "postgres", "SELECT 1 FROM pg_stat_activity WHERE pid = "+pid)
-		d.must(err)
-		return complaint(len(rows) == 0, "backend "+pid+" is still there")
+		testkit.Must(d.t, err)
+		return testkit.Equal("backends with pid "+pid, len(rows), 0)
 	})
 }
 

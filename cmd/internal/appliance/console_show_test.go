@@ -7,23 +7,24 @@ import (
 	"strings"
 	"testing"
 
+	"pgtandem/cmd/tests/testkit"
 	"pgtandem/deploy/sandbox"
 )
 
 func TestShowStats(t *testing.T) {
 	d := openDesk(t)
-	d.equal("before any client", d.show("STATS", "database total_query_count avg_query_time"), "app 0 0")
+	testkit.WantEqual(t, "before any client", d.show("STATS", "database total_query_count avg_query_time"), "app 0 0")
 	conn := d.connect("app", "app")
 	for _, sql := range []string{"BEGIN", "SELECT pg_sleep(0.05)", "COMMIT", "SELECT repeat('x', 50000) -- " + strings.Repeat("y", 3000)} {
-		d.equal(sql, d.try(conn, sql), "")
+		testkit.WantEqual(t, sql, d.try(conn, sql), "")
 	}
 	d.await("2 4 4", "STATS", "total_xact_count total_query_count total_requests")
 	_, err := conn.Prepare(d.ctx, "s", "SELECT 1", nil)
-	d.must(err)
+	testkit.Must(t, err)
 	for range 3 {
-		d.must(conn.ExecPrepared(d.ctx, "s", nil, nil, nil).Read().Err)
+		testkit.Must(t, conn.ExecPrepared(d.ctx, "s", nil, nil, nil).Read().Err)
 	}
-	d.equal("prepared", d.show("STATS_TOTALS", "client_parse_count bind_count"), "1 3")
+	testkit.WantEqual(t, "prepared", d.show("STATS_TOTALS", "client_parse_count bind_count"), "1 3")
 	for _, c := range []struct {
 		view, column string
 		least, most  float64
@@ -42,7 +43,7 @@ func TestShowStats(t *testing.T) {
 			t.Errorf("%s of %s is %v; want %v to %v", c.column, c.view, got, c.least, c.most)
 		}
 	}
-	d.equal("all together", d.show("TOTALS", "value", "name=total_server_bytes"), d.show("STATS", "total_sent"))
+	testkit.WantEqual(t, "all together", d.show("TOTALS", "value", "name=total_server_bytes"), d.show("STATS", "total_sent"))
 }
 
 func TestShowConnections(t *testing.T) {
@@ -55,25 +56,25 @@ func TestShowConnections(t *testing.T) {
 	if d.show("POOLS", "maxwait maxwait_us") == "0 0" {
 		t.Error("no wait is shown")
 	}
-	d.equal("states", d.show("CLIENTS", "type state application_name"), "C active shop; C active shop; C waiting shop")
+	testkit.WantEqual(t, "states", d.show("CLIENTS", "type state application_name"), "C active shop; C active shop; C waiting shop")
 	_, port, _ := net.SplitHostPort(first.Conn().LocalAddr().String())
 	primary := strconv.Itoa(servers.Nodes[0].Port)
-	d.equal("server", d.show("SERVERS", "type state addr port", "remote_pid="+pid), "S active 127.0.0.1 "+primary)
-	d.equal("link", d.show("SERVERS", "ptr link", "remote_pid="+pid), d.show("CLIENTS", "link ptr", "port="+port))
-	d.equal("sockets", d.show("SOCKETS", "type"), "C; C; C; S; S; S")
-	d.equal("linked sockets", d.show("ACTIVE_SOCKETS", "type"), "C; C; S; S")
-	d.equal("databases", d.show("DATABASES", "name port database pool_size current_connections current_client_connections"), "app "+primary+" app 2 3 3")
-	d.equal("users", d.show("USERS", "name current_connections current_client_connections"), "app 3 3; boss 0 0; watcher 0 0")
-	d.equal("nodes", d.show("NODES", "node role sv_active sv_idle queued"), "a primary 2 0 1; b replica 0 1 0")
+	testkit.WantEqual(t, "server", d.show("SERVERS", "type state addr port", "remote_pid="+pid), "S active 127.0.0.1 "+primary)
+	testkit.WantEqual(t, "link", d.show("SERVERS", "ptr link", "remote_pid="+pid), d.show("CLIENTS", "link ptr", "port="+port))
+	testkit.WantEqual(t, "sockets", d.show("SOCKETS", "type"), "C; C; C; S; S; S")
+	testkit.WantEqual(t, "linked sockets", d.show("ACTIVE_SOCKETS", "type"), "C; C; S; S")
+	testkit.WantEqual(t, "databases", d.show("DATABASES", "name port database pool_size current_connections current_client_connections"), "app "+primary+" app 2 3 3")
+	testkit.WantEqual(t, "users", d.show("USERS", "name current_connections current_client_connections"), "app 3 3; boss 0 0; watcher 0 0")
+	testkit.WantEqual(t, "nodes", d.show("NODES", "node role sv_active sv_idle queued"), "a primary 2 0 1; b replica 0 1 0")
 
 	silent, err := net.Dial("tcp", d.app.Addrs()[0].String())
-	d.must(err)
+	testkit.Must(t, err)
 	defer silent.Close()
 	for list, want := range map[string]string{"databases": "1", "users": "3", "pools": "1", "used_clients": "4", "login_clients": "1", "used_servers": "3"} {
 		d.await(want, "LISTS", "items", "list="+list)
 	}
-	d.equal("commit", d.try(first, "COMMIT"), "")
-	d.equal("the queued request", <-queued, "")
+	testkit.WantEqual(t, "commit", d.try(first, "COMMIT"), "")
+	testkit.WantEqual(t, "the queued request", <-queued, "")
 }
 
 func TestShowShapesAndPins(t *testing.T) {
@@ -84,13 +85,13 @@ func TestShowShapesAndPins(t *testing.T) {
 	}
 	d.value(conn, "SELECT pg_sleep(0.05), txid_current()")
 	for _, misquoted := range []string{`"private"`, `private`, `'a' private 'word'`} {
-		d.equal(misquoted, d.try(conn, "ALTER ROLE app PASSWORD "+misquoted), "42601")
+		testkit.WantEqual(t, misquoted, d.try(conn, "ALTER ROLE app PASSWORD "+misquoted), "42601")
 	}
 	for _, sql := range []string{`SET app.token = private`, `SELECT 1; SET LOCAL app.token TO "private"`, `DO $$ BEGIN PERFORM 'private'; END $$ -- private`} {
-		d.equal(sql, d.try(conn, sql), "")
+		testkit.WantEqual(t, sql, d.try(conn, sql), "")
 	}
-	d.equal("a setting", d.show("SHAPES", "calls", "shape=select ?; set local app.token to ?"), "1")
-	d.equal("a mistake", d.show("SHAPES", "calls", "shape=alter role app password ..."), "1; 1; 1")
+	testkit.WantEqual(t, "a setting", d.show("SHAPES", "calls", "shape=select ?; set local app.token to ?"), "1")
+	testkit.WantEqual(t, "a mistake", d.show("SHAPES", "calls", "shape=alter role app password ..."), "1; 1; 1")
 	var found int
 	for line := range strings.SplitSeq(d.show("SHAPES", "calls replica_calls route reason shape"), "; ") {
 		if strings.Contains(line, "label") && strings.HasPrefix(line, "3 3 replica read ") ||
@@ -105,14 +106,14 @@ func TestShowShapesAndPins(t *testing.T) {
 		t.Errorf("the costliest shape took %v ms", spent)
 	}
 
-	d.equal("no pins", d.show("PINS", "id"), "")
+	testkit.WantEqual(t, "no pins", d.show("PINS", "id"), "")
 	pid := d.value(conn, "SELECT pg_backend_pid(), pg_advisory_lock(1)")
 	d.await("app shop advisory_lock a "+pid, "PINS", "user application_name reasons node server_pid")
 	id := d.show("PINS", "id")
 	d.do("KILL_CLIENT " + id)
 	d.awaitExit(pid)
-	d.equal("pins afterwards", d.show("PINS", "id"), "")
-	d.equal("again", d.try(d.boss, "KILL_CLIENT "+id), "42704")
+	testkit.WantEqual(t, "pins afterwards", d.show("PINS", "id"), "")
+	testkit.WantEqual(t, "again", d.try(d.boss, "KILL_CLIENT "+id), "42704")
 }
 
 func TestEveryViewServesAStatsUser(t *testing.T) {
@@ -122,21 +123,21 @@ func TestEveryViewServesAStatsUser(t *testing.T) {
 	for usage := range strings.SplitSeq(d.show("HELP", "command"), "; ") {
 		command := strings.NewReplacer("[database]", "", "database", "app", "[cluster] node", "b", " id", " 1", "[count]", "").Replace(usage)
 		if !strings.HasPrefix(command, "SHOW ") {
-			d.equal(command, d.try(watcher, command), "42501")
+			testkit.WantEqual(t, command, d.try(watcher, command), "42501")
 			continue
 		}
 		// The binary format proves that each value is of its column's type.
 		for format := range int16(2) {
 			result := watcher.ExecParams(d.ctx, command, nil, nil, nil, []int16{format}).Read()
-			d.equal(command, sqlstate(result.Err), "")
+			testkit.WantEqual(t, command, testkit.SQLState(result.Err), "")
 			if all := fmt.Sprintf("%s", result.Rows); strings.Contains(all, sandbox.AppPassword) || strings.Contains(all, consolePassword) {
 				t.Errorf("%s shows a password", command)
 			}
 		}
 	}
-	d.equal("peers", d.show("PEERS", "host port"), "127.0.0.1 1")
-	d.equal("config", d.show("CONFIG", "value default changeable", "key=max_client_conn"), "77 10000 yes")
-	d.equal("config", d.show("CONFIG", "value default", "key=database.app.pool_size"), "2 20")
+	testkit.WantEqual(t, "peers", d.show("PEERS", "host port"), "127.0.0.1 1")
+	testkit.WantEqual(t, "config", d.show("CONFIG", "value default changeable", "key=max_client_conn"), "77 10000 yes")
+	testkit.WantEqual(t, "config", d.show("CONFIG", "value default", "key=database.app.pool_size"), "2 20")
 }
 
 // These are the commands of prometheus-community's pgbouncer_exporter, as it
@@ -156,7 +157,7 @@ func TestCommunityExporterQueries(t *testing.T) {
 		"SHOW pools;":        "database user cl_active cl_waiting sv_active sv_idle sv_used sv_tested sv_login maxwait",
 	} {
 		results, err := watcher.Exec(d.ctx, command).ReadAll()
-		d.must(err)
+		testkit.Must(t, err)
 		has := map[string]bool{}
 		for _, field := range results[0].FieldDescriptions {
 			has[field.Name] = true
@@ -171,6 +172,6 @@ func TestCommunityExporterQueries(t *testing.T) {
 			t.Errorf("%s has %d rows of %v", command, rows, has)
 		}
 	}
-	d.equal("version", d.value(watcher, "SHOW VERSION"), "PgBouncer 1.24.0 compatible (pgtandem v9)")
-	d.equal("a limit that it reads", d.show("CONFIG", "value", "key=max_user_connections"), "0")
+	testkit.WantEqual(t, "version", d.value(watcher, "SHOW VERSION"), "PgBouncer 1.24.0 compatible (pgtandem v9)")
+	testkit.WantEqual(t, "a limit that it reads", d.show("CONFIG", "value", "key=max_user_connections"), "0")
 }

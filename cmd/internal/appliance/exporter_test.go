@@ -3,13 +3,14 @@
 package appliance
 
 import (
-	"io"
 	"net"
 	"net/http"
 	"os"
 	"os/exec"
 	"strings"
 	"testing"
+
+	"pgtandem/cmd/tests/testkit"
 )
 
 func TestToolDebianExporter(t *testing.T) {
@@ -21,22 +22,16 @@ func TestToolDebianExporter(t *testing.T) {
 	exporter := exec.CommandContext(d.ctx, "prometheus-pgbouncer-exporter", "--host", "127.0.0.1", "--port", own,
 		"--pgbouncer-host", host, "--pgbouncer-port", port, "--pgbouncer-user", "watcher")
 	exporter.Env, exporter.Stderr = append(os.Environ(), "PGPASSWORD="+consolePassword), t.Output()
-	d.must(exporter.Start())
+	testkit.Must(t, exporter.Start())
 	defer func() {
 		_ = exporter.Process.Kill() // it may have failed by itself
 		_ = exporter.Wait()
 	}()
 
-	var page []byte
-	eventually(t, func() string {
-		resp, err := http.Get("http://" + address + "/metrics")
-		if err != nil {
-			return err.Error()
-		}
-		defer resp.Body.Close()
-		page, err = io.ReadAll(resp.Body)
-		d.must(err)
-		return ""
+	var page testkit.Page
+	testkit.Eventually(t, func() (err error) {
+		page, err = testkit.Fetch(http.MethodGet, "http://"+address+"/metrics")
+		return err
 	})
 	for _, want := range []string{
 		`pgbouncer_requests_total{database="app"} ` + d.show("STATS", "total_query_count") + ".0",
@@ -44,8 +39,8 @@ func TestToolDebianExporter(t *testing.T) {
 		`pgbouncer_pool_size{database="app"} 2.0`,
 		`pgbouncer_used_clients 3.0`,
 	} {
-		if !strings.Contains(string(page), want+"\n") {
-			t.Errorf("no %s in\n%s", want, page)
+		if !strings.Contains(page.Body, want+"\n") {
+			t.Errorf("no %s in\n%s", want, page.Body)
 		}
 	}
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/VictoriaMetrics/metrics"
 
+	"pgtandem/cmd/tests/testkit"
 	"pgtandem/conf"
 	"pgtandem/router/cluster"
 )
@@ -37,11 +38,9 @@ func TestHooksRunInOrderAndOneAtATime(t *testing.T) {
 	}
 	stop := launch(t.Context(), h.run)
 	defer stop()
-	eventually(t, func() string {
-		if got, _ := os.ReadFile(file); string(got) != want {
-			return fmt.Sprintf("got %s, want %s", got, want)
-		}
-		return ""
+	testkit.Eventually(t, func() error {
+		got, _ := os.ReadFile(file) // missing at first
+		return testkit.Equal("the arguments", string(got), want)
 	})
 	if stop(); log.Len() > 0 {
 		t.Error(log)
@@ -59,15 +58,11 @@ func TestAFailedHookIsLoggedWithoutItsArguments(t *testing.T) {
 
 func TestASlowHookIsKilledWithItsChildren(t *testing.T) {
 	h, pipe, log := scripted(t, `sleep 40 > "$0" & wait`)
-	if err := syscall.Mkfifo(pipe, 0o600); err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, syscall.Mkfifo(pipe, 0o600))
 	h.timeout = time.Second
 	h.enqueue(cluster.Event{Cluster: "main"})
 	reader, err := os.OpenFile(pipe, os.O_RDONLY|syscall.O_NONBLOCK, 0)
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, err)
 	defer reader.Close()
 	h.execute(t.Context(), <-h.queue)
 	_ = reader.SetReadDeadline(time.Now().Add(20 * time.Second)) // without one, the read fails at once

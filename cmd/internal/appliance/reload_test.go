@@ -4,15 +4,15 @@ import (
 	"errors"
 	"slices"
 	"testing"
+
+	"pgtandem/cmd/tests/testkit"
 )
 
 func TestKeysThatNeedARestartKeepTheirValues(t *testing.T) {
 	node := freeAddress(t)
 	first := config(t, "127.0.0.1:0", "", node)
 	a, err := Start(t.Context(), Options{Config: first, Logger: quiet})
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, err)
 	defer a.Close()
 
 	next := config(t, freeAddress(t), freeAddress(t), node)

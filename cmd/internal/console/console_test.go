@@ -2,7 +2,6 @@ package console
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 	"os"
@@ -17,6 +16,7 @@ import (
 	"github.com/jackc/pgx/v5/pgproto3"
 	"github.com/jackc/pgx/v5/pgtype"
 
+	"pgtandem/cmd/tests/testkit"
 	"pgtandem/conf"
 	"pgtandem/deploy/sandbox"
 	"pgtandem/frontpool"
@@ -69,7 +69,7 @@ func (r *rig) config(more string) *conf.Config {
 		user "boss" {}
 		user "app" {}
 		`+more))
-	r.must(err)
+	testkit.Must(r.t, err)
 	return cfg
 }
 
@@ -80,7 +80,7 @@ func start(t *testing.T) *rig {
 	r.console = New(Options{Config: cfg, Router: r, Logger: slog.New(slog.DiscardHandler)})
 	var err error
 	r.front, err = frontpool.Listen(frontpool.Options{Config: cfg, Gate: r.console})
-	r.must(err)
+	testkit.Must(t, err)
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
@@ -89,23 +89,9 @@ func start(t *testing.T) *rig {
 	t.Cleanup(func() {
 		cancel()
 		<-done
-		r.equal("sessions left", len(r.console.sessions), 0)
+		testkit.WantEqual(t, "sessions left", len(r.console.sessions), 0)
 	})
 	return r
-}
-
-func (r *rig) must(err error) {
-	r.t.Helper()
-	if err != nil {
-		r.t.Fatal(err)
-	}
-}
-
-func (r *rig) equal(what string, got, want any) {
-	r.t.Helper()
-	if !reflect.DeepEqual(got, want) {
-		r.t.Errorf("%.80s: got %v, want %v", what, got, want)
-	}
 }
 
 func (r *rig) url(user, database string) string {
@@ -115,22 +101,13 @@ func (r *rig) url(user, database string) string {
 func (r *rig) connect() *pgconn.PgConn {
 	r.t.Helper()
 	conn, err := pgconn.Connect(r.ctx, r.url("boss", Database))
-	r.must(err)
+	testkit.Must(r.t, err)
 	r.t.Cleanup(func() { conn.Conn().Close() })
 	return conn
 }
 
 func (r *rig) exec(conn *pgconn.PgConn, sql string) (sqlstate string) {
-	return code(conn.Exec(r.ctx, sql).Close())
-}
-
-func code(err error) string {
-	if e, ok := errors.AsType[*pgconn.PgError](err); ok {
-		return e.Code
-	} else if err != nil {
-		return err.Error()
-	}
-	return ""
+	return testkit.SQLState(conn.Exec(r.ctx, sql).Close())
 }
 
 // called returns the commands that have reached the router since the last call.
@@ -144,12 +121,7 @@ func (r *rig) called() string {
 
 func (r *rig) await(call string) {
 	r.t.Helper()
-	select {
-	case got := <-r.calls:
-		r.equal("call", got, call)
-	case <-r.ctx.Done():
-		r.t.Fatalf("no %q", call)
-	}
+	testkit.WantEqual(r.t, "call", testkit.Await(r.t, r.calls), call)
 }
 
 // exchange sends messages, and returns the answers up to ReadyForQuery or the end.
@@ -157,12 +129,12 @@ func (r *rig) exchange(conn *pgconn.PgConn, messages ...pgproto3.FrontendMessage
 	for _, m := range messages {
 		conn.Frontend().Send(m)
 	}
-	r.must(conn.Frontend().Flush())
+	testkit.Must(r.t, conn.Frontend().Flush())
 	var answers []string
 	for {
 		m, err := conn.ReceiveMessage(r.ctx)
 		if err != nil {
-			return strings.Join(append(answers, "fatal "+code(err)), " ")
+			return strings.Join(append(answers, "fatal "+testkit.SQLState(err)), " ")
 		}
 		switch m := m.(type) {
 		case *pgproto3.ReadyForQuery:
@@ -211,17 +183,15 @@ func TestCommands(t *testing.T) {
 		{"SET SESSION log_connections TO 1", "", "55P02"},
 		{"SET", "", "42601"},
 	} {
-		r.equal(c.sql, r.exec(conn, c.sql), c.code)
-		r.equal(c.sql, r.called(), c.calls)
+		testkit.WantEqual(t, c.sql, r.exec(conn, c.sql), c.code)
+		testkit.WantEqual(t, c.sql, r.called(), c.calls)
 	}
-	r.equal("a long message", r.exec(conn, strings.Repeat(" ", maxMessage)), "54000")
+	testkit.WantEqual(t, "a long message", r.exec(conn, strings.Repeat(" ", maxMessage)), "54000")
 }
 
 func TestManualListsEveryCommand(t *testing.T) {
 	manual, err := os.ReadFile("../../../docs/console.md")
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, err)
 	for _, c := range commands() {
 		if c.help != "" && !strings.Contains(string(manual), "`"+c.usage()+"`") {
 			t.Errorf("docs/console.md lacks %s", c.usage())
@@ -244,26 +214,26 @@ func TestDrivers(t *testing.T) {
 	r := start(t)
 	for _, mode := range []string{"cache_statement", "describe_exec", "exec", "simple_protocol"} {
 		conn, err := pgx.Connect(r.ctx, r.url("boss", Database)+"&default_query_exec_mode="+mode)
-		r.must(err)
-		r.must(conn.Ping(r.ctx))
+		testkit.Must(t, err)
+		testkit.Must(t, conn.Ping(r.ctx))
 		for _, format := range []int16{pgx.TextFormatCode, pgx.BinaryFormatCode} {
 			var name, help string
-			r.must(conn.QueryRow(r.ctx, "show help", pgx.QueryResultFormats{format}).Scan(&name, &help))
-			r.equal(mode, name, "PAUSE [database]")
+			testkit.Must(t, conn.QueryRow(r.ctx, "show help", pgx.QueryResultFormats{format}).Scan(&name, &help))
+			testkit.WantEqual(t, mode, name, "PAUSE [database]")
 		}
-		r.must(pgx.BeginFunc(r.ctx, conn, func(tx pgx.Tx) error {
-			r.equal("status", conn.PgConn().TxStatus(), byte('T'))
+		testkit.Must(t, pgx.BeginFunc(r.ctx, conn, func(tx pgx.Tx) error {
+			testkit.WantEqual(t, "status", conn.PgConn().TxStatus(), byte('T'))
 			rows, _ := tx.Query(r.ctx, "PAUSE app")
 			rows.Close()
-			r.equal("tag", rows.CommandTag().String(), "PAUSE")
+			testkit.WantEqual(t, "tag", rows.CommandTag().String(), "PAUSE")
 			return rows.Err()
 		}))
-		r.equal(mode, r.called(), "pause app")
-		r.must(conn.Close(r.ctx))
+		testkit.WantEqual(t, mode, r.called(), "pause app")
+		testkit.Must(t, conn.Close(r.ctx))
 	}
 
 	psql, err := sandbox.Bin("psql")
-	r.must(err)
+	testkit.Must(t, err)
 	out, err := exec.CommandContext(r.ctx, psql, r.url("boss", Database), "-XAt", "-c", "RESUME;", "-c", "SHOW HELP").CombinedOutput()
 	if err != nil || !strings.HasPrefix(string(out), "RESUME\nPAUSE [database]|Hold") {
 		t.Errorf("psql: %s, %v", out, err)
@@ -291,16 +261,16 @@ func TestExtendedProtocol(t *testing.T) {
 		{messages{&pgproto3.Bind{PreparedStatement: "h", ResultFormatCodes: []int16{2}}}, "22023"},
 		{messages{&pgproto3.Close{ObjectType: 'S', Name: "h"}, help}, "3 26000"},
 	} {
-		r.equal(fmt.Sprint("case ", i), r.exchange(conn, append(c.send, &pgproto3.Sync{})...), c.want)
+		testkit.WantEqual(t, fmt.Sprint("case ", i), r.exchange(conn, append(c.send, &pgproto3.Sync{})...), c.want)
 	}
-	r.equal("calls", r.called(), "resume ")
+	testkit.WantEqual(t, "calls", r.called(), "resume ")
 
 	var many messages
 	for i := range maxNamed + 1 {
 		many = append(many, &pgproto3.Parse{Name: fmt.Sprint(i)})
 	}
-	r.equal("too many", r.exchange(r.connect(), append(many, &pgproto3.Sync{})...), strings.Repeat("1 ", maxNamed)+"54000")
-	r.equal("a function call", r.exchange(conn, &pgproto3.FunctionCall{}), "fatal 0A000")
+	testkit.WantEqual(t, "too many", r.exchange(r.connect(), append(many, &pgproto3.Sync{})...), strings.Repeat("1 ", maxNamed)+"54000")
+	testkit.WantEqual(t, "a function call", r.exchange(conn, &pgproto3.FunctionCall{}), "fatal 0A000")
 }
 
 func TestBinaryValues(t *testing.T) {
@@ -308,9 +278,7 @@ func TestBinaryValues(t *testing.T) {
 		{"a", pgtype.Int4OID}, {"b", pgtype.Int8OID}, {"c", pgtype.NumericOID}, {"d", pgtype.TextOID}, {"e", pgtype.Int4OID},
 	}}}
 	columns := c.describe()
-	if err := setFormats(columns, []int16{pgproto3.BinaryFormat}); err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, setFormats(columns, []int16{pgproto3.BinaryFormat}))
 	got, err := row{[]byte("-2"), []byte("4294967296"), []byte("10001"), {}, nil}.encode(columns)
 	want := [][]byte{{255, 255, 255, 254}, {0, 0, 0, 1, 0, 0, 0, 0}, {0, 2, 0, 1, 0, 0, 0, 0, 0, 1, 0, 1}, {}, nil}
 	if err != nil || !reflect.DeepEqual(got, want) {
@@ -322,10 +290,10 @@ func TestWhoGetsIn(t *testing.T) {
 	r := start(t)
 	login := func(user, database string) string {
 		_, err := pgconn.Connect(r.ctx, r.url(user, database))
-		return code(err)
+		return testkit.SQLState(err)
 	}
-	r.equal("not an admin", login("app", Database), "42501")
-	r.equal("another database", login("boss", "app"), "RRRRR")
+	testkit.WantEqual(t, "not an admin", login("app", Database), "42501")
+	testkit.WantEqual(t, "another database", login("boss", "app"), "RRRRR")
 	for _, s := range []*pipeline.Session{{Credential: pipeline.Credential{LookedUp: true}}, {Replication: pipeline.Physical}} {
 		s.User, s.Database = "boss", Database
 		if _, err := r.console.Open(r.ctx, s); err == nil {
@@ -334,11 +302,11 @@ func TestWhoGetsIn(t *testing.T) {
 	}
 	conn := r.connect()
 	r.console.Reload(r.config(`admin { users = ["boss", "app"] }`))
-	r.equal("still an admin", r.exec(conn, "RESUME"), "")
+	testkit.WantEqual(t, "still an admin", r.exec(conn, "RESUME"), "")
 	r.console.Reload(r.config(""))
-	r.equal("no longer an admin", login("boss", Database), "42501")
+	testkit.WantEqual(t, "no longer an admin", login("boss", Database), "42501")
 	r.console.Reload(r.config(`database "pgtandem" { cluster = "main" }`))
-	r.equal("a block of that name", login("app", Database), "RRRRR")
+	testkit.WantEqual(t, "a block of that name", login("app", Database), "RRRRR")
 }
 
 func TestAWaitingPauseEnds(t *testing.T) {
@@ -346,7 +314,7 @@ func TestAWaitingPauseEnds(t *testing.T) {
 		act  func(*rig, *pgconn.PgConn)
 		want string
 	}{
-		"cancel":   {func(r *rig, conn *pgconn.PgConn) { r.must(conn.CancelRequest(r.ctx)) }, "57014"},
+		"cancel":   {func(r *rig, conn *pgconn.PgConn) { testkit.Must(r.t, conn.CancelRequest(r.ctx)) }, "57014"},
 		"leaving":  {func(_ *rig, conn *pgconn.PgConn) { conn.Conn().Close() }, ""},
 		"drain":    {func(r *rig, _ *pgconn.PgConn) { r.front.Drain(r.ctx) }, "fatal 57P01"},
 		"demotion": {func(r *rig, _ *pgconn.PgConn) { r.console.Reload(r.config("")) }, "fatal 57P01"},
@@ -358,17 +326,17 @@ func TestAWaitingPauseEnds(t *testing.T) {
 			r := start(t)
 			conn := r.connect()
 			conn.Frontend().Send(&pgproto3.Query{String: "PAUSE busy; RESUME"})
-			r.must(conn.Frontend().Flush())
+			testkit.Must(t, conn.Frontend().Flush())
 			r.await("pause busy")
 			c.act(r, conn)
 			r.await("gave up")
 			if c.want != "" {
-				r.equal("answer", r.exchange(conn), c.want)
+				testkit.WantEqual(t, "answer", r.exchange(conn), c.want)
 			}
 			if name == "cancel" {
-				r.equal("the next command", r.exec(conn, "SHOW HELP"), "")
+				testkit.WantEqual(t, "the next command", r.exec(conn, "SHOW HELP"), "")
 			}
-			r.equal("later calls", r.called(), "")
+			testkit.WantEqual(t, "later calls", r.called(), "")
 		})
 	}
 }

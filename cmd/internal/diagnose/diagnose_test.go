@@ -8,24 +8,17 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
+	"pgtandem/cmd/tests/testkit"
 	"pgtandem/conf"
 	"pgtandem/deploy/sandbox"
 )
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func start(t *testing.T, options sandbox.Options) *sandbox.Cluster {
 	t.Helper()
 	cluster, err := sandbox.Start(t.Context(), options)
-	must(t, err)
-	t.Cleanup(func() { must(t, cluster.Close()) })
+	testkit.Must(t, err)
+	t.Cleanup(func() { testkit.Must(t, cluster.Close()) })
 	return cluster
 }
 
@@ -55,7 +48,7 @@ func user(name, password string) string {
 func expect(t *testing.T, hcl string, patterns ...string) []Finding {
 	t.Helper()
 	cfg, err := conf.Parse("test.hcl", []byte(hcl))
-	must(t, err)
+	testkit.Must(t, err)
 	findings := Run(t.Context(), cfg)
 	match(t, findings, patterns...)
 	return findings
@@ -87,19 +80,19 @@ func TestAgainstServers(t *testing.T) {
 		"host all barred 127.0.0.1/32 reject", "host postgres other 127.0.0.1/32 reject", "host all +crowd 127.0.0.1/32 trust",
 	}})
 	ctx, a, b, c := t.Context(), cluster.Nodes[0], cluster.Nodes[1], cluster.Nodes[2]
-	must(t, a.Exec(ctx, "app", `CREATE ROLE barred LOGIN; CREATE ROLE old LOGIN PASSWORD 'old-secret' VALID UNTIL '2001-01-01';
+	testkit.Must(t, a.Exec(ctx, "app", `CREATE ROLE barred LOGIN; CREATE ROLE old LOGIN PASSWORD 'old-secret' VALID UNTIL '2001-01-01';
 		CREATE ROLE crowd; DO $$ BEGIN FOR i IN 1..300 LOOP EXECUTE format('CREATE ROLE u%s LOGIN IN ROLE crowd', i); END LOOP; END $$;
 		CREATE TABLE visits (name text)`))
-	must(t, cluster.CatchUp(ctx))
+	testkit.Must(t, cluster.CatchUp(ctx))
 	verifiers, err := a.Query(ctx, "app", `SELECT rolpassword FROM pg_authid WHERE rolname IN ('app', 'other') ORDER BY rolname`)
-	must(t, err)
+	testkit.Must(t, err)
 	lone, all := clusterBlock("", a.Address()), clusterBlock("", a.Address(), b.Address(), c.Address())
 	db, app := database("app"), user("app", sandbox.AppPassword)
 	lookUp := func(query string) string {
 		return lone + database("app", `auth_user = "postgres"`, fmt.Sprintf("auth_query = %q", query))
 	}
 	elsewhere, err := sandbox.WriteCertificates(t.TempDir())
-	must(t, err)
+	testkit.Must(t, err)
 	verifying := func(ca string) string {
 		return clusterBlock(fmt.Sprintf("tls {\nmode = \"verify-full\"\nca_file = %q\n}", ca), a.Address()) + db
 	}
@@ -170,19 +163,16 @@ func TestAgainstServers(t *testing.T) {
 	})
 
 	// These spoil the cluster.
-	must(t, c.PauseReplay(ctx))
+	testkit.Must(t, c.PauseReplay(ctx))
 	expect(t, all+db, `^FIX +node main/c .*paused`)
-	must(t, b.Promote(ctx))
+	testkit.Must(t, b.Promote(ctx))
 	expect(t, all+db, `^FIX +node main/a .*primary on the old timeline 1`, `^ok +node main/b .*primary.*timeline 2`, `^FIX +node main/c .*replica on the old timeline`)
-	must(t, a.Stop(ctx))
-	for {
+	testkit.Must(t, a.Stop(ctx))
+	testkit.Eventually(t, func() error {
 		rows, err := c.Query(ctx, "app", "SELECT FROM pg_stat_wal_receiver WHERE status = 'streaming'")
-		must(t, err)
-		if len(rows) == 0 {
-			break
-		}
-		time.Sleep(10 * time.Millisecond)
-	}
+		testkit.Must(t, err)
+		return testkit.Equal("streaming receivers", len(rows), 0)
+	})
 	expect(t, clusterBlock("", a.Address(), c.Address())+db+app,
 		`^FIX +node main/a .*connection refused`, `^FIX +node main/b .*not streaming`, `^FIX +cluster main: no primary`, `^note .*main/a: not tried`, `^ok +user "app".*main/b`)
 }
@@ -190,7 +180,7 @@ func TestAgainstServers(t *testing.T) {
 func TestSilentAndAbsentServers(t *testing.T) {
 	t.Parallel()
 	silent, err := net.Listen("tcp", "127.0.0.1:0")
-	must(t, err)
+	testkit.Must(t, err)
 	defer silent.Close()
 	expect(t, clusterBlock(`connect_timeout = "100ms"`, silent.Addr().String())+database("app"), `^FIX .*no answer within connect_timeout`)
 	expect(t, clusterBlock("", t.TempDir())+database("app"), `^FIX .*no such socket`)

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"pgtandem/cmd/tests/testkit"
 	"pgtandem/deploy/sandbox"
 )
 
@@ -37,9 +38,9 @@ func (p *proxy) dump(url string) (string, error) {
 func TestDumpAndRestore(t *testing.T) {
 	p := start(t)
 	direct := func(database string) string { return cluster.Nodes[0].DSN(sandbox.AppUser, database) }
-	must(t, p.tool("psql", "-X", "-v", "ON_ERROR_STOP=1", "-f", "testdata/schema.sql"))
+	testkit.Must(t, p.tool("psql", "-X", "-v", "ON_ERROR_STOP=1", "-f", "testdata/schema.sql"))
 	want, err := p.dump(direct(p.database))
-	must(t, err)
+	testkit.Must(t, err)
 	compare := func(url string) error {
 		got, err := p.dump(url)
 		if err == nil && got != want {
@@ -52,21 +53,21 @@ func TestDumpAndRestore(t *testing.T) {
 	for range 2 * poolSize {
 		group.Go(func() error { return compare(p.url(p.database)) })
 	}
-	must(t, group.Wait())
+	testkit.Must(t, group.Wait())
 
 	// A parallel dump keeps a transaction open for each job and one more, so
 	// they must fit into the pool. The jobs of a restore need not.
 	file, directory := filepath.Join(t.TempDir(), "file"), filepath.Join(t.TempDir(), "directory")
-	must(t, p.tool("pg_dump", "-Fc", "-f", file))
-	must(t, p.tool("pg_dump", "-Fd", "-j", fmt.Sprint(poolSize-1), "-f", directory))
+	testkit.Must(t, p.tool("pg_dump", "-Fc", "-f", file))
+	testkit.Must(t, p.tool("pg_dump", "-Fd", "-j", fmt.Sprint(poolSize-1), "-f", directory))
 	for name, args := range map[string][]string{
 		"serial":   {file},
 		"atomic":   {"--single-transaction", file},
 		"parallel": {"-j", fmt.Sprint(clients), directory},
 	} {
 		database := p.createDatabase(name)
-		must(t, p.tool("pg_restore", append([]string{"-d", database}, args...)...))
-		must(t, compare(direct(database)))
+		testkit.Must(t, p.tool("pg_restore", append([]string{"-d", database}, args...)...))
+		testkit.Must(t, compare(direct(database)))
 	}
 	// Where a dump reads is the router's choice, since it takes locks and reads sequences.
 	p.checkUnpinned()

@@ -7,19 +7,17 @@ package drivers
 import (
 	"context"
 	"fmt"
-	"io"
 	"log/slog"
 	"net"
-	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"strconv"
 	"strings"
 	"testing"
 	"time"
 
 	"pgtandem/cmd/internal/appliance"
+	"pgtandem/cmd/tests/testkit"
 	"pgtandem/conf"
 	"pgtandem/deploy/sandbox"
 )
@@ -82,16 +80,16 @@ func start(t *testing.T) *proxy {
 		fmt.Fprintf(&nodes, "node %q { address = %q }\n", n.Name, n.Address())
 	}
 	path := filepath.Join(t.TempDir(), "pgtandem.hcl")
-	must(t, os.WriteFile(path, fmt.Appendf(nil, config, &nodes, poolSize, sandbox.AppPassword), 0o600))
+	testkit.Must(t, os.WriteFile(path, fmt.Appendf(nil, config, &nodes, poolSize, sandbox.AppPassword), 0o600))
 	cfg, err := conf.Load(path)
-	must(t, err)
+	testkit.Must(t, err)
 	p.Appliance, err = appliance.Start(ctx, appliance.Options{Config: cfg, Logger: slog.New(slog.NewTextHandler(t.Output(), &slog.HandlerOptions{Level: slog.LevelWarn}))})
-	must(t, err)
+	testkit.Must(t, err)
 	t.Cleanup(p.Close)
-	for p.Ready() != nil || p.metric("pgtandem_node_readable") < len(cluster.Nodes)-1 {
-		must(t, ctx.Err())
-		time.Sleep(10 * time.Millisecond)
-	}
+	testkit.Eventually(t, p.Ready)
+	testkit.Eventually(t, func() error {
+		return testkit.Equal("readable replicas", testkit.Sum(t, p.metrics(), "pgtandem_node_readable") >= len(cluster.Nodes)-1, true)
+	})
 	return p
 }
 
@@ -99,8 +97,8 @@ func start(t *testing.T) *proxy {
 func (p *proxy) createDatabase(purpose string) string {
 	p.t.Helper()
 	name := strings.ToLower(p.t.Name()) + "_" + purpose
-	must(p.t, cluster.Nodes[0].Exec(p.ctx, "postgres", "CREATE DATABASE "+name+" OWNER app"))
-	must(p.t, cluster.CatchUp(p.ctx))
+	testkit.Must(p.t, cluster.Nodes[0].Exec(p.ctx, "postgres", "CREATE DATABASE "+name+" OWNER app"))
+	testkit.Must(p.t, cluster.CatchUp(p.ctx))
 	return name
 }
 
@@ -134,53 +132,24 @@ func (p *proxy) run(program string, args ...string) error {
 func (p *proxy) checkRoutine() {
 	p.t.Helper()
 	p.checkUnpinned()
-	reads := p.metric(`pgtandem_routes_total{target="replica"`)
-	p.t.Logf("%d of %d requests went to replicas", reads, p.metric("pgtandem_routes_total"))
+	const routes = "pgtandem_routes_total"
+	text := p.metrics()
+	reads := testkit.Sum(p.t, text, routes, `target="replica"`)
+	p.t.Logf("%d of %d requests went to replicas", reads, testkit.Sum(p.t, text, routes))
 	if reads == 0 {
-		p.t.Errorf("no read went to a replica:\n%s", strings.Join(p.series("pgtandem_routes_total"), ""))
+		p.t.Errorf("no read went to a replica:\n%s", strings.Join(testkit.Series(text, routes), "\n"))
 	}
 }
 
 func (p *proxy) checkUnpinned() {
 	p.t.Helper()
-	if p.metric("pgtandem_pins_total") != 0 {
-		p.t.Errorf("routine work pinned clients:\n%s", strings.Join(p.series("pgtandem_pins_total"), ""))
+	const pins = "pgtandem_pins_total"
+	if text := p.metrics(); testkit.Sum(p.t, text, pins) != 0 {
+		p.t.Errorf("routine work pinned clients:\n%s", strings.Join(testkit.Series(text, pins), "\n"))
 	}
 }
 
-// series returns the lines of /metrics that begin with prefix. There must be some.
-func (p *proxy) series(prefix string) (lines []string) {
+func (p *proxy) metrics() string {
 	p.t.Helper()
-	response, err := http.Get("http://" + p.AdminAddr().String() + "/metrics")
-	must(p.t, err)
-	defer response.Body.Close()
-	body, err := io.ReadAll(response.Body)
-	must(p.t, err)
-	for line := range strings.Lines(string(body)) {
-		if strings.HasPrefix(line, prefix) {
-			lines = append(lines, line)
-		}
-	}
-	if len(lines) == 0 {
-		p.t.Fatalf("no metric begins with %s", prefix)
-	}
-	return lines
-}
-
-// metric sums the series that begin with prefix.
-func (p *proxy) metric(prefix string) (sum int) {
-	p.t.Helper()
-	for _, line := range p.series(prefix) {
-		value, err := strconv.ParseFloat(strings.TrimSpace(line[strings.LastIndexByte(line, ' '):]), 64)
-		must(p.t, err)
-		sum += int(value)
-	}
-	return sum
-}
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
+	return testkit.Get(p.t, "http://"+p.AdminAddr().String()+"/metrics").Body
 }

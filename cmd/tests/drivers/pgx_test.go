@@ -12,20 +12,22 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 	"golang.org/x/sync/errgroup"
+
+	"pgtandem/cmd/tests/testkit"
 )
 
 func TestPgx(t *testing.T) {
 	p := start(t)
 	pool, err := pgxpool.New(p.ctx, fmt.Sprint(p.url(p.database), "?pool_max_conns=", clients))
-	must(t, err)
+	testkit.Must(t, err)
 	defer pool.Close()
 	_, err = pool.Exec(p.ctx, "CREATE TABLE item (id serial PRIMARY KEY, owner int NOT NULL, n int NOT NULL, UNIQUE (owner, n))")
-	must(t, err)
+	testkit.Must(t, err)
 	group, ctx := errgroup.WithContext(p.ctx)
 	for owner := range clients {
 		group.Go(func() error { return pgxWork(ctx, pool, owner) })
 	}
-	must(t, group.Wait())
+	testkit.Must(t, group.Wait())
 	if n := pool.Stat().TotalConns(); n <= poolSize {
 		t.Errorf("pgxpool opened only %d connections", n)
 	}

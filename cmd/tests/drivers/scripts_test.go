@@ -6,6 +6,8 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
+
+	"pgtandem/cmd/tests/testkit"
 )
 
 // installed returns a path that the Makefile passes in a variable.
@@ -22,7 +24,7 @@ func installed(t *testing.T, variable string, elements ...string) string {
 func script(t *testing.T, program string, args ...string) {
 	t.Helper()
 	p := start(t)
-	must(t, p.run(program, args...))
+	testkit.Must(t, p.run(program, args...))
 	p.checkRoutine()
 }
 

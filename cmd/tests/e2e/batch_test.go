@@ -12,6 +12,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgconn"
 
+	"pgtandem/cmd/tests/testkit"
 	"pgtandem/deploy/sandbox"
 )
 
@@ -90,7 +91,7 @@ func (v *convoy) expectRow(i int, row string) {
 	head := map[string][]string{"simple": {"Columns shape"}, "extended": {"ParseComplete", "BindComplete"}, "named": {"BindComplete"}}
 	got := v.riders[i].collect(1)
 	got.expect(v.t, append(head[v.form], "Row ", "Complete SELECT 1", "Ready I")...)
-	must(v.t, equal(fmt.Sprint("row of rider ", i), got.value(v.t), row))
+	testkit.MustEqual(v.t, fmt.Sprint("row of rider ", i), got.value(v.t), row)
 }
 
 // answered checks that each of these riders gets its own ordinary answer.
@@ -143,7 +144,7 @@ func (v *convoy) release() {
 func (v *convoy) drive(least int, acts []string, before, scene func()) {
 	v.t.Helper()
 	practice := 12
-	eventually(v.t, func() error {
+	testkit.Eventually(v.t, func() error {
 		v.line(practice, acts...)
 		practice = 120
 		batches, reads := v.metric(batchesRun), v.metric(batchedReads)
@@ -251,9 +252,9 @@ func TestABatchKeepsEachClientsSession(t *testing.T) {
 					case "simple":
 						got.fails(t, "26000", "unnamed prepared statement")
 					case "extended":
-						must(t, equal("the batch's statement", got.value(t), "7 for x"))
+						testkit.MustEqual(t, "the batch's statement", got.value(t), "7 for x")
 					default:
-						must(t, equal("the earlier statement", got.value(t), fmt.Sprint("7ok", i)))
+						testkit.MustEqual(t, "the earlier statement", got.value(t), fmt.Sprint("7ok", i))
 					}
 				}
 			})
@@ -270,14 +271,14 @@ func TestMaxBatchOfOneFormsNoBatch(t *testing.T) {
 		v.release()
 		v.answered(0, 1, 2, 3)
 	}
-	must(t, equal("batches", p.metric(batchesRun), 0))
+	testkit.MustEqual(t, "batches", p.metric(batchesRun), 0)
 }
 
 func TestBatchesUnderLoadAnswerEachOwnQuestion(t *testing.T) {
 	t.Parallel()
 	p := start(t, database("pool_size = 2"))
 	p.setup(batchSchema)
-	ctx, cancel := context.WithTimeout(t.Context(), 2*patience)
+	ctx, cancel := context.WithTimeout(t.Context(), 2*testkit.Patience)
 	defer cancel()
 	var (
 		clients sync.WaitGroup
@@ -292,7 +293,7 @@ func TestBatchesUnderLoadAnswerEachOwnQuestion(t *testing.T) {
 			}
 		})
 	}
-	eventually(t, func() error {
+	testkit.Eventually(t, func() error {
 		if n := p.metric(batchesRun); n < 100 && !t.Failed() {
 			return fmt.Errorf("only %d batches", n)
 		}
@@ -340,7 +341,7 @@ func askUnderLoad(ctx context.Context, dsn string, id int, enough *atomic.Bool) 
 		if failure, ok := errors.AsType[*pgconn.PgError](result.Err); ok && failure.Code == allowed {
 			continue
 		}
-		if err := errors.Join(cancelErr, result.Err, equal("act "+act, fmt.Sprintf("%s", result.Rows), "[["+n+" for "+tenant+"]]")); err != nil {
+		if err := errors.Join(cancelErr, result.Err, testkit.Equal("act "+act, fmt.Sprintf("%s", result.Rows), "[["+n+" for "+tenant+"]]")); err != nil {
 			return err
 		}
 	}

@@ -11,6 +11,8 @@ import (
 	"testing"
 
 	"github.com/jackc/pgx/v5/pgproto3"
+
+	"pgtandem/cmd/tests/testkit"
 )
 
 const (
@@ -48,7 +50,7 @@ func TestCancelReachesOnlyItsOwner(t *testing.T) {
 	p.awaitMetric(1, queued)
 	a.cancel()
 	a.collect(1).fails(t, "57014", "user request")
-	must(t, equal("rows and server", b.collect(1).value(t), "0|"+server))
+	testkit.MustEqual(t, "rows and server", b.collect(1).value(t), "0|"+server)
 	idle.value("SELECT 1")
 
 	a.value("BEGIN")
@@ -63,7 +65,7 @@ func TestCancelReachesOnlyItsOwner(t *testing.T) {
 func delayCancels(t *testing.T, server string) (address string, release chan<- struct{}) {
 	t.Helper()
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	must(t, err)
+	testkit.Must(t, err)
 	gate := make(chan struct{})
 	var relays sync.WaitGroup
 	relay := func(in net.Conn) {
@@ -120,13 +122,13 @@ func TestASlowCancelMissesTheNextClient(t *testing.T) {
 	p.awaitMetric(1, queued)
 
 	canceller, err := net.Dial("tcp", p.Addrs()[0].String())
-	must(t, err)
+	testkit.Must(t, err)
 	defer canceller.Close()
-	must(t, sendOn(canceller, &pgproto3.CancelRequest{ProcessID: a.login.PID, SecretKey: a.login.SecretKey}))
+	testkit.Must(t, sendOn(canceller, &pgproto3.CancelRequest{ProcessID: a.login.PID, SecretKey: a.login.SecretKey}))
 	release <- struct{}{}
 	first.value("COMMIT")
 	p.awaitBackends(0, "state = 'active' AND query LIKE '%FROM first'")
-	must(t, equal("queued while the cancel is on its way", p.metric(queued), 1))
+	testkit.MustEqual(t, "queued while the cancel is on its way", p.metric(queued), 1)
 	release <- struct{}{}
 	a.collect(1).value(t)
 	p.awaitBackends(1, "wait_event_type = 'Lock'")
@@ -163,7 +165,7 @@ func TestAVanishedClientFreesItsServer(t *testing.T) {
 		"in a huge row": func(a *client) {
 			a.send(query("SELECT repeat(repeat('x', 1000), 64000)"))
 			_, err := io.CopyN(io.Discard, a.conn, 1<<20)
-			must(t, err)
+			testkit.Must(t, err)
 		},
 	} {
 		t.Log(name)
@@ -172,7 +174,7 @@ func TestAVanishedClientFreesItsServer(t *testing.T) {
 		b.send(query("SELECT count(*), (SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND " + sleeping + ") FROM t"))
 		p.awaitMetric(1, queued)
 		a.drop()
-		must(t, equal("rows and sleepers", b.collect(1).value(t), "0|0"))
+		testkit.MustEqual(t, "rows and sleepers", b.collect(1).value(t), "0|0")
 	}
 }
 
@@ -187,7 +189,7 @@ func TestAVanishedClientsQueuedRequestNeverRuns(t *testing.T) {
 	b.drop()
 	p.awaitMetric(0, queued)
 	a.value("COMMIT")
-	must(t, equal("rows", a.value("SELECT count(*) FROM t"), "0"))
+	testkit.MustEqual(t, "rows", a.value("SELECT count(*) FROM t"), "0")
 }
 
 func TestTLSOnBothSides(t *testing.T) {
@@ -199,9 +201,9 @@ func TestTLSOnBothSides(t *testing.T) {
 	if _, ok := secure.conn.(*tls.Conn); !ok {
 		t.Fatal("no TLS to the client")
 	}
-	must(t, equal("TLS to the server", secure.value("SELECT ssl FROM pg_stat_ssl WHERE pid = pg_backend_pid()"), "t"))
+	testkit.MustEqual(t, "TLS to the server", secure.value("SELECT ssl FROM pg_stat_ssl WHERE pid = pg_backend_pid()"), "t")
 	large := strings.Repeat("0123456789", 300_000)
-	must(t, equal("echo", secure.queue(extended("SELECT $1::text", large)...).do(syncMsg).value(t), brief([]byte(large))))
+	testkit.MustEqual(t, "echo", secure.queue(extended("SELECT $1::text", large)...).do(syncMsg).value(t), brief([]byte(large)))
 
 	// A cancel need not arrive the way its connection did.
 	secure.send(query(sleep))
@@ -212,11 +214,11 @@ func TestTLSOnBothSides(t *testing.T) {
 	plain := p.connect().send(query(sleep))
 	p.awaitBackends(1, sleeping)
 	conn, err := net.Dial("tcp", p.Addrs()[0].String())
-	must(t, err)
+	testkit.Must(t, err)
 	defer conn.Close()
-	must(t, sendOn(conn, &pgproto3.SSLRequest{}))
+	testkit.Must(t, sendOn(conn, &pgproto3.SSLRequest{}))
 	_, err = conn.Read(make([]byte, 1))
-	must(t, err)
+	testkit.Must(t, err)
 	plain.cancelOn(tls.Client(conn, secure.login.TLSConfig))
 	plain.collect(1).fails(t, "57014", "")
 }

@@ -16,6 +16,8 @@ import (
 
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgproto3"
+
+	"pgtandem/cmd/tests/testkit"
 )
 
 // A client speaks the protocol message by message. It fails the test on any
@@ -31,13 +33,13 @@ type client struct {
 // dial logs in at a URL. The connection ends with the test.
 func (p *proxy) dial(dsn string) *client {
 	p.t.Helper()
-	ctx, cancel := context.WithTimeout(p.t.Context(), patience)
+	ctx, cancel := context.WithTimeout(p.t.Context(), testkit.Patience)
 	defer cancel()
 	conn, err := pgconn.Connect(ctx, dsn)
-	must(p.t, err)
-	must(p.t, conn.SyncConn(ctx))
+	testkit.Must(p.t, err)
+	testkit.Must(p.t, conn.SyncConn(ctx))
 	login, err := conn.Hijack()
-	must(p.t, err)
+	testkit.Must(p.t, err)
 	login.Frontend = pgproto3.NewFrontend(login.Conn, login.Conn)
 	c := &client{t: p.t, conn: login.Conn, login: login}
 	p.clients = append(p.clients, c)
@@ -82,7 +84,7 @@ func (c *client) queue(msgs ...message) *client {
 	for _, m := range msgs {
 		var err error
 		c.queued, err = m.Encode(c.queued)
-		must(c.t, err)
+		testkit.Must(c.t, err)
 	}
 	return c
 }
@@ -97,16 +99,16 @@ func (c *client) send(msgs ...message) *client {
 
 func (c *client) write(raw []byte) {
 	c.t.Helper()
-	must(c.t, c.conn.SetWriteDeadline(time.Now().Add(patience)))
+	testkit.Must(c.t, c.conn.SetWriteDeadline(time.Now().Add(testkit.Patience)))
 	_, err := c.conn.Write(raw)
-	must(c.t, err)
+	testkit.Must(c.t, err)
 }
 
 // until collects up to the first line that begins with prefix, or to the end of
 // the connection, which adds the line "EOF".
 func (c *client) until(prefix string) (lines transcript) {
 	c.t.Helper()
-	must(c.t, c.conn.SetReadDeadline(time.Now().Add(patience)))
+	testkit.Must(c.t, c.conn.SetReadDeadline(time.Now().Add(testkit.Patience)))
 	for {
 		line := "EOF"
 		m, err := c.login.Frontend.Receive()
@@ -153,7 +155,7 @@ func (c *client) value(sql string) string {
 func (c *client) cancel() {
 	c.t.Helper()
 	conn, err := net.Dial(c.conn.RemoteAddr().Network(), c.conn.RemoteAddr().String())
-	must(c.t, err)
+	testkit.Must(c.t, err)
 	defer conn.Close()
 	c.cancelOn(conn)
 }
@@ -161,17 +163,17 @@ func (c *client) cancel() {
 func (c *client) cancelOn(conn net.Conn) {
 	c.t.Helper()
 	packet, err := (&pgproto3.CancelRequest{ProcessID: c.login.PID, SecretKey: c.login.SecretKey}).Encode(nil)
-	must(c.t, err)
-	must(c.t, conn.SetDeadline(time.Now().Add(patience)))
+	testkit.Must(c.t, err)
+	testkit.Must(c.t, conn.SetDeadline(time.Now().Add(testkit.Patience)))
 	_, err = conn.Write(packet)
-	must(c.t, err)
+	testkit.Must(c.t, err)
 	_, err = io.Copy(io.Discard, conn)
-	must(c.t, err)
+	testkit.Must(c.t, err)
 }
 
 // close says goodbye and waits for the other side to hang up. Closing twice is harmless.
 func (c *client) close() {
-	if c.conn.SetDeadline(time.Now().Add(patience)) == nil {
+	if c.conn.SetDeadline(time.Now().Add(testkit.Patience)) == nil {
 		_, _ = c.conn.Write([]byte("X\x00\x00\x00\x04")) // the other side may be gone
 		_, _ = io.Copy(io.Discard, c.conn)
 	}

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"pgtandem/cmd/tests/testkit"
 	"pgtandem/deploy/sandbox"
 )
 
@@ -27,19 +28,19 @@ func TestClientsNeverNoticeALostReplica(t *testing.T) {
 		in.awaitTraffic(n)
 		// At this level the next read is sent to the lost replica, with no question of freshness.
 		inFlight := in.connect("options=-cpgtandem.consistency%3Deventual")
-		eventually(t, func() error {
+		testkit.Eventually(t, func() error {
 			inFlight.value("ROLLBACK")
 			inFlight.value("BEGIN READ ONLY")
-			return equal("node", inFlight.value(whichNode), fmt.Sprint(n.Port))
+			return testkit.Equal("node", inFlight.value(whichNode), fmt.Sprint(n.Port))
 		})
-		must(t, fault.cause())
+		testkit.Must(t, fault.cause())
 		if port := inFlight.value(whichNode); port == fmt.Sprint(n.Port) {
 			t.Fatal("the lost replica answered")
 		}
 		inFlight.query("COMMIT").expect(t, "Complete COMMIT", "Ready I")
 		in.awaitRole(n, "down")
 		in.await(20, 5)
-		must(t, fault.recover())
+		testkit.Must(t, fault.recover())
 		in.awaitTraffic(n)
 		in.noticed()
 	}
@@ -49,14 +50,14 @@ func TestAReplicaOfWeightZeroComesAndGoesUnnoticed(t *testing.T) {
 	t.Parallel()
 	in := startIncident(t, block(`cluster "main"`, `node "c" { weight = 0 }`))
 	n := in.cluster.Nodes[2]
-	must(t, n.Stop(t.Context()))
+	testkit.Must(t, n.Stop(t.Context()))
 	in.awaitRole(n, "down")
 	in.await(20, 5)
-	must(t, n.Start(t.Context()))
+	testkit.Must(t, n.Start(t.Context()))
 	in.awaitMetric(1, "pgtandem_node_readable", label(n))
 	in.await(20, 5)
 	in.noticed()
-	must(t, equal("its turns", in.turns(n), 0))
+	testkit.MustEqual(t, "its turns", in.turns(n), 0)
 }
 
 func TestAFailoverFailsOnlyTurnsInFlight(t *testing.T) {
@@ -76,33 +77,32 @@ func TestAFailoverFailsOnlyTurnsInFlight(t *testing.T) {
 	setter.value("BEGIN; SET work_mem = '7MB'; COMMIT; BEGIN")
 	locker.value("BEGIN; SELECT pg_advisory_lock(1)")
 
-	must(t, old.Kill())
+	testkit.Must(t, old.Kill())
 	locker.until("EOF").fails(t, "08006", "session state")
 	setter.until("EOF").fails(t, "08006", "session state")
 	running.collect(1).fails(t, "08007", "may or may not")
 	pinned.until("EOF").fails(t, "08006", "session state")
 	listener.until("EOF").fails(t, "08006", "notifications")
 	in.awaitRole(old, "down")
-	must(t, equal("a read without a primary", idle.value("SELECT count(*) FROM t"), "0"))
+	testkit.MustEqual(t, "a read without a primary", idle.value("SELECT count(*) FROM t"), "0")
 	idle.send(bind("add", "3"), execute, syncMsg)
-	status, _ := in.get("/readyz")
-	must(t, equal("/readyz without a primary", status, http.StatusOK))
+	testkit.MustEqual(t, "/readyz without a primary", in.get("/readyz").Status, http.StatusOK)
 
 	in.failOver()
-	must(t, equal("the waiting write's setting", idle.collect(1).value(t), "7MB"))
+	testkit.MustEqual(t, "the waiting write's setting", idle.collect(1).value(t), "7MB")
 	open.query("COMMIT").expect(t, "ERROR 40001", "Ready I")
-	must(t, equal("rows", running.value("SELECT string_agg(id::text, ',') FROM t"), "3"))
+	testkit.MustEqual(t, "rows", running.value("SELECT string_agg(id::text, ',') FROM t"), "3")
 	in.connect("target_session_attrs=read-write").value("INSERT INTO t VALUES (4)")
 	in.await(20, 5)
 	in.noticed("40001", "08007")
 
 	// It comes back unfenced, and then as a standby.
 	turns := in.turns(old)
-	must(t, old.Start(t.Context()))
+	testkit.Must(t, old.Start(t.Context()))
 	in.awaitRole(old, "refused")
 	in.await(20, 5)
-	must(t, equal("the old primary's turns", in.turns(old), turns))
-	must(t, old.Follow(t.Context(), in.primary))
+	testkit.MustEqual(t, "the old primary's turns", in.turns(old), turns)
+	testkit.Must(t, old.Follow(t.Context(), in.primary))
 	in.awaitTraffic(old)
 	in.await(20, 5)
 	in.noticed()
@@ -114,7 +114,7 @@ func TestASilentPrimaryIsLeftForItsSuccessor(t *testing.T) {
 	for _, frozen := range []bool{true, false} {
 		old := in.primary
 		if frozen {
-			must(t, old.Freeze())
+			testkit.Must(t, old.Freeze())
 		} else {
 			in.relays[old].Cut()
 		}
@@ -123,12 +123,12 @@ func TestASilentPrimaryIsLeftForItsSuccessor(t *testing.T) {
 		in.noticed("40001", "08007")
 
 		turns := in.turns(old)
-		must(t, old.Thaw())
+		testkit.Must(t, old.Thaw())
 		in.relays[old].Heal()
 		in.awaitRole(old, "refused")
 		in.await(20, 5)
-		must(t, equal("the old primary's turns", in.turns(old), turns))
-		must(t, old.Follow(t.Context(), in.primary))
+		testkit.MustEqual(t, "the old primary's turns", in.turns(old), turns)
+		testkit.Must(t, old.Follow(t.Context(), in.primary))
 		in.awaitTraffic(old)
 		in.noticed()
 	}
@@ -143,17 +143,17 @@ func TestASwitchoverInAPauseCausesNoError(t *testing.T) {
 	open.value("BEGIN; CREATE TABLE t (id int)")
 
 	console.send(query("PAUSE"))
-	eventually(t, func() error { return equal("paused", strings.Contains(in.log.String(), "paused=true"), true) })
+	testkit.Eventually(t, func() error { return testkit.Equal("paused", strings.Contains(in.log.String(), "paused=true"), true) })
 	open.value("INSERT INTO t VALUES (1); COMMIT")
 	console.collect(1).value(t)
 	open.send(query("NOTIFY news, 'moved'"))
-	must(t, old.Stop(t.Context()))
+	testkit.Must(t, old.Stop(t.Context()))
 	in.failOver()
 	console.value("RESUME")
 
 	open.collect(1).value(t)
 	listener.until("Notification").expect(t, "Notification news moved")
-	must(t, equal("rows", open.value("SELECT count(*) FROM t"), "1"))
+	testkit.MustEqual(t, "rows", open.value("SELECT count(*) FROM t"), "1")
 	in.connect("target_session_attrs=primary").value("INSERT INTO t VALUES (2)")
 	in.await(20, 5)
 	in.noticed()
@@ -176,8 +176,8 @@ func TestARestartOfThePrimaryKeepsClientsConnected(t *testing.T) {
 	in := startIncident(t)
 	open := in.connect()
 	open.value("BEGIN; CREATE TABLE t (id int)")
-	must(t, in.primary.Stop(t.Context()))
-	must(t, in.primary.Start(t.Context()))
+	testkit.Must(t, in.primary.Stop(t.Context()))
+	testkit.Must(t, in.primary.Start(t.Context()))
 	open.query("INSERT INTO t VALUES (1)").expect(t, "ERROR 40001", "Ready E")
 	open.query("ROLLBACK").expect(t, "Complete ROLLBACK", "Ready I")
 	in.await(20, 5)
@@ -191,13 +191,13 @@ func TestAWriteThatPassedForAReadIsNotSentTwice(t *testing.T) {
 	p.inspect(`CREATE OR REPLACE FUNCTION draw(regclass) RETURNS bigint STABLE STRICT LANGUAGE internal AS 'nextval_oid'`)
 	p.catchUp()
 	c := p.connect()
-	eventually(t, func() error { return equal("on a replica", p.nodeAt(c.value(whichNode)) != "a", true) })
+	testkit.Eventually(t, func() error { return testkit.Equal("on a replica", p.nodeAt(c.value(whichNode)) != "a", true) })
 	c.send(query("SELECT draw('s'), pg_sleep(600)"))
 	p.awaitBackends(1, "wait_event = 'PgSleep'")
-	must(t, equal("retries", p.metric("pgtandem_read_retries_total"), 1))
+	testkit.MustEqual(t, "retries", p.metric("pgtandem_read_retries_total"), 1)
 	p.inspect("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'PgSleep'")
 	c.until("EOF").fails(t, "57P01", "")
-	must(t, equal("draws", p.inspect("SELECT last_value FROM s"), "1"))
+	testkit.MustEqual(t, "draws", p.inspect("SELECT last_value FROM s"), "1")
 }
 
 func TestAPasswordSetAgainStillLogsIn(t *testing.T) {

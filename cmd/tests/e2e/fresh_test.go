@@ -13,6 +13,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 	"golang.org/x/sync/errgroup"
 
+	"pgtandem/cmd/tests/testkit"
 	"pgtandem/deploy/sandbox"
 )
 
@@ -50,8 +51,8 @@ func (p *proxy) holdReplay(nodes ...*sandbox.Node) {
 	p.t.Helper()
 	p.catchUp()
 	for _, n := range nodes {
-		must(p.t, n.PauseReplay(p.t.Context()))
-		p.t.Cleanup(func() { must(p.t, n.ResumeReplay(context.Background())) })
+		testkit.Must(p.t, n.PauseReplay(p.t.Context()))
+		p.t.Cleanup(func() { testkit.Must(p.t, n.ResumeReplay(context.Background())) })
 	}
 }
 
@@ -96,15 +97,15 @@ func freshLevels(_ *testing.T, p *proxy) {
 				writer.value("INSERT INTO t VALUES (1)")
 				got += c.value("SELECT count(*) FROM t")
 			}
-			must(t, equal("rows seen", got, test.sees))
-			must(t, equal("with a hint", p.ranAt(atReplica, c, "/* pgtandem: replica */ "+countFresh), "0"))
+			testkit.MustEqual(t, "rows seen", got, test.sees)
+			testkit.MustEqual(t, "with a hint", p.ranAt(atReplica, c, "/* pgtandem: replica */ "+countFresh), "0")
 		})
 	}
 	p.inCase("global by user", func(t *testing.T, p *proxy) {
 		c := p.dial(p.dsn(sandbox.OtherUser))
 		p.lagBehind(c)
 		p.direct().value("SET synchronous_commit = off; INSERT INTO t VALUES (1)")
-		must(t, equal("rows", p.ranAt(atPrimary, c, countFresh), "1"))
+		testkit.MustEqual(t, "rows", p.ranAt(atPrimary, c, countFresh), "1")
 	})
 	p.inCase("a notification entitles its listener", func(t *testing.T, p *proxy) {
 		c := byOption("session")(p)
@@ -112,20 +113,20 @@ func freshLevels(_ *testing.T, p *proxy) {
 		p.lagBehind(c)
 		p.direct().value("SET synchronous_commit = off; INSERT INTO t VALUES (1); NOTIFY news")
 		c.until("Notification news")
-		must(t, equal("rows", p.ranAt(atPrimary, c, countFresh), "1"))
+		testkit.MustEqual(t, "rows", p.ranAt(atPrimary, c, countFresh), "1")
 	})
 	p.inCase("auto beside another appliance", func(t *testing.T, p *proxy) {
 		peer := startOn(t, p.cluster, database(fmt.Sprintf("dbname = %q", p.dbname), `consistency = "auto"`))
 		clients := []*client{bySet("auto")(p), peer.connect()}
 		p.lagBehind(clients...)
 		for _, appliance := range []*proxy{p, peer} {
-			eventually(t, func() error {
-				return equal("peer noticed", strings.Contains(appliance.log.String(), "present=true"), true)
+			testkit.Eventually(t, func() error {
+				return testkit.Equal("peer noticed", strings.Contains(appliance.log.String(), "present=true"), true)
 			})
 		}
 		for i, writer := range clients {
 			writer.value("INSERT INTO t VALUES (1)")
-			must(t, equal("rows", p.ranAt(atPrimary, clients[1-i], countFresh), strconv.Itoa(i+1)))
+			testkit.MustEqual(t, "rows", p.ranAt(atPrimary, clients[1-i], countFresh), strconv.Itoa(i+1))
 		}
 	})
 }
@@ -155,10 +156,10 @@ func freshAfterEveryWrite(_ *testing.T, p *proxy) {
 			reader.do(parse("count", "SELECT count(*) FROM t"), syncMsg).value(t)
 			p.lagBehind(reader)
 			write(p.connect())
-			must(t, equal("prepared", reader.do(bind("count"), execute, syncMsg).value(t), "1"))
+			testkit.MustEqual(t, "prepared", reader.do(bind("count"), execute, syncMsg).value(t), "1")
 			stale := p.routedFor("stale_replicas")
-			must(t, equal("simple", p.ranAt(atPrimary, reader, countFresh), "1"))
-			must(t, equal("turns for stale replicas", p.routedFor("stale_replicas"), stale+1))
+			testkit.MustEqual(t, "simple", p.ranAt(atPrimary, reader, countFresh), "1")
+			testkit.MustEqual(t, "turns for stale replicas", p.routedFor("stale_replicas"), stale+1)
 		})
 	}
 }
@@ -174,21 +175,21 @@ func freshInTransactions(_ *testing.T, p *proxy) {
 	}
 	p.inCase("read committed moves", func(t *testing.T, p *proxy) {
 		c := begin(p, "BEGIN READ ONLY; SET LOCAL app.x = 'outer'; SAVEPOINT one; SELECT set_config('app.x', 'inner', true)")
-		must(t, equal("moved", p.ranAt(atPrimary, c, "SELECT count(*), current_setting('app.x'), inet_server_port() FROM t"), "1|inner"))
-		must(t, equal("rolled back", c.value("ROLLBACK TO one; SHOW app.x"), "outer"))
+		testkit.MustEqual(t, "moved", p.ranAt(atPrimary, c, "SELECT count(*), current_setting('app.x'), inet_server_port() FROM t"), "1|inner")
+		testkit.MustEqual(t, "rolled back", c.value("ROLLBACK TO one; SHOW app.x"), "outer")
 	})
 	p.inCase("repeatable read keeps its snapshot", func(t *testing.T, p *proxy) {
 		c := begin(p, "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
-		must(t, equal("inside", p.ranAt(atReplica, c, countFresh), "0"))
+		testkit.MustEqual(t, "inside", p.ranAt(atReplica, c, countFresh), "0")
 		c.value("COMMIT")
-		must(t, equal("after", p.ranAt(atPrimary, c, countFresh), "1"))
+		testkit.MustEqual(t, "after", p.ranAt(atPrimary, c, countFresh), "1")
 	})
 	p.inCase("a snapshot is taken at the first read", func(t *testing.T, p *proxy) {
 		c := p.connect()
 		p.lagBehind(c)
 		c.value("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL work_mem = '5MB'")
 		p.connect().value("INSERT INTO t VALUES (1)")
-		must(t, equal("rows", p.ranAt(atPrimary, c, countFresh), "1"))
+		testkit.MustEqual(t, "rows", p.ranAt(atPrimary, c, countFresh), "1")
 	})
 	p.inCase("a cursor's transaction reads nothing stale", func(t *testing.T, p *proxy) {
 		c := p.connect("pgtandem.consistency=global")
@@ -196,8 +197,8 @@ func freshInTransactions(_ *testing.T, p *proxy) {
 		c.value("BEGIN READ ONLY")
 		c.value("DECLARE k CURSOR FOR SELECT count(*) FROM t")
 		p.connect().value("INSERT INTO t VALUES (1)")
-		must(t, equal("rows", p.ranAt(atPrimary, c, countFresh), "1"))
-		must(t, equal("rows of the cursor", c.value("FETCH k"), "0"))
+		testkit.MustEqual(t, "rows", p.ranAt(atPrimary, c, countFresh), "1")
+		testkit.MustEqual(t, "rows of the cursor", c.value("FETCH k"), "0")
 	})
 }
 
@@ -213,14 +214,14 @@ func freshConflicts(_ *testing.T, p *proxy) {
 		p.reachReplica(c, countFresh)
 		c.value(begin)
 		c.send(query(slow(rows)))
-		eventually(p.t, func() error {
+		testkit.Eventually(p.t, func() error {
 			sleepers := 0
 			for _, n := range p.cluster.Nodes[1:] {
 				found, err := n.Query(p.t.Context(), "postgres", "SELECT pid FROM pg_stat_activity WHERE wait_event = 'PgSleep'")
-				must(p.t, err)
+				testkit.Must(p.t, err)
 				sleepers += len(found)
 			}
-			return equal("reads on replicas", sleepers, 1)
+			return testkit.Equal("reads on replicas", sleepers, 1)
 		})
 		p.inspect("DELETE FROM t")
 		p.inspect("VACUUM t")
@@ -230,70 +231,72 @@ func freshConflicts(_ *testing.T, p *proxy) {
 		got := conflict(p, "", 3)
 		got.expect(t, "Columns", "Row", "Row", "Row", "Complete SELECT 3", "Ready I")
 		for _, row := range got.with("Row ") {
-			must(t, equal("node", p.roleIn(row), atPrimary))
+			testkit.MustEqual(t, "node", p.roleIn(row), atPrimary)
 		}
 	})
 	p.inCase("after many rows", func(t *testing.T, p *proxy) {
 		got := conflict(p, "", 200)
 		got.fails(t, "40001", "conflict with recovery")
-		must(t, equal("rows", len(got.with("Row ")), 199))
-		must(t, equal("end", got[len(got)-1], "Ready I"))
+		testkit.MustEqual(t, "rows", len(got.with("Row ")), 199)
+		testkit.MustEqual(t, "end", got[len(got)-1], "Ready I")
 	})
 	p.inCase("with a snapshot", func(t *testing.T, p *proxy) {
 		got := conflict(p, "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; TABLE t", 1)
 		got.fails(t, "40001", "")
-		must(t, equal("end", got[len(got)-1], "Ready E"))
+		testkit.MustEqual(t, "end", got[len(got)-1], "Ready E")
 	})
 }
 
 func freshLagLimit(t *testing.T, p *proxy) {
 	c := p.connect()
 	// The lag of an idle cluster is not the age of its last commit.
-	eventually(t, func() error {
+	testkit.Eventually(t, func() error {
 		rows, err := p.cluster.Nodes[1].Query(t.Context(), "postgres", "SELECT now() - pg_last_xact_replay_timestamp() > '1s'")
-		must(t, err)
-		return equal("idle for twice the limit", rows[0][0], "t")
+		testkit.Must(t, err)
+		return testkit.Equal("idle for twice the limit", rows[0][0], "t")
 	})
 	p.reachReplica(c, countFresh)
 
 	// A replica that is cut off has replayed all that it received.
 	stream := func(n *sandbox.Node, conninfo string) {
-		must(t, n.Exec(context.Background(), "postgres", "ALTER SYSTEM SET primary_conninfo = $q$"+conninfo+"$q$"))
-		must(t, n.Exec(context.Background(), "postgres", "SELECT pg_reload_conf()"))
+		testkit.Must(t, n.Exec(context.Background(), "postgres", "ALTER SYSTEM SET primary_conninfo = $q$"+conninfo+"$q$"))
+		testkit.Must(t, n.Exec(context.Background(), "postgres", "SELECT pg_reload_conf()"))
 	}
 	func() {
 		for _, n := range p.cluster.Nodes[1:] {
 			rows, err := n.Query(t.Context(), "postgres", "SHOW primary_conninfo")
-			must(t, err)
+			testkit.Must(t, err)
 			stream(n, "")
 			defer stream(n, rows[0][0])
 		}
-		eventually(t, func() error { return equal("senders", p.inspect("SELECT count(*) FROM pg_stat_replication"), "0") })
+		testkit.Eventually(t, func() error {
+			return testkit.Equal("senders", p.inspect("SELECT count(*) FROM pg_stat_replication"), "0")
+		})
 		p.inspect("INSERT INTO t VALUES (1)")
-		eventually(t, func() error {
+		testkit.Eventually(t, func() error {
 			for range 20 {
-				if err := equal("rows", c.value("SELECT count(*) FROM t"), "1"); err != nil {
+				if err := testkit.Equal("rows", c.value("SELECT count(*) FROM t"), "1"); err != nil {
 					return err
 				}
 			}
 			return nil
 		})
-		must(t, equal("with a hint", p.ranAt(atPrimary, c, "/* pgtandem: replica */ "+countFresh), "1"))
-		must(t, equal("turns without a replica", p.routedFor("no_replica") > 0, true))
+		testkit.MustEqual(t, "with a hint", p.ranAt(atPrimary, c, "/* pgtandem: replica */ "+countFresh), "1")
+		testkit.MustEqual(t, "turns without a replica", p.routedFor("no_replica") > 0, true)
 	}()
 	p.reachReplica(c, countFresh)
-	must(t, equal("rows", c.value("SELECT count(*) FROM t"), "1"))
+	testkit.MustEqual(t, "rows", c.value("SELECT count(*) FROM t"), "1")
 }
 
 func freshUnderLoad(t *testing.T, p *proxy) {
 	const clients, rounds = 200, 4
 	p.setup("CREATE INDEX ON t (id)")
-	ctx, cancel := context.WithTimeout(t.Context(), 4*patience)
+	ctx, cancel := context.WithTimeout(t.Context(), 4*testkit.Patience)
 	defer cancel()
 	conns := make([]*pgconn.PgConn, 2*clients)
 	for i := range conns {
 		conn, err := pgconn.Connect(ctx, p.dsn(sandbox.AppUser))
-		must(t, err)
+		testkit.Must(t, err)
 		defer conn.Close(ctx)
 		conns[i] = conn
 	}
@@ -323,9 +326,9 @@ func freshUnderLoad(t *testing.T, p *proxy) {
 				return nil
 			})
 		}
-		must(t, group.Wait())
+		testkit.Must(t, group.Wait())
 		t.Logf("replicas served %d of %d reads", byReplicas.Load(), clients*rounds)
-		must(t, equal("replicas served reads", byReplicas.Load() > 0, true))
+		testkit.MustEqual(t, "replicas served reads", byReplicas.Load() > 0, true)
 	}
 	t.Run("healthy", load)
 	p.holdReplay(p.cluster.Nodes[1])

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"pgtandem/bench/checked"
+	"pgtandem/cmd/tests/testkit"
 	"pgtandem/deploy/sandbox"
 )
 
@@ -31,18 +32,20 @@ func startIncident(t *testing.T, overrides ...string) *incident {
 	lines := []string{block("monitor", `timeout = "4s"`, `interval = "100ms"`)}
 	for _, n := range cluster.Nodes {
 		relay, err := checked.NewRelay(n.Address())
-		must(t, err)
+		testkit.Must(t, err)
 		t.Cleanup(relay.Close)
 		in.relays[n] = relay
 		lines = append(lines, fmt.Sprintf("node %q { address = %q }", n.Name, relay.Address()))
 	}
 	base := block(`cluster "main"`, lines...) + database("pool_size = 6") + front(`queue_timeout = "80s"`) + block("admin", `users = ["app"]`)
 	in.proxy = startOn(t, cluster, append([]string{base}, overrides...)...)
-	must(t, checked.Prepare(t.Context(), in.dsn("app")))
+	testkit.Must(t, checked.Prepare(t.Context(), in.dsn("app")))
 	var err error
 	in.load, err = checked.Start(context.Background(), checked.Options{DSNs: []string{in.dsn("app")}, Clients: 16, Plain: 12, Seed: 1, Think: 40 * time.Millisecond})
-	must(t, err)
-	t.Cleanup(func() { must(t, in.load.Verify(context.Background(), in.primary.DSN(sandbox.AppUser, in.dbname))) })
+	testkit.Must(t, err)
+	t.Cleanup(func() {
+		testkit.Must(t, in.load.Verify(context.Background(), in.primary.DSN(sandbox.AppUser, in.dbname)))
+	})
 	in.await(20, 5)
 	return in
 }
@@ -50,16 +53,16 @@ func startIncident(t *testing.T, overrides ...string) *incident {
 // await waits for so many more successful reads and writes.
 func (in *incident) await(reads, writes int) {
 	in.t.Helper()
-	ctx, cancel := context.WithTimeout(in.t.Context(), patience)
+	ctx, cancel := context.WithTimeout(in.t.Context(), testkit.Patience)
 	defer cancel()
-	must(in.t, in.load.Await(ctx, reads, writes))
+	testkit.Must(in.t, in.load.Await(ctx, reads, writes))
 }
 
 // noticed fails if, since its last call, a client lost its connection, a read
 // failed, or a write failed with another SQLSTATE than those allowed.
 func (in *incident) noticed(allowed ...string) checked.Stats {
 	in.t.Helper()
-	must(in.t, in.load.Settle(in.t.Context()))
+	testkit.Must(in.t, in.load.Settle(in.t.Context()))
 	s := in.load.Lap()
 	unexpected := slices.ContainsFunc(slices.Collect(maps.Keys(s.WriteErrors)), func(code string) bool { return !slices.Contains(allowed, code) })
 	if unexpected || len(s.ReadErrors) > 0 || s.Disconnects > 0 {
@@ -79,7 +82,7 @@ func (in *incident) turns(n *sandbox.Node) int {
 func (in *incident) awaitTraffic(n *sandbox.Node) {
 	in.t.Helper()
 	before := in.turns(n)
-	eventually(in.t, func() error { return equal("traffic on "+n.Name, in.turns(n) > before, true) })
+	testkit.Eventually(in.t, func() error { return testkit.Equal("traffic on "+n.Name, in.turns(n) > before, true) })
 }
 
 func (in *incident) awaitRole(n *sandbox.Node, role string) {
@@ -91,6 +94,6 @@ func (in *incident) awaitRole(n *sandbox.Node, role string) {
 func (in *incident) failOver() {
 	in.t.Helper()
 	promoted, err := in.cluster.Failover(in.t.Context(), in.primary)
-	must(in.t, err)
+	testkit.Must(in.t, err)
 	in.primary = promoted
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgconn"
 
+	"pgtandem/cmd/tests/testkit"
 	"pgtandem/deploy/sandbox"
 )
 
@@ -37,7 +38,7 @@ func TestBadInputCostsOnlyItsClient(t *testing.T) {
 			c.write([]byte(test.raw))
 			c.collect(1).fails(t, test.code, "")
 			c.drop()
-			must(t, equal("rows", neighbour.do(bind("s"), execute, syncMsg).value(t), "0"))
+			testkit.MustEqual(t, "rows", neighbour.do(bind("s"), execute, syncMsg).value(t), "0")
 		}
 	}
 	p.connect().query("SELECT '"+strings.Repeat("x", 1<<20)+"'").fails(t, "54000", "larger than the limit")
@@ -60,7 +61,7 @@ func TestLongInListsStayWithinTheCache(t *testing.T) {
 	c := p.connect()
 	for i := range 25 {
 		sql := fmt.Sprintf("SELECT (0, 0) IN (%s(0, 0)) AS c%d", strings.Repeat("(1, 2), ", 500+i), i)
-		must(t, equal("answer", c.value(sql), "t"))
+		testkit.MustEqual(t, "answer", c.value(sql), "t")
 		if size := p.metric("pgtandem_shape_cache_bytes"); size > 64<<10 {
 			t.Fatalf("the cache holds %d bytes", size)
 		}
@@ -70,13 +71,13 @@ func TestLongInListsStayWithinTheCache(t *testing.T) {
 func TestAVerifierAsPasswordAndNoSecretInTheLog(t *testing.T) {
 	t.Parallel()
 	rows, err := shared.Nodes[0].Query(t.Context(), "postgres", "SELECT rolpassword FROM pg_authid WHERE rolname = 'app'")
-	must(t, err)
+	testkit.Must(t, err)
 	verifier := rows[0][0]
 	p := start(t, fmt.Sprintf(`user "app" { password = %q }`, verifier), `user "other" { password = "not-the-servers" }`,
 		block(`cluster "main"`, `monitor { password = "of-the-monitor" }`))
 	c := p.connect()
-	must(t, equal("user", c.value("BEGIN; SELECT current_user; COMMIT"), "app"))
-	eventually(t, func() error { return equal("read on the primary", p.nodeAt(c.value(whichNode)) == "a", false) })
+	testkit.MustEqual(t, "user", c.value("BEGIN; SELECT current_user; COMMIT"), "app")
+	testkit.Eventually(t, func() error { return testkit.Equal("read on the primary", p.nodeAt(c.value(whichNode)) == "a", false) })
 	c.query("ALTER ROLE nobody_at_all PASSWORD 'in-a-statement'").fails(t, "42", "")
 
 	for _, dsn := range []string{

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"pgtandem/cmd/tests/testkit"
 )
 
 const feedBackend = "application_name = 'pgtandem listener'"
@@ -82,7 +84,7 @@ func TestANotificationArrivesBeforeTheListenersNextAnswerEnds(t *testing.T) {
 	listener.value("LISTEN news")
 	for range 200 {
 		notifier.value("NOTIFY news")
-		must(t, equal("notifications", len(listener.query("SELECT 1").with("Notification")), 1))
+		testkit.MustEqual(t, "notifications", len(listener.query("SELECT 1").with("Notification")), 1)
 	}
 }
 
@@ -120,8 +122,8 @@ func TestAListenerFarBehindIsDisconnected(t *testing.T) {
 	keen.value("LISTEN news")
 	for range 9 { // of 1 MB each
 		sender.value("SELECT count(pg_notify('news', rpad(i::text, 7000))) FROM generate_series(1, 150) i; NOTIFY news, 'end'")
-		must(t, equal("notifications", len(keen.until("Notification news end")), 151))
+		testkit.MustEqual(t, "notifications", len(keen.until("Notification news end")), 151)
 	}
 	stuck.until("EOF").expect(t, "FATAL 54000", "EOF")
-	must(t, equal("still served", slices.Contains(keen.query("NOTIFY news, 'more'"), "Notification news more"), true))
+	testkit.MustEqual(t, "still served", slices.Contains(keen.query("NOTIFY news, 'more'"), "Notification news more"), true)
 }

@@ -18,6 +18,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgconn"
 
+	"pgtandem/cmd/tests/testkit"
 	"pgtandem/conf"
 	"pgtandem/deploy/sandbox"
 )
@@ -50,16 +51,16 @@ func tryLogin(ctx context.Context, dsn string) string {
 }
 
 func (p *proxy) admits(name, password string) error {
-	return equal(name, tryLogin(p.t.Context(), p.urlOf(name, password)), "")
+	return testkit.Equal(name, tryLogin(p.t.Context(), p.urlOf(name, password)), "")
 }
 
 func (p *proxy) denies(name, password string) error {
-	return equal(name, tryLogin(p.t.Context(), p.urlOf(name, password)), `28P01 password authentication failed for user "`+name+`"`)
+	return testkit.Equal(name, tryLogin(p.t.Context(), p.urlOf(name, password)), `28P01 password authentication failed for user "`+name+`"`)
 }
 
 func saveText(t *testing.T, path, text string) string {
 	t.Helper()
-	must(t, os.WriteFile(path, []byte(text), 0o600))
+	testkit.Must(t, os.WriteFile(path, []byte(text), 0o600))
 	return path
 }
 
@@ -71,9 +72,9 @@ func (p *proxy) reconfigure(overrides ...string) {
 		paths = append(paths, saveText(p.t, filepath.Join(p.t.TempDir(), "a.hcl"), text))
 	}
 	cfg, err := conf.Load(paths...)
-	must(p.t, err)
+	testkit.Must(p.t, err)
 	_, err = p.Reload(cfg)
-	must(p.t, err)
+	testkit.Must(p.t, err)
 }
 
 func TestAuthQueryFollowsTheServer(t *testing.T) {
@@ -81,33 +82,33 @@ func TestAuthQueryFollowsTheServer(t *testing.T) {
 	p := start(t, lookUp, database(`route = "primary"`))
 	name := p.newRole("u", "VALID UNTIL 'infinity'")
 	old := p.dial(p.urlOf(name, "secret"))
-	must(t, equal("user", old.value("SELECT current_user"), name))
+	testkit.MustEqual(t, "user", old.value("SELECT current_user"), name)
 	for _, refused := range []string{
 		"nobody", p.newRole("expired", "VALID UNTIL '2001-01-01'"), p.newRole("none", "PASSWORD NULL"), p.newRole("barred", "NOLOGIN"),
 	} {
-		must(t, p.denies(refused, "secret"))
+		testkit.Must(t, p.denies(refused, "secret"))
 	}
-	must(t, p.denies(name, "wrong"))
-	must(t, equal("not UTF-8", tryLogin(t.Context(), p.urlOf("a%ff'", "x"))[:5], "28P01"))
-	must(t, equal("console", tryLogin(t.Context(), strings.Replace(p.urlOf(name, "secret"), "/app", "/pgtandem", 1))[:5], "28P01"))
+	testkit.Must(t, p.denies(name, "wrong"))
+	testkit.MustEqual(t, "not UTF-8", tryLogin(t.Context(), p.urlOf("a%ff'", "x"))[:5], "28P01")
+	testkit.MustEqual(t, "console", tryLogin(t.Context(), strings.Replace(p.urlOf(name, "secret"), "/app", "/pgtandem", 1))[:5], "28P01")
 
 	p.inspect("ALTER ROLE " + name + " PASSWORD 'changed'")
-	must(t, p.denies(name, "secret"))
-	must(t, equal("on an open connection", old.value("SELECT 1"), "1"))
+	testkit.Must(t, p.denies(name, "secret"))
+	testkit.MustEqual(t, "on an open connection", old.value("SELECT 1"), "1")
 	p.inspect("SELECT pg_terminate_backend(pid, 30000) FROM pg_stat_activity WHERE usename = '" + name + "'")
 	p.awaitMetric(0, "pgtandem_server_connections")
 	old.query("SELECT 1").fails(t, "28000", "no credential")
 	fresh := p.dial(p.urlOf(name, "changed"))
 	fresh.query("BEGIN; SELECT 1")
-	must(t, equal("after the pool has grown", old.value("SELECT 2"), "2"))
+	testkit.MustEqual(t, "after the pool has grown", old.value("SELECT 2"), "2")
 	fresh.query("COMMIT")
 
 	p.reconfigure(lookUp)
-	must(t, equal("after a reload", old.value("SELECT 3"), "3"))
+	testkit.MustEqual(t, "after a reload", old.value("SELECT 3"), "3")
 	configured := p.connect()
 	p.reconfigure()
-	must(t, equal("without auth_user", strings.Contains(old.until("E").String(), "57P01"), true))
-	must(t, equal("a configured user", configured.value("SELECT 4"), "4"))
+	testkit.MustEqual(t, "without auth_user", strings.Contains(old.until("E").String(), "57P01"), true)
+	testkit.MustEqual(t, "a configured user", configured.value("SELECT 4"), "4")
 }
 
 // A login that is overtaken by a password change must not bring the old keys back.
@@ -116,21 +117,21 @@ func TestSlowLoginKeepsNewerKeys(t *testing.T) {
 	p := start(t, lookUp, front(`auth = "password"`))
 	name := p.newRole("u", "LOGIN")
 	config, err := pgconn.ParseConfig(p.urlOf(name, "secret"))
-	must(t, err)
+	testkit.Must(t, err)
 	config.AfterNetConnect = func(_ context.Context, _ *pgconn.Config, conn net.Conn) (net.Conn, error) {
 		return &beforePassword{conn, func() {
 			p.inspect("ALTER ROLE " + name + " PASSWORD 'changed'")
 			p.catchUp()
-			must(t, p.admits(name, "changed"))
+			testkit.Must(t, p.admits(name, "changed"))
 		}}, nil
 	}
 	conn, err := pgconn.ConnectConfig(t.Context(), config)
-	must(t, err)
+	testkit.Must(t, err)
 	defer conn.Close(t.Context())
-	must(t, conn.Exec(t.Context(), "SELECT 1").Close())
-	must(t, p.denies(name, "secret"))
-	must(t, p.denies("nobody", "secret"))
-	must(t, p.admits("app", sandbox.AppPassword))
+	testkit.Must(t, conn.Exec(t.Context(), "SELECT 1").Close())
+	testkit.Must(t, p.denies(name, "secret"))
+	testkit.Must(t, p.denies("nobody", "secret"))
+	testkit.Must(t, p.admits("app", sandbox.AppPassword))
 }
 
 type beforePassword struct {
@@ -149,7 +150,7 @@ func TestManualsLookupFunctionServesACrowd(t *testing.T) {
 	t.Parallel()
 	p := start(t)
 	manual, err := os.ReadFile("../../../docs/authentication.md")
-	must(t, err)
+	testkit.Must(t, err)
 	authUser := p.dbname + "_auth"
 	p.inspect(strings.ReplaceAll(regexp.MustCompile("(?s)```sql\n(.*?)```").FindStringSubmatch(string(manual))[1], "pgtandem_auth", authUser))
 	// With md5 the crowd costs no key derivations.
@@ -178,12 +179,12 @@ func TestManualsLookupFunctionServesACrowd(t *testing.T) {
 	}
 	logins.Wait()
 	t.Log("look-ups and connections:", p.inspect("SELECT count(*) || ' ' || count(DISTINCT pid) FROM calls"))
-	must(t, equal("shared look-ups", p.inspect(fmt.Sprint("SELECT count(*) < ", crowd, " AND count(DISTINCT pid) < count(*) FROM calls")), "t"))
+	testkit.MustEqual(t, "shared look-ups", p.inspect(fmt.Sprint("SELECT count(*) < ", crowd, " AND count(DISTINCT pid) < count(*) FROM calls")), "t")
 	p.awaitBackends(0, "application_name = 'pgtandem auth_query'")
 
 	p.reconfigure(settings("SELECT * FROM absent($1)")...)
-	must(t, equal("a broken query", tryLogin(t.Context(), p.urlOf("nobody", "x"))[:5], "08004"))
-	must(t, equal("its cause is logged", strings.Contains(p.log.String(), "absent(unknown) does not exist"), true))
+	testkit.MustEqual(t, "a broken query", tryLogin(t.Context(), p.urlOf("nobody", "x"))[:5], "08004")
+	testkit.MustEqual(t, "its cause is logged", strings.Contains(p.log.String(), "absent(unknown) does not exist"), true)
 }
 
 func TestLookupsInManyDatabases(t *testing.T) {
@@ -208,11 +209,11 @@ func TestLookupWithoutAPrimaryOrAPool(t *testing.T) {
 	name := p.newRole("u", "LOGIN")
 	console := p.dial(strings.Replace(p.dsn("app"), "/app?", "/pgtandem?", 1))
 	console.query("PAUSE").expect(t, "Complete", "Ready")
-	must(t, p.admits(name, "secret"))
+	testkit.Must(t, p.admits(name, "secret"))
 	console.query("RESUME").expect(t, "Complete", "Ready")
-	must(t, p.cluster.Nodes[0].Stop(t.Context()))
-	must(t, p.admits(name, "secret"))
-	must(t, p.denies(name, "wrong"))
+	testkit.Must(t, p.cluster.Nodes[0].Stop(t.Context()))
+	testkit.Must(t, p.admits(name, "secret"))
+	testkit.Must(t, p.denies(name, "wrong"))
 }
 
 func TestServerUserIsShared(t *testing.T) {
@@ -222,20 +223,20 @@ func TestServerUserIsShared(t *testing.T) {
 	a, b := p.dial(p.urlOf(p.newRole("u", "LOGIN"), "secret")), p.dial(p.dsn("other"))
 	a.query("SET pgtandem.route = 'primary'; SET work_mem = '77MB'")
 	const who = "SELECT current_user || pg_backend_pid()"
-	must(t, equal("one connection", a.value(who), b.value(who)))
-	must(t, equal("the fixed user", a.value("SELECT session_user"), "app"))
-	must(t, equal("another's setting", b.value("SHOW work_mem"), "4MB"))
+	testkit.MustEqual(t, "one connection", a.value(who), b.value(who))
+	testkit.MustEqual(t, "the fixed user", a.value("SELECT session_user"), "app")
+	testkit.MustEqual(t, "another's setting", b.value("SHOW work_mem"), "4MB")
 	a.query("RESET pgtandem.route")
 	const where = "SELECT count(*) > 0 FROM generate_series(1, 1)"
-	eventually(t, func() error {
+	testkit.Eventually(t, func() error {
 		a.value(where)
-		return equal("a replica is in use", p.metric("pgtandem_server_connections") > 1, true)
+		return testkit.Equal("a replica is in use", p.metric("pgtandem_server_connections") > 1, true)
 	})
-	must(t, equal("the user's own route", b.value("SHOW pgtandem.route"), "primary"))
+	testkit.MustEqual(t, "the user's own route", b.value("SHOW pgtandem.route"), "primary")
 
 	p.reconfigure(lookUp)
-	must(t, equal("without server_user", strings.Contains(b.until("E").String(), "57P01"), true))
-	must(t, equal("its own user again", p.dial(p.dsn("other")).value("SELECT session_user"), "other"))
+	testkit.MustEqual(t, "without server_user", strings.Contains(b.until("E").String(), "57P01"), true)
+	testkit.MustEqual(t, "its own user again", p.dial(p.dsn("other")).value("SELECT session_user"), "other")
 }
 
 func TestLoginFilesChangeWithoutAReload(t *testing.T) {
@@ -246,23 +247,23 @@ func TestLoginFilesChangeWithoutAReload(t *testing.T) {
 	gone := p.dial(p.urlOf("gone", "1"))
 	saveText(t, users, `"new" "22"`)
 	saveText(t, hba, "host all other all reject\nhost all all all scram-sha-256")
-	eventually(t, func() error { return p.admits("new", "22") })
-	eventually(t, func() error {
-		return equal("rejected", strings.HasPrefix(tryLogin(t.Context(), p.dsn("other")), "28000"), true)
+	testkit.Eventually(t, func() error { return p.admits("new", "22") })
+	testkit.Eventually(t, func() error {
+		return testkit.Equal("rejected", strings.HasPrefix(tryLogin(t.Context(), p.dsn("other")), "28000"), true)
 	})
-	must(t, p.denies("gone", "1"))
+	testkit.Must(t, p.denies("gone", "1"))
 	saveText(t, users, `"new" "hunter`)
-	eventually(t, func() error { return equal("logged", strings.Contains(p.log.String(), "users:1:"), true) })
-	must(t, p.admits("new", "22"))
-	must(t, equal("a password in the log", strings.Contains(p.log.String(), "hunter"), false))
-	must(t, equal("still connected", gone.value("SELECT 1"), "1"))
+	testkit.Eventually(t, func() error { return testkit.Equal("logged", strings.Contains(p.log.String(), "users:1:"), true) })
+	testkit.Must(t, p.admits("new", "22"))
+	testkit.MustEqual(t, "a password in the log", strings.Contains(p.log.String(), "hunter"), false)
+	testkit.MustEqual(t, "still connected", gone.value("SELECT 1"), "1")
 }
 
 // balancerFor relays connections to target behind a PROXY header, and returns its port.
 func balancerFor(t *testing.T, target net.Addr, source string) string {
 	t.Helper()
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	must(t, err)
+	testkit.Must(t, err)
 	var relays sync.WaitGroup
 	t.Cleanup(func() { listener.Close(); relays.Wait() })
 	relays.Go(func() {
@@ -282,13 +283,13 @@ func balancerFor(t *testing.T, target net.Addr, source string) string {
 func TestLibpqUnderHBARules(t *testing.T) {
 	t.Parallel()
 	dir, err := os.MkdirTemp("", "hba") //nolint:usetesting // a socket's path must be short
-	must(t, err)
-	t.Cleanup(func() { must(t, os.RemoveAll(dir)) })
+	testkit.Must(t, err)
+	t.Cleanup(func() { testkit.Must(t, os.RemoveAll(dir)) })
 	me, err := user.Current()
-	must(t, err)
+	testkit.Must(t, err)
 	const role = "hba_user"
 	certs, err := sandbox.WriteCertificates(dir, role, "app")
-	must(t, err)
+	testkit.Must(t, err)
 	hba := saveText(t, dir+"/hba", `
 		local   fixed       all              peer
 		hostssl replication all 10.0.0.1/32  scram-sha-256
@@ -309,7 +310,7 @@ func TestLibpqUnderHBARules(t *testing.T) {
 	}
 	one, two, local := from("10.0.0.1"), from("10.0.0.2"), "host="+dir+" port=6432 dbname=fixed user="
 	psql, err := sandbox.Bin("psql")
-	must(t, err)
+	testkit.Must(t, err)
 	for dsn, want := range map[string]string{
 		one + as(role) + "channel_binding=require": "I am " + role,
 		one + as(role) + "password=wrong":          "password authentication failed",
@@ -333,5 +334,5 @@ func TestLibpqUnderHBARules(t *testing.T) {
 		}
 	}
 	// libpq has direct TLS only from version 17.
-	must(t, equal("direct TLS", tryLogin(t.Context(), one+as(role)+"sslnegotiation=direct channel_binding=require"), ""))
+	testkit.MustEqual(t, "direct TLS", tryLogin(t.Context(), one+as(role)+"sslnegotiation=direct channel_binding=require"), "")
 }

@@ -10,13 +10,10 @@ import (
 	"runtime/pprof"
 	"strings"
 	"testing"
-	"time"
 
+	"pgtandem/cmd/tests/testkit"
 	"pgtandem/deploy/sandbox"
 )
-
-// patience bounds every wait. Only a failing test uses it up.
-const patience = 30 * time.Second
 
 // shared is a primary (a) and two replicas (b, c). A test that stops or pauses
 // a node starts a cluster of its own with ownCluster.
@@ -31,7 +28,7 @@ func TestMain(m *testing.M) {
 	}
 	code := m.Run()
 	// Goroutines started by timers carry no test's label.
-	if err := poll(func() error { return goroutines("\tpgtandem/router", "\tpgtandem/frontpool", "\tpgtandem/pipeline") }); err != nil {
+	if err := testkit.Poll(func() error { return goroutines("\tpgtandem/router", "\tpgtandem/frontpool", "\tpgtandem/pipeline") }); err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		code = 1
 	}
@@ -46,40 +43,9 @@ func TestMain(m *testing.M) {
 func ownCluster(t *testing.T, options sandbox.Options) *sandbox.Cluster {
 	t.Helper()
 	cluster, err := sandbox.Start(t.Context(), options)
-	must(t, err)
-	t.Cleanup(func() { must(t, cluster.Close()) })
+	testkit.Must(t, err)
+	t.Cleanup(func() { testkit.Must(t, cluster.Close()) })
 	return cluster
-}
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-// eventually waits until check returns nil, or fails with its last error.
-func eventually(t *testing.T, check func() error) {
-	t.Helper()
-	must(t, poll(check))
-}
-
-func poll(check func() error) error {
-	deadline := time.Now().Add(patience)
-	for pause := time.Millisecond; ; pause = min(2*pause, 50*time.Millisecond) {
-		if err := check(); err == nil || time.Now().After(deadline) {
-			return err
-		}
-		time.Sleep(pause)
-	}
-}
-
-// equal returns an error unless got is want.
-func equal[T comparable](what string, got, want T) error {
-	if got != want {
-		return fmt.Errorf("%s: got %v, want %v", what, got, want)
-	}
-	return nil
 }
 
 // goroutines returns as an error the goroutines whose labels or stacks hold one of marks.

@@ -3,6 +3,8 @@ package e2e
 import (
 	"strings"
 	"testing"
+
+	"pgtandem/cmd/tests/testkit"
 )
 
 func TestPgbench(t *testing.T) {
@@ -25,7 +27,8 @@ func TestPgbench(t *testing.T) {
 	if out := tool(t, "pgbench", "-n", "-M", "prepared", "-c", "60", "-t", "5", dsn); !strings.Contains(out, "processed: 300/300") {
 		t.Error(out)
 	}
-	must(t, equal("history and balances", p.connect().value(`SELECT count(*),
+	testkit.MustEqual(t, "history and balances", p.connect().value(`SELECT count(*),
 		sum(delta) = (SELECT sum(abalance) FROM pgbench_accounts), sum(delta) = (SELECT sum(tbalance) FROM pgbench_tellers),
-		sum(delta) = (SELECT sum(bbalance) FROM pgbench_branches) FROM pgbench_history`), "300|t|t|t"))
+		sum(delta) = (SELECT sum(bbalance) FROM pgbench_branches) FROM pgbench_history`), "300|t|t|t")
+
 }

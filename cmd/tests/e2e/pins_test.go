@@ -3,6 +3,8 @@ package e2e
 import (
 	"fmt"
 	"testing"
+
+	"pgtandem/cmd/tests/testkit"
 )
 
 const pinnedClients = "pgtandem_pinned_clients"
@@ -67,13 +69,13 @@ func TestPinsLastAsLongAsTheirCause(t *testing.T) {
 		before := p.metric("pgtandem_pins_total", pinReason(c.reason))
 		a.value(c.pin)
 		a.value(c.keep)
-		must(t, equal("pinned by "+c.pin, p.metric(pinnedClients, pinReason(c.reason)), 1))
-		must(t, equal("pins of "+c.pin, p.metric("pgtandem_pins_total", pinReason(c.reason)), before+1))
+		testkit.MustEqual(t, "pinned by "+c.pin, p.metric(pinnedClients, pinReason(c.reason)), 1)
+		testkit.MustEqual(t, "pins of "+c.pin, p.metric("pgtandem_pins_total", pinReason(c.reason)), before+1)
 		b.query(c.pin).fails(t, "53300", "the limit is 1")
-		must(t, equal("the other's session", b.value(sessionTraces), clean))
+		testkit.MustEqual(t, "the other's session", b.value(sessionTraces), clean)
 		a.value(c.release)
-		must(t, equal("pinned after "+c.release, p.metric(pinnedClients), 0))
-		must(t, equal("the released session", a.value(sessionTraces), clean))
+		testkit.MustEqual(t, "pinned after "+c.release, p.metric(pinnedClients), 0)
+		testkit.MustEqual(t, "the released session", a.value(sessionTraces), clean)
 	}
 }
 
@@ -95,7 +97,7 @@ func TestRoutineStatementsPinNobody(t *testing.T) {
 		"DO $$BEGIN CREATE TYPE mood AS ENUM ('ok'); EXCEPTION WHEN duplicate_object THEN NULL; END$$",
 	} {
 		c.value(sql)
-		must(t, equal("pins after "+sql, p.metric("pgtandem_pins_total"), 0))
+		testkit.MustEqual(t, "pins after "+sql, p.metric("pgtandem_pins_total"), 0)
 	}
 }
 
@@ -111,8 +113,8 @@ func TestAPinnedClientLeavesNothingBehind(t *testing.T) {
 		a.value("SET ROLE " + role)
 		b.send(query(sessionTraces))
 		leave(a)
-		must(t, equal("the next session", b.collect(1).value(t), clean))
-		must(t, equal("locked", b.value("SELECT pg_advisory_xact_lock(1)"), ""))
+		testkit.MustEqual(t, "the next session", b.collect(1).value(t), clean)
+		testkit.MustEqual(t, "locked", b.value("SELECT pg_advisory_xact_lock(1)"), "")
 		p.awaitMetric(0, pinnedClients)
 	}
 }
@@ -134,7 +136,7 @@ func TestSequenceValuesAreNeverAnotherClients(t *testing.T) {
 	}
 	a.value("BEGIN")
 	own := a.value(draw)
-	must(t, equal("lastval", a.value("SELECT lastval(); COMMIT"), own))
+	testkit.MustEqual(t, "lastval", a.value("SELECT lastval(); COMMIT"), own)
 	p.connect().value(draw)
 	if answer := a.query("SELECT lastval()"); len(answer.with("Row "+own)) == 0 {
 		answer.fails(t, "55000", "not yet defined")
@@ -145,7 +147,7 @@ func TestRollbackNeedsNoServerAfterAQueueTimeout(t *testing.T) {
 	t.Parallel()
 	p := start(t, poolOfOne, front(`queue_timeout = "500ms"`))
 	holder, simple, piped := p.connect(), p.connect(), p.connect()
-	eventually(t, func() error { return equal("errors", len(holder.query("SELECT 1").with("ERROR")), 0) })
+	testkit.Eventually(t, func() error { return testkit.Equal("errors", len(holder.query("SELECT 1").with("ERROR")), 0) })
 	holder.value("BEGIN; SELECT 1")
 	for _, c := range []*client{simple, piped} {
 		c.query("BEGIN").expect(t, "Complete BEGIN", "Ready T")

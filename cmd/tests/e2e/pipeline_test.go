@@ -7,13 +7,15 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5/pgproto3"
+
+	"pgtandem/cmd/tests/testkit"
 )
 
 // duplex writes what is queued while it collects n answers, as a client must
 // when both are more than the sockets hold.
 func (c *client) duplex(n int) transcript {
 	c.t.Helper()
-	must(c.t, c.conn.SetWriteDeadline(time.Now().Add(patience)))
+	testkit.Must(c.t, c.conn.SetWriteDeadline(time.Now().Add(testkit.Patience)))
 	written, out := make(chan error, 1), c.queued
 	c.queued = nil
 	go func() {
@@ -21,7 +23,7 @@ func (c *client) duplex(n int) transcript {
 		written <- err
 	}()
 	lines := c.collect(n)
-	must(c.t, <-written)
+	testkit.Must(c.t, <-written)
 	return lines
 }
 

@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"testing"
 
+	"pgtandem/cmd/tests/testkit"
 	"pgtandem/deploy/sandbox"
 )
 
@@ -23,7 +24,7 @@ func TestQueueTimeoutOfABusyPool(t *testing.T) {
 	p := start(t, poolOfOne, front(`queue_timeout = "500ms"`))
 	p.setup("CREATE TABLE t (id int)")
 	a, b, c, d := p.connect(), p.connect(), p.connect(), p.connect()
-	eventually(t, func() error { return equal("errors", len(a.query("SELECT FROM t").with("ERROR")), 0) })
+	testkit.Eventually(t, func() error { return testkit.Equal("errors", len(a.query("SELECT FROM t").with("ERROR")), 0) })
 	a.value("BEGIN; SELECT 1")
 	d.value("BEGIN") // deferred, since the pool is full
 
@@ -35,14 +36,14 @@ func TestQueueTimeoutOfABusyPool(t *testing.T) {
 	answer.fails(t, "53300", "the pool is busy")
 	c.collect(1).expect(t, "ERROR 53300", "Ready I")
 	d.collect(1).expect(t, "ERROR 53300", "Ready E")
-	must(t, equal("timeouts", p.metric("pgtandem_queue_timeouts_total"), 3))
+	testkit.MustEqual(t, "timeouts", p.metric("pgtandem_queue_timeouts_total"), 3)
 
 	a.value("COMMIT")
 	d.query("INSERT INTO t VALUES (4)").expect(t, "ERROR 25P02", "Ready E")
 	d.query("COMMIT").expect(t, "Complete ROLLBACK", "Ready I")
 	c.do(bind("s"), execute, syncMsg).fails(t, "26000", `"s"`)
 	for _, c := range []*client{b, c, d} {
-		must(t, equal("rows", c.value("SELECT count(*) FROM t"), "0"))
+		testkit.MustEqual(t, "rows", c.value("SELECT count(*) FROM t"), "0")
 	}
 }
 
@@ -55,31 +56,31 @@ func TestServersGoAndComeBack(t *testing.T) {
 	c := p.connect()
 	readsOn := func(n *sandbox.Node) {
 		t.Helper()
-		eventually(t, func() error {
-			return equal("node", fmt.Sprint(c.query(whichNode).with("Row ")), fmt.Sprint([]int{n.Port}))
+		testkit.Eventually(t, func() error {
+			return testkit.Equal("node", fmt.Sprint(c.query(whichNode).with("Row ")), fmt.Sprint([]int{n.Port}))
 		})
 	}
 	readiness := func(want int) {
 		t.Helper()
-		eventually(t, func() error {
-			status, body := p.get("/readyz")
-			return equal("/readyz says "+body, status, want)
+		testkit.Eventually(t, func() error {
+			page := p.get("/readyz")
+			return testkit.Equal("/readyz says "+page.Body, page.Status, want)
 		})
 	}
 	readsOn(replica)
-	must(t, replica.Stop(t.Context()))
-	must(t, equal("node", p.nodeAt(c.value(whichNode)), primary.Name))
+	testkit.Must(t, replica.Stop(t.Context()))
+	testkit.MustEqual(t, "node", p.nodeAt(c.value(whichNode)), primary.Name)
 	readiness(http.StatusOK)
 
-	must(t, primary.Stop(t.Context()))
+	testkit.Must(t, primary.Stop(t.Context()))
 	readiness(http.StatusServiceUnavailable)
 	c.query("INSERT INTO t VALUES (1)").fails(t, "57P03", "down")
 
-	must(t, primary.Start(t.Context()))
-	must(t, replica.Start(t.Context()))
+	testkit.Must(t, primary.Start(t.Context()))
+	testkit.Must(t, replica.Start(t.Context()))
 	readiness(http.StatusOK)
 	readsOn(replica)
-	must(t, equal("rows", c.value("SELECT count(*) FROM t"), "0"))
+	testkit.MustEqual(t, "rows", c.value("SELECT count(*) FROM t"), "0")
 }
 
 func TestTheQueueIsFirstComeFirstServed(t *testing.T) {
@@ -96,7 +97,7 @@ func TestTheQueueIsFirstComeFirstServed(t *testing.T) {
 	p.dial(p.dsn("other")).value("SELECT 1") // neither the worker nor another pool is stuck
 	holder.value("COMMIT")
 	for i, c := range waiting {
-		must(t, equal("turn", c.collect(1).value(t), fmt.Sprint(i+1)))
+		testkit.MustEqual(t, "turn", c.collect(1).value(t), fmt.Sprint(i+1))
 	}
 }
 
@@ -109,9 +110,9 @@ func TestSessionPooling(t *testing.T) {
 	b.send(query(`SELECT to_regclass('mine'), current_setting('work_mem'), (SELECT count(*) FROM pg_listening_channels()),
 		(SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND pid = pg_backend_pid())`))
 	p.awaitMetric(1, queued)
-	must(t, equal("server", a.value(backendPID), server))
+	testkit.MustEqual(t, "server", a.value(backendPID), server)
 	a.close()
-	must(t, equal("what the next client finds", b.collect(1).value(t), "NULL|4MB|0|0"))
+	testkit.MustEqual(t, "what the next client finds", b.collect(1).value(t), "NULL|4MB|0|0")
 	b.query("EXECUTE s").fails(t, "26000", "")
 }
 
@@ -124,7 +125,7 @@ func TestStatementPooling(t *testing.T) {
 	for _, sql := range []string{"BEGIN", "BEGIN; INSERT INTO t VALUES (2)"} {
 		p.connect().query(sql).fails(t, "0A000", "statement pooling")
 	}
-	must(t, equal("rows", a.value("SELECT sum(id) FROM t"), "1"))
+	testkit.MustEqual(t, "rows", a.value("SELECT sum(id) FROM t"), "1")
 }
 
 func TestServerLifetime(t *testing.T) {
@@ -134,7 +135,7 @@ func TestServerLifetime(t *testing.T) {
 	c.do(parse("s", backendPID), syncMsg)
 	server := c.value("BEGIN; " + backendPID)
 	p.awaitBackends(1, "pid = "+server+" AND now() - backend_start > '600ms'")
-	must(t, equal("server of the open transaction", c.value(backendPID), server))
+	testkit.MustEqual(t, "server of the open transaction", c.value(backendPID), server)
 	c.value("COMMIT")
 	p.awaitBackends(0, "pid = "+server)
 	if c.do(bind("s"), execute, syncMsg).value(t) == server {
@@ -171,7 +172,7 @@ func TestTheNodeCapIsSharedFairly(t *testing.T) {
 		t.Helper()
 		p.awaitBackends(app, "state = 'idle in transaction' AND usename = 'app'")
 		p.awaitBackends(other, "state = 'idle in transaction' AND usename = 'other'")
-		must(t, equal("connections", p.metric(connections), 4))
+		testkit.MustEqual(t, "connections", p.metric(connections), 4)
 	}
 	for i, other := range []int{1, 2, 2, 2} {
 		apps[i].value("COMMIT")
@@ -185,17 +186,17 @@ func TestPreparedStatementsFollowTheirClient(t *testing.T) {
 	a, b := p.connect(), p.connect()
 	const sql = "SELECT '%s', pg_backend_pid()"
 	first := a.do(parse("s", fmt.Sprintf(sql, "named")), parse("", fmt.Sprintf(sql, "unnamed")), bind(""), execute, syncMsg).value(t)[len("unnamed|"):]
-	must(t, equal("server", b.value("BEGIN; "+backendPID), first))
+	testkit.MustEqual(t, "server", b.value("BEGIN; "+backendPID), first)
 	b.do(parse("s", "SELECT 'of b'"), parse("", "SELECT 'also of b'"), syncMsg).value(t)
 
 	got := a.do(bind(""), execute, bind("s"), execute, syncMsg).with("Row ")
 	second := p.inspect("SELECT pid FROM pg_stat_activity WHERE datname = current_database() AND application_name NOT LIKE 'pgtandem%' AND usename = 'app' AND pid <> " + first)
 	transcript(got).expect(t, "unnamed|"+second, "named|"+second)
 
-	must(t, equal("server", p.connect().value("BEGIN; "+backendPID), second))
+	testkit.MustEqual(t, "server", p.connect().value("BEGIN; "+backendPID), second)
 	b.queue(extended("COMMIT")...).do(syncMsg)
 	transcript(a.do(bind(""), execute, bind("s"), execute, syncMsg).with("Row ")).expect(t, "unnamed|"+first, "named|"+first)
-	must(t, equal("answer", b.do(bind("s"), execute, syncMsg).value(t), "of b"))
+	testkit.MustEqual(t, "answer", b.do(bind("s"), execute, syncMsg).value(t), "of b")
 }
 
 func TestPreparedStatementLimits(t *testing.T) {
@@ -208,7 +209,7 @@ func TestPreparedStatementLimits(t *testing.T) {
 	c.do(parse("more", "SELECT 10"), syncMsg).fails(t, "54000", "at most 10")
 	var want []string
 	for i := range 20 {
-		must(t, equal("answer", c.do(bind(fmt.Sprint("s", i%10)), execute, syncMsg).value(t), fmt.Sprint(i%10)))
+		testkit.MustEqual(t, "answer", c.do(bind(fmt.Sprint("s", i%10)), execute, syncMsg).value(t), fmt.Sprint(i%10))
 		want = append(want, fmt.Sprint(i%10))
 	}
 	for _, n := range want { // one batch needs more than a server keeps
@@ -217,5 +218,5 @@ func TestPreparedStatementLimits(t *testing.T) {
 	transcript(c.do(syncMsg).with("Row ")).expect(t, want...)
 	c.do(closeStmt("s0"), parse("more", "SELECT 10"), syncMsg).value(t)
 	p.setup("CREATE VIEW on_the_server AS TABLE pg_prepared_statements")
-	must(t, equal("1 to 3 on the server", c.value("SELECT count(*) BETWEEN 1 AND 3 FROM on_the_server WHERE statement ~ '^SELECT [0-9]+$'"), "t"))
+	testkit.MustEqual(t, "1 to 3 on the server", c.value("SELECT count(*) BETWEEN 1 AND 3 FROM on_the_server WHERE statement ~ '^SELECT [0-9]+$'"), "t")
 }

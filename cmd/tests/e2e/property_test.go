@@ -9,12 +9,14 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5/pgproto3"
+
+	"pgtandem/cmd/tests/testkit"
 )
 
 var (
 	plotSeed     = flag.Int("property.seed", 1, "seed of the first random sequence")
 	plotCount    = flag.Int("property.count", 12, "number of random sequences")
-	plotPatience = flag.Duration("property.patience", patience, "how long a random sequence waits for an answer")
+	plotPatience = flag.Duration("property.patience", testkit.Patience, "how long a random sequence waits for an answer")
 )
 
 // TestRandomSequences plays random messages of several clients directly and
@@ -266,7 +268,7 @@ func (a *plotActor) exchange(msgs messages) {
 
 // receive reads up to a line with one of the prefixes, and returns that.
 func (a *plotActor) receive(prefixes ...string) string {
-	must(a.t, a.conn.SetReadDeadline(time.Now().Add(*plotPatience)))
+	testkit.Must(a.t, a.conn.SetReadDeadline(time.Now().Add(*plotPatience)))
 	for !a.lost {
 		line := plotSilence
 		m, err := a.login.Frontend.Receive()

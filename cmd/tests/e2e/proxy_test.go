@@ -3,20 +3,18 @@ package e2e
 import (
 	"context"
 	"fmt"
-	"io"
 	"log/slog"
-	"net/http"
 	"os"
 	"path/filepath"
 	"runtime/pprof"
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"testing"
 
 	"pgtandem/cmd/internal/appliance"
+	"pgtandem/cmd/tests/testkit"
 	"pgtandem/conf"
 	"pgtandem/deploy/sandbox"
 )
@@ -28,7 +26,7 @@ type proxy struct {
 	t       *testing.T
 	cluster *sandbox.Cluster
 	dbname  string // on the servers
-	log     *logBuffer
+	log     *testkit.Log
 	clients []*client
 	drained bool
 }
@@ -57,26 +55,26 @@ var poolOfOne = database("pool_size = 1", `route = "primary"`)
 // startOn is start for another cluster, whose first node must be a running primary.
 func startOn(t *testing.T, cluster *sandbox.Cluster, overrides ...string) *proxy {
 	t.Helper()
-	p := &proxy{t: t, cluster: cluster, dbname: fmt.Sprint("scratch", databases.Add(1)), log: new(logBuffer)}
-	must(t, cluster.Nodes[0].Exec(t.Context(), "postgres", "CREATE DATABASE "+p.dbname+" OWNER app STRATEGY file_copy"))
+	p := &proxy{t: t, cluster: cluster, dbname: fmt.Sprint("scratch", databases.Add(1)), log: new(testkit.Log)}
+	testkit.Must(t, cluster.Nodes[0].Exec(t.Context(), "postgres", "CREATE DATABASE "+p.dbname+" OWNER app STRATEGY file_copy"))
 	p.catchUp()
 
 	var paths []string
 	dir := t.TempDir()
 	for i, text := range append([]string{p.baseConfig()}, overrides...) {
 		paths = append(paths, filepath.Join(dir, fmt.Sprint(i, ".hcl")))
-		must(t, os.WriteFile(paths[i], []byte(text), 0o600))
+		testkit.Must(t, os.WriteFile(paths[i], []byte(text), 0o600))
 	}
 	cfg, err := conf.Load(paths...)
-	must(t, err)
+	testkit.Must(t, err)
 	logger := slog.New(slog.NewTextHandler(p.log, &slog.HandlerOptions{Level: slog.LevelDebug}))
 	// Goroutines inherit the label, which tells this appliance's from others.
 	pprof.Do(t.Context(), pprof.Labels("proxy", p.dbname), func(ctx context.Context) {
 		p.Appliance, err = appliance.Start(ctx, appliance.Options{Config: cfg, Logger: logger})
 	})
-	must(t, err)
+	testkit.Must(t, err)
 	t.Cleanup(p.finish)
-	eventually(t, p.Ready)
+	testkit.Eventually(t, p.Ready)
 	return p
 }
 
@@ -101,7 +99,7 @@ func (p *proxy) finish() {
 	t, ctx := p.t, context.Background()
 	check := func(f func() error) {
 		if !t.Failed() {
-			if err := poll(f); err != nil {
+			if err := testkit.Poll(f); err != nil {
 				t.Error(err)
 			}
 		}
@@ -111,7 +109,7 @@ func (p *proxy) finish() {
 	}
 	if !p.drained {
 		check(func() error {
-			return equal("active servers without a client", p.metric("pgtandem_server_connections", `state="active"`), 0)
+			return testkit.Equal("active servers without a client", p.metric("pgtandem_server_connections", `state="active"`), 0)
 		})
 	}
 	p.Close()
@@ -134,7 +132,7 @@ func (p *proxy) finish() {
 		t.Logf("the end of the appliance's log:\n%s", log[max(0, len(log)-4000):])
 	}
 	if p.cluster == shared {
-		must(t, shared.Nodes[0].Exec(ctx, "postgres", "DROP DATABASE "+p.dbname+" WITH (FORCE)"))
+		testkit.Must(t, shared.Nodes[0].Exec(ctx, "postgres", "DROP DATABASE "+p.dbname+" WITH (FORCE)"))
 	}
 }
 
@@ -162,20 +160,20 @@ func (p *proxy) direct(params ...string) *client {
 // setup runs SQL as app on the first node, and waits until the replicas have it.
 func (p *proxy) setup(sql string) {
 	p.t.Helper()
-	must(p.t, p.cluster.Nodes[0].Exec(p.t.Context(), p.dbname, "SET ROLE app; "+sql))
+	testkit.Must(p.t, p.cluster.Nodes[0].Exec(p.t.Context(), p.dbname, "SET ROLE app; "+sql))
 	p.catchUp()
 }
 
 func (p *proxy) catchUp() {
 	p.t.Helper()
-	must(p.t, p.cluster.CatchUp(p.t.Context()))
+	testkit.Must(p.t, p.cluster.CatchUp(p.t.Context()))
 }
 
 // inspect returns the first value of a query that the superuser runs on the first node.
 func (p *proxy) inspect(sql string) string {
 	p.t.Helper()
 	rows, err := p.cluster.Nodes[0].Query(p.t.Context(), p.dbname, sql)
-	must(p.t, err)
+	testkit.Must(p.t, err)
 	if len(rows) == 0 {
 		return ""
 	}
@@ -185,8 +183,8 @@ func (p *proxy) inspect(sql string) string {
 // awaitBackends waits until n of the database's rows in the first node's pg_stat_activity meet a condition.
 func (p *proxy) awaitBackends(n int, condition string) {
 	p.t.Helper()
-	eventually(p.t, func() error {
-		return equal("backends with "+condition, p.inspect(
+	testkit.Eventually(p.t, func() error {
+		return testkit.Equal("backends with "+condition, p.inspect(
 			"SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid() AND "+condition), strconv.Itoa(n))
 	})
 }
@@ -224,55 +222,19 @@ func (p *proxy) same(script func(connect func(params ...string) *client)) {
 }
 
 // get fetches a path from the admin listener.
-func (p *proxy) get(path string) (status int, body string) {
+func (p *proxy) get(path string) testkit.Page {
 	p.t.Helper()
-	resp, err := http.Get("http://" + p.AdminAddr().String() + path)
-	must(p.t, err)
-	defer resp.Body.Close()
-	text, err := io.ReadAll(resp.Body)
-	must(p.t, err)
-	return resp.StatusCode, string(text)
+	return testkit.Get(p.t, "http://"+p.AdminAddr().String()+path)
 }
 
 // metric sums the series of one name that have all the labels, each written as key="value".
-func (p *proxy) metric(name string, labels ...string) (sum int) {
+func (p *proxy) metric(name string, labels ...string) int {
 	p.t.Helper()
-	_, body := p.get("/metrics")
-	found := false
-	for line := range strings.Lines(body) {
-		if !strings.HasPrefix(line, name+" ") && !strings.HasPrefix(line, name+"{") ||
-			slices.ContainsFunc(labels, func(label string) bool { return !strings.Contains(line, label) }) {
-			continue
-		}
-		value, err := strconv.ParseFloat(strings.TrimSpace(line[strings.LastIndexByte(line, ' '):]), 64)
-		must(p.t, err)
-		sum, found = sum+int(value), true
-	}
-	if !found {
-		p.t.Fatalf("no metric %s with %v", name, labels)
-	}
-	return sum
+	return testkit.Sum(p.t, p.get("/metrics").Body, name, labels...)
 }
 
 // awaitMetric waits until metric returns want.
 func (p *proxy) awaitMetric(want int, name string, labels ...string) {
 	p.t.Helper()
-	eventually(p.t, func() error { return equal(fmt.Sprint(name, labels), p.metric(name, labels...), want) })
-}
-
-type logBuffer struct {
-	mu   sync.Mutex
-	text strings.Builder
-}
-
-func (b *logBuffer) Write(p []byte) (int, error) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.text.Write(p)
-}
-
-func (b *logBuffer) String() string {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.text.String()
+	testkit.Eventually(p.t, func() error { return testkit.Equal(fmt.Sprint(name, labels), p.metric(name, labels...), want) })
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgconn"
 
+	"pgtandem/cmd/tests/testkit"
 	"pgtandem/deploy/sandbox"
 )
 
@@ -32,8 +33,8 @@ func TestReplicationPassesThroughToThePrimary(t *testing.T) {
 	backup := filepath.Join(t.TempDir(), "backup")
 	tool(t, "pg_basebackup", "--dbname", p.dsn("app"), "--pgdata", backup, "--checkpoint=fast", "--no-sync")
 	label, err := os.ReadFile(filepath.Join(backup, "backup_label"))
-	must(t, err)
-	must(t, equal("taken from the primary", strings.Contains(string(label), "BACKUP FROM: primary"), true))
+	testkit.Must(t, err)
+	testkit.MustEqual(t, "taken from the primary", strings.Contains(string(label), "BACKUP FROM: primary"), true)
 	tool(t, "pg_verifybackup", "--no-parse-wal", backup)
 
 	tool(t, "pg_recvlogical", "--dbname", p.dsn("app"), "--slot=s", "--create-slot")
@@ -53,7 +54,7 @@ func TestReplicationPassesThroughToThePrimary(t *testing.T) {
 	logical.collect(1).fails(t, "57014", "")
 
 	promoted, err := cluster.Failover(t.Context(), cluster.Nodes[0])
-	must(t, err)
+	testkit.Must(t, err)
 	logical.until("EOF").fails(t, "57P01", "primary")
-	must(t, equal("node", p.connect("replication=database").value(whichNode), fmt.Sprint(promoted.Port)))
+	testkit.MustEqual(t, "node", p.connect("replication=database").value(whichNode), fmt.Sprint(promoted.Port))
 }

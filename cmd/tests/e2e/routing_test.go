@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 
+	"pgtandem/cmd/tests/testkit"
 	"pgtandem/deploy/sandbox"
 )
 
@@ -33,14 +34,14 @@ func (p *proxy) roleIn(row string) string {
 func (p *proxy) ranAt(role string, c *client, sql string) string {
 	p.t.Helper()
 	row := c.value(sql)
-	must(p.t, equal("node of "+sql, p.roleIn(row), role))
+	testkit.MustEqual(p.t, "node of "+sql, p.roleIn(row), role)
 	return row[:max(0, strings.LastIndexByte(row, '|'))]
 }
 
 // reachReplica repeats sql until a replica runs it.
 func (p *proxy) reachReplica(c *client, sql string) {
 	p.t.Helper()
-	eventually(p.t, func() error { return equal("node of "+sql, p.roleIn(c.value(sql)), atReplica) })
+	testkit.Eventually(p.t, func() error { return testkit.Equal("node of "+sql, p.roleIn(c.value(sql)), atReplica) })
 }
 
 // routedFor counts the turns that were routed for a reason.
@@ -135,13 +136,13 @@ func TestStatementsAreRoutedForAReason(t *testing.T) {
 			} else {
 				c.queue(extended(test.sql)...).do(syncMsg).value(t)
 			}
-			must(t, equal("turns for reason "+test.reason+", and retries", counts(), want))
+			testkit.MustEqual(t, "turns for reason "+test.reason+", and retries", counts(), want)
 		})
 	}
 
 	p.inCase("a write behind a read before one Sync", func(t *testing.T, p *proxy) {
 		got := p.connect().queue(extended(whichNode)...).queue(extended("INSERT INTO log VALUES (2)")...).do(syncMsg)
-		must(t, equal("node", p.roleIn(got.value(t)), atPrimary))
+		testkit.MustEqual(t, "node", p.roleIn(got.value(t)), atPrimary)
 	})
 	p.inCase("a write behind a read and a Flush", func(t *testing.T, p *proxy) {
 		c := p.connect()
@@ -151,15 +152,15 @@ func TestStatementsAreRoutedForAReason(t *testing.T) {
 	p.inCase("a temporary table takes the name of a table", func(t *testing.T, p *proxy) {
 		const read = "SELECT id, inet_server_port() FROM t"
 		c := p.connect()
-		must(t, equal("before", p.ranAt(atReplica, c, read), "1"))
+		testkit.MustEqual(t, "before", p.ranAt(atReplica, c, read), "1")
 		c.value("CREATE TEMP TABLE t AS SELECT 2 AS id")
-		must(t, equal("hidden", p.ranAt(atPrimary, c, read), "2"))
-		must(t, equal("for others", p.connect().value("SELECT id FROM t"), "1"))
+		testkit.MustEqual(t, "hidden", p.ranAt(atPrimary, c, read), "2")
+		testkit.MustEqual(t, "for others", p.connect().value("SELECT id FROM t"), "1")
 		c.value("DROP TABLE t")
 		p.reachReplica(c, read)
 		c.value("DROP TABLE t CASCADE")
 		c.value("CREATE TEMP TABLE t AS SELECT 3 AS id")
-		must(t, equal("replaced", p.ranAt(atPrimary, c, read), "3"))
+		testkit.MustEqual(t, "replaced", p.ranAt(atPrimary, c, read), "3")
 	})
 }
 
@@ -177,13 +178,13 @@ func TestAReadThatAReplicaRefusesRunsAgain(t *testing.T) {
 
 	c.send(bind("s"), execute, syncMsg).queue(extended("SELECT 7")...).send(syncMsg).collect(2).expect(t,
 		"BindComplete", "NOTICE", "Row 2|", "Complete", "Ready I", "ParseComplete", "BindComplete", "Row 7", "Complete", "Ready I")
-	must(t, equal("retries", p.routedFor("retry"), 1))
+	testkit.MustEqual(t, "retries", p.routedFor("retry"), 1)
 	c.query("SELECT 0; "+read).expect(t, "Columns", "Row 0", "Complete", "Columns", "NOTICE", "Row 2|", "Complete", "Ready I")
 	p.ranAt(atPrimary, c, whichNode+" FROM t")
 	c.value("BEGIN READ ONLY")
 	c.query(read).fails(t, "25006", "read-only")
 	c.value("ROLLBACK")
-	must(t, equal("writes", p.inspect("SELECT count(*) FROM log"), "2"))
+	testkit.MustEqual(t, "writes", p.inspect("SELECT count(*) FROM log"), "2")
 }
 
 func TestRouteOverrides(t *testing.T) {
@@ -195,7 +196,7 @@ func TestRouteOverrides(t *testing.T) {
 	for _, sql := range []string{"/* pgtandem: primary */ " + whichNode, whichNode + " /*pgtandem:primary*/"} {
 		p.ranAt(atPrimary, c, sql)
 		c.do(parse("", sql), syncMsg).value(t)
-		must(t, equal("prepared", p.roleIn(c.do(bind(""), execute, syncMsg).value(t)), atPrimary))
+		testkit.MustEqual(t, "prepared", p.roleIn(c.do(bind(""), execute, syncMsg).value(t)), atPrimary)
 		p.ranAt(atReplica, c, whichNode)
 	}
 	for _, step := range []struct{ sql, role string }{
@@ -211,7 +212,7 @@ func TestRouteOverrides(t *testing.T) {
 		{"DISCARD ALL", atReplica},
 	} {
 		c.value(step.sql)
-		must(t, equal("after "+step.sql, p.roleIn(c.value(whichNode)), step.role))
+		testkit.MustEqual(t, "after "+step.sql, p.roleIn(c.value(whichNode)), step.role)
 	}
 	if got := c.query("SET pgtandem.route = primry"); !strings.Contains(got.String(), "primry") {
 		t.Errorf("no word of a misspelt route:\n%v", got)
@@ -226,7 +227,7 @@ func TestRouteOverrides(t *testing.T) {
 
 	other := p.dial(p.dsn(sandbox.OtherUser))
 	p.ranAt(atPrimary, other, whichNode)
-	must(t, equal("turns that were configured", p.routedFor("configured") > 0, true))
+	testkit.MustEqual(t, "turns that were configured", p.routedFor("configured") > 0, true)
 }
 
 func TestReadOnlyTransactionsMove(t *testing.T) {
@@ -243,13 +244,13 @@ func TestReadOnlyTransactionsMove(t *testing.T) {
 		c.queue(extended("SELECT set_config('app.tenant', $1, true)", "it's")...).do(syncMsg).value(t)
 		c.value("SET LOCAL TIME ZONE 'Asia/Tokyo'; SAVEPOINT one")
 		c.value("SELECT set_config('app.tenant', 'inner', true)")
-		must(t, equal("before", p.ranAt(atReplica, c, state+"t"), "5MB|inner|Asia/Tokyo"))
+		testkit.MustEqual(t, "before", p.ranAt(atReplica, c, state+"t"), "5MB|inner|Asia/Tokyo")
 		c.query(state+"loose").expect(t, "Columns", "Row 5MB|inner|Asia/Tokyo|", "Complete", "Ready T")
 		c.value("ROLLBACK TO one")
-		must(t, equal("rolled back", p.ranAt(atPrimary, c, state+"t"), "5MB|it's|Asia/Tokyo"))
+		testkit.MustEqual(t, "rolled back", p.ranAt(atPrimary, c, state+"t"), "5MB|it's|Asia/Tokyo")
 		c.query("DELETE FROM t").fails(t, "25006", "read-only")
 		c.value("ROLLBACK")
-		must(t, equal("afterwards", c.value("SHOW work_mem"), "4MB"))
+		testkit.MustEqual(t, "afterwards", c.value("SHOW work_mem"), "4MB")
 	})
 	p.inCase("after a failed SET LOCAL", func(t *testing.T, p *proxy) {
 		c := p.connect()
@@ -257,7 +258,7 @@ func TestReadOnlyTransactionsMove(t *testing.T) {
 		c.query("SET LOCAL work_mem = 'plenty'").fails(t, "22023", "plenty")
 		c.value("ROLLBACK TO one")
 		before := p.ranAt(atReplica, c, state+"t")
-		must(t, equal("moved", p.ranAt(atPrimary, c, state+"loose"), before))
+		testkit.MustEqual(t, "moved", p.ranAt(atPrimary, c, state+"loose"), before)
 		c.query("RELEASE one; COMMIT").expect(t, "Complete RELEASE", "Complete COMMIT", "Ready I")
 	})
 
@@ -299,7 +300,7 @@ func TestReadOnlyTransactionsMove(t *testing.T) {
 		c := p.connect()
 		c.value("BEGIN READ ONLY")
 		want := c.value("SELECT set_config('app.request', random()::text, true)")
-		must(t, equal("value", c.value("SELECT current_setting('app.request') FROM loose"), want))
+		testkit.MustEqual(t, "value", c.value("SELECT current_setting('app.request') FROM loose"), want)
 	})
 
 	for name, anchor := range map[string]messages{
@@ -316,7 +317,7 @@ func TestReadOnlyTransactionsMove(t *testing.T) {
 			c.value("ROLLBACK TO one")
 			c.query("DELETE FROM t").fails(t, "25006", "read-only")
 			c.value("ROLLBACK")
-			must(t, equal("afterwards", c.value("TABLE loose"), "1"))
+			testkit.MustEqual(t, "afterwards", c.value("TABLE loose"), "1")
 		})
 	}
 }
@@ -337,20 +338,20 @@ func TestReplicaTransactionPolicies(t *testing.T) {
 					want = atReplica
 				}
 				c.value(begin)
-				must(t, equal("node after "+begin, p.roleIn(c.value(whichNode)), want))
+				testkit.MustEqual(t, "node after "+begin, p.roleIn(c.value(whichNode)), want)
 				c.value("COMMIT")
 			}
 			for _, end := range []string{"ROLLBACK", "COMMIT"} {
 				c.value("BEGIN")
 				c.value("SET LOCAL app.id = 5")
 				c.value("TABLE t")
-				must(t, equal("read only", c.value("SHOW transaction_read_only"), "off"))
+				testkit.MustEqual(t, "read only", c.value("SHOW transaction_read_only"), "off")
 				c.value("SAVEPOINT one")
 				c.value("INSERT INTO t VALUES (current_setting('app.id')::int)")
-				must(t, equal("own write", p.ranAt(atPrimary, c, "SELECT sum(id), inet_server_port() FROM t"), "5"))
+				testkit.MustEqual(t, "own write", p.ranAt(atPrimary, c, "SELECT sum(id), inet_server_port() FROM t"), "5")
 				c.value("RELEASE one; " + end)
 			}
-			must(t, equal("committed", p.inspect("SELECT sum(id) FROM t"), "5"))
+			testkit.MustEqual(t, "committed", p.inspect("SELECT sum(id) FROM t"), "5")
 		})
 	}
 }
@@ -386,11 +387,11 @@ func TestASerializableDefaultStaysOnThePrimary(t *testing.T) {
 	for _, c := range []*client{p.dial(p.dsn(sandbox.OtherUser)), p.connect("default_transaction_isolation=SERIALIZABLE"), bySet} {
 		p.ranAt(atPrimary, c, whichNode)
 		c.value("BEGIN READ ONLY")
-		must(t, equal("level", p.ranAt(atPrimary, c, "SELECT current_setting('transaction_isolation'), inet_server_port()"), "serializable"))
+		testkit.MustEqual(t, "level", p.ranAt(atPrimary, c, "SELECT current_setting('transaction_isolation'), inet_server_port()"), "serializable")
 		c.value("COMMIT")
-		must(t, equal("retries", p.routedFor("retry"), 0))
+		testkit.MustEqual(t, "retries", p.routedFor("retry"), 0)
 	}
 	c := p.dial(p.dsn(sandbox.OtherUser))
 	c.value("SET default_transaction_isolation = 'read committed'")
-	must(t, equal("level", c.value("SELECT current_setting('transaction_isolation')"), "read committed"))
+	testkit.MustEqual(t, "level", c.value("SELECT current_setting('transaction_isolation')"), "read committed")
 }

@@ -4,6 +4,8 @@ import (
 	"testing"
 
 	"github.com/jackc/pgx/v5/pgproto3"
+
+	"pgtandem/cmd/tests/testkit"
 )
 
 func TestAwkwardSequencesMatchADirectConnection(t *testing.T) {
@@ -23,7 +25,7 @@ func TestAwkwardSequencesMatchADirectConnection(t *testing.T) {
 			c.do(syncMsg).expect(t, "ERROR 26000", "Ready E")
 			c.query("ROLLBACK").expect(t, "Complete ROLLBACK", "Ready I")
 		})
-		must(t, equal("node of the portal", roles[1], atReplica))
+		testkit.MustEqual(t, "node of the portal", roles[1], atReplica)
 	})
 
 	p.inCase("RESET ALL restores a read-only startup option", func(t *testing.T, p *proxy) {

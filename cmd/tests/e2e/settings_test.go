@@ -10,6 +10,8 @@ import (
 	"testing"
 
 	"github.com/jackc/pgx/v5/pgproto3"
+
+	"pgtandem/cmd/tests/testkit"
 )
 
 // A tale is what two clients do in turn. Only a has the startup options.
@@ -101,7 +103,7 @@ func tellMoving(t *testing.T, schema string, tales []tale) {
 			next, last := p.connect(), p.connect()
 			last.value("BEGIN")
 			return func() {
-				must(p.t, equal("a stranger's session", next.value("BEGIN; "+sessionTraces), clean))
+				testkit.MustEqual(p.t, "a stranger's session", next.value("BEGIN; "+sessionTraces), clean)
 				last.value("COMMIT")
 				next, last = last, next
 			}
@@ -325,7 +327,7 @@ func TestATenantIsNeverAnotherClients(t *testing.T) {
 	})
 	add("a fast-path call", func(a actor) {
 		oid, err := strconv.ParseUint(a.value("SELECT 'enter'::regproc::oid"), 10, 32)
-		must(a.t, err)
+		testkit.Must(a.t, err)
 		a.do(&pgproto3.FunctionCall{Function: uint32(oid), Arguments: [][]byte{[]byte("x")}})
 		a.after()
 	})
@@ -344,7 +346,7 @@ func grantedRole(p *proxy) string {
 	p.inspect("CREATE ROLE " + role + " ROLE app")
 	p.t.Cleanup(func() {
 		p.t.Helper()
-		must(p.t, shared.Nodes[0].Exec(context.Background(), "postgres", "DROP ROLE "+role))
+		testkit.Must(p.t, shared.Nodes[0].Exec(context.Background(), "postgres", "DROP ROLE "+role))
 	})
 	p.catchUp()
 	return role
@@ -397,6 +399,6 @@ func TestARefusedRoleFailsClosed(t *testing.T) {
 	p.inspect(fmt.Sprintf("REVOKE %s FROM app", role))
 	for i, c := range clients {
 		c.do(ways[i]...).fails(t, "42501", role)
-		must(t, equal("the next client", other.value("SELECT current_user, count(*) FROM t"), "app|0"))
+		testkit.MustEqual(t, "the next client", other.value("SELECT current_user, count(*) FROM t"), "app|0")
 	}
 }

@@ -1,6 +1,10 @@
 package e2e
 
-import "testing"
+import (
+	"testing"
+
+	"pgtandem/cmd/tests/testkit"
+)
 
 func TestParseGetsThroughAFullPool(t *testing.T) {
 	t.Parallel()
@@ -14,5 +18,5 @@ func TestParseGetsThroughAFullPool(t *testing.T) {
 	b.send(bind("s", "7"), execute, syncMsg)
 	p.awaitMetric(1, queued) // the spare connection runs nothing
 	a.value("COMMIT")
-	must(t, equal("answer", b.collect(1).value(t), "7"))
+	testkit.MustEqual(t, "answer", b.collect(1).value(t), "7")
 }

@@ -3,6 +3,8 @@ package e2e
 import (
 	"strconv"
 	"testing"
+
+	"pgtandem/cmd/tests/testkit"
 )
 
 const whichNode = "SELECT inet_server_port()"
@@ -36,7 +38,7 @@ func TestReadsSpread(t *testing.T) {
 			p := start(t, test.override, database(`consistency = "eventual"`), block(`cluster "main"`, `max_lag = "0"`))
 			c := p.connect()
 			for name := range test.shares { // the catalog and the replicas take a moment to be known
-				eventually(t, func() error { return equal("node", p.nodeAt(c.value(whichNode)), name) })
+				testkit.Eventually(t, func() error { return testkit.Equal("node", p.nodeAt(c.value(whichNode)), name) })
 			}
 			got := map[string]int{}
 			for range reads {
@@ -48,7 +50,7 @@ func TestReadsSpread(t *testing.T) {
 					t.Errorf("got %v, want about %v", got, test.shares)
 				}
 			}
-			must(t, equal("node of a write", p.nodeAt(c.value("CREATE TABLE t (); "+whichNode)), "a"))
+			testkit.MustEqual(t, "node of a write", p.nodeAt(c.value("CREATE TABLE t (); "+whichNode)), "a")
 		})
 	}
 }

@@ -1,6 +1,10 @@
 package e2e
 
-import "testing"
+import (
+	"testing"
+
+	"pgtandem/cmd/tests/testkit"
+)
 
 func TestUnusualSQLIsAnsweredAlike(t *testing.T) {
 	t.Parallel()
@@ -44,8 +48,8 @@ func TestRoleOutlivesAnUndoneAuthorization(t *testing.T) {
 	a, b := p.connect(), p.connect()
 	a.value("SET ROLE " + role)
 	a.value("BEGIN; SET SESSION AUTHORIZATION app; ROLLBACK")
-	must(t, equal("the other's role", b.value("SELECT current_user"), "app"))
-	must(t, equal("its own role", a.value("SELECT current_user"), role))
+	testkit.MustEqual(t, "the other's role", b.value("SELECT current_user"), "app")
+	testkit.MustEqual(t, "its own role", a.value("SELECT current_user"), role)
 }
 
 func TestSizeOfAnUnloggedTableIsThePrimarys(t *testing.T) {
@@ -54,5 +58,5 @@ func TestSizeOfAnUnloggedTableIsThePrimarys(t *testing.T) {
 	p.setup("CREATE UNLOGGED TABLE t AS SELECT 1 AS id")
 	c := p.connect()
 	p.reachReplica(c, "SELECT inet_server_port()")
-	must(t, equal("size", c.value("SELECT pg_relation_size('t')"), "8192"))
+	testkit.MustEqual(t, "size", c.value("SELECT pg_relation_size('t')"), "8192")
 }

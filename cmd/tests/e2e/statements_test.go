@@ -1,6 +1,10 @@
 package e2e
 
-import "testing"
+import (
+	"testing"
+
+	"pgtandem/cmd/tests/testkit"
+)
 
 func TestStatementsOutliveServersAndSchemas(t *testing.T) {
 	t.Parallel()
@@ -146,5 +150,5 @@ func TestExecuteBehindARollbackNeverRunsAnotherClientsStatement(t *testing.T) {
 		answer.expect(t, "ERROR 25P02", "Ready E")
 		a.value("ROLLBACK")
 	}
-	must(t, equal("the statement", a.value("EXECUTE p"), "a"))
+	testkit.MustEqual(t, "the statement", a.value("EXECUTE p"), "a")
 }

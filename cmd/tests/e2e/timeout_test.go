@@ -1,6 +1,10 @@
 package e2e
 
-import "testing"
+import (
+	"testing"
+
+	"pgtandem/cmd/tests/testkit"
+)
 
 func TestStatementTimeoutBlamesNoNode(t *testing.T) {
 	t.Parallel()
@@ -12,9 +16,9 @@ func TestStatementTimeoutBlamesNoNode(t *testing.T) {
 	c.queue(extended(sleep)...).do(syncMsg).fails(t, "57014", "statement timeout")
 	c.query("BEGIN; INSERT INTO t VALUES (2)").expect(t, "Complete BEGIN", "ERROR 57014", "Ready E")
 	holder.value("ROLLBACK")
-	must(t, equal("rows", holder.value("SELECT count(*) FROM t"), "0"))
-	must(t, equal("nodes up", p.metric("pgtandem_node_up"), 3))
-	must(t, equal("reads that ran again", p.metric("pgtandem_read_retries_total"), 0))
+	testkit.MustEqual(t, "rows", holder.value("SELECT count(*) FROM t"), "0")
+	testkit.MustEqual(t, "nodes up", p.metric("pgtandem_node_up"), 3)
+	testkit.MustEqual(t, "reads that ran again", p.metric("pgtandem_read_retries_total"), 0)
 }
 
 func TestIdleTransactionTimeout(t *testing.T) {
@@ -24,7 +28,7 @@ func TestIdleTransactionTimeout(t *testing.T) {
 	idle, c := p.connect(), p.connect()
 	c.value("BEGIN; INSERT INTO t SELECT 1 FROM pg_sleep(0.5)") // running is not idle
 	c.until("EOF").fails(t, "25P03", "idle-in-transaction")
-	must(t, equal("rows", idle.value("SELECT count(*) FROM t"), "0"))
+	testkit.MustEqual(t, "rows", idle.value("SELECT count(*) FROM t"), "0")
 }
 
 func TestClientIdleTimeout(t *testing.T) {

@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"testing"
 
+	"pgtandem/cmd/tests/testkit"
 	"pgtandem/deploy/sandbox"
 )
 
@@ -14,8 +15,8 @@ import (
 func tool(t *testing.T, name string, args ...string) string {
 	t.Helper()
 	path, err := sandbox.Bin(name)
-	must(t, err)
-	ctx, cancel := context.WithTimeout(t.Context(), 2*patience)
+	testkit.Must(t, err)
+	ctx, cancel := context.WithTimeout(t.Context(), 2*testkit.Patience)
 	defer cancel()
 	out, err := exec.CommandContext(ctx, path, args...).CombinedOutput()
 	if err != nil {
@@ -30,11 +31,11 @@ func TestPsql(t *testing.T) {
 	p.setup("CREATE TABLE t (id serial PRIMARY KEY, note text CHECK (note <> '')); CREATE VIEW v AS SELECT * FROM t")
 	psql := func(dsn, command string) string { return tool(t, "psql", "-X", "-c", command, dsn) }
 	for _, command := range []string{`\d`, `\d t`, `\d+ v`} {
-		must(t, equal(command, psql(p.dsn("app"), command), psql(shared.Nodes[0].DSN("app", p.dbname), command)))
+		testkit.MustEqual(t, command, psql(p.dsn("app"), command), psql(shared.Nodes[0].DSN("app", p.dbname), command))
 	}
 	const rows = "1,é\n2,\"a,\nb\"\n3,\n"
 	file := filepath.Join(t.TempDir(), "t.csv")
-	must(t, os.WriteFile(file, []byte(rows), 0o600))
-	must(t, equal("in", psql(p.dsn("app"), `\copy t from '`+file+`' csv`), "COPY 3\n"))
-	must(t, equal("out", psql(p.dsn("app"), `\copy t to stdout csv`), rows))
+	testkit.Must(t, os.WriteFile(file, []byte(rows), 0o600))
+	testkit.MustEqual(t, "in", psql(p.dsn("app"), `\copy t from '`+file+`' csv`), "COPY 3\n")
+	testkit.MustEqual(t, "out", psql(p.dsn("app"), `\copy t to stdout csv`), rows)
 }

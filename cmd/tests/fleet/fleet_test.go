@@ -2,7 +2,6 @@ package fleet
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"strings"
 	"sync"
@@ -10,6 +9,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgconn"
 
+	"pgtandem/cmd/tests/testkit"
 	"pgtandem/deploy/sandbox"
 )
 
@@ -23,25 +23,18 @@ const (
 // counter makes a table with one row of 0, which the replicas have too.
 func counter(t *testing.T, table string) {
 	t.Helper()
-	must(t, cluster.Nodes[0].Exec(bounded(t), sandbox.Database,
+	testkit.Must(t, cluster.Nodes[0].Exec(bounded(t), sandbox.Database,
 		fmt.Sprintf("SET ROLE app; DROP TABLE IF EXISTS %[1]s; CREATE TABLE %[1]s AS SELECT 0 AS n", table)))
-	must(t, cluster.CatchUp(bounded(t)))
+	testkit.Must(t, cluster.CatchUp(bounded(t)))
 }
 
 // awaitReplicaRead repeats a read until m has sent one to the replica.
 func awaitReplicaRead(m *member, conn *pgconn.PgConn, sql string) {
 	m.t.Helper()
-	eventually(m.t, func() error {
+	testkit.Eventually(m.t, func() error {
 		value(m.t, conn, sql)
-		return equal("reads go to the replica", m.metric(replicaReads) != "0", true)
+		return testkit.Equal("reads go to the replica", m.metric(replicaReads) != 0, true)
 	})
-}
-
-func sqlstate(err error) string {
-	if refusal, ok := errors.AsType[*pgconn.PgError](err); ok {
-		return refusal.Code
-	}
-	return fmt.Sprint(err)
 }
 
 func TestLogsShowTheRealClient(t *testing.T) {
@@ -50,13 +43,13 @@ func TestLogsShowTheRealClient(t *testing.T) {
 		t.Run(version, func(t *testing.T) {
 			f := start(t, options{proxy: proxy})
 			m := f.a
-			must(t, equal("answer", value(t, f.connectTo(m), "SELECT 1"), "1"))
+			testkit.MustEqual(t, "answer", value(t, f.connectTo(m), "SELECT 1"), "1")
 
 			config, err := pgconn.ParseConfig(f.dsn())
-			must(t, err)
+			testkit.Must(t, err)
 			config.Password, config.DialFunc = "wrong", fromClientHost.DialContext
 			_, err = pgconn.ConnectConfig(bounded(t), config)
-			must(t, equal("a wrong password", sqlstate(err), "28P01"))
+			testkit.MustEqual(t, "a wrong password", testkit.SQLState(err), "28P01")
 			m.awaitLog("login refused")
 			for line := range strings.Lines(m.log()) {
 				if strings.Contains(line, "user=app") && strings.Contains(line, "client=") && !strings.Contains(line, "client="+clientHost+":") {
@@ -74,7 +67,7 @@ func TestChecksPassQuietly(t *testing.T) {
 			t.Parallel()
 			f := start(t, options{check: check})
 			for _, m := range f.members() {
-				m.awaitMetric(replicaReadable, "1")
+				m.awaitMetric(replicaReadable, 1)
 				f.lb.awaitFreshCheck(m)
 				f.lb.await(m, "check_status", passed)
 				for line := range strings.Lines(m.log()) {
@@ -85,7 +78,7 @@ func TestChecksPassQuietly(t *testing.T) {
 					}
 				}
 			}
-			must(t, equal("answer", value(t, f.connect(), "SELECT 1"), "1"))
+			testkit.MustEqual(t, "answer", value(t, f.connect(), "SELECT 1"), "1")
 
 			f.a.Close()
 			f.lb.await(f.a, "status", "DOWN")
@@ -101,21 +94,21 @@ func TestCancelsReachTheirOwnerThroughEitherAppliance(t *testing.T) {
 		for _, receiver := range f.members() {
 			sql := fmt.Sprintf("SELECT pg_sleep(600) AS %s_through_%s", owner.name, receiver.name)
 			sleep := conn.Exec(bounded(t), sql)
-			eventually(t, func() error {
+			testkit.Eventually(t, func() error {
 				sleepers := 0
 				for _, n := range cluster.Nodes {
 					rows, err := n.Query(bounded(t), "postgres", "SELECT pid FROM pg_stat_activity WHERE wait_event = 'PgSleep' AND query = '"+sql+"'")
-					must(t, err)
+					testkit.Must(t, err)
 					sleepers += len(rows)
 				}
-				return equal("sleepers", sleepers, 1)
+				return testkit.Equal("sleepers", sleepers, 1)
 			})
 			f.steer(receiver)
 			before := f.lb.stat(receiver, "stot")
-			must(t, conn.CancelRequest(bounded(t)))
-			must(t, equal(sql, sqlstate(sleep.Close()), "57014"))
-			must(t, equal("the cancel went to "+receiver.name, f.lb.stat(receiver, "stot") != before, true))
-			must(t, equal("the next answer", value(t, conn, "SELECT 1"), "1"))
+			testkit.Must(t, conn.CancelRequest(bounded(t)))
+			testkit.MustEqual(t, sql, testkit.SQLState(sleep.Close()), "57014")
+			testkit.MustEqual(t, "the cancel went to "+receiver.name, f.lb.stat(receiver, "stot") != before, true)
+			testkit.MustEqual(t, "the next answer", value(t, conn, "SELECT 1"), "1")
 		}
 	}
 }
@@ -136,18 +129,18 @@ func TestAReadSeesAWriteThroughTheOtherAppliance(t *testing.T) {
 				awaitReplicaRead(m, conn, read)
 			}
 			for _, replica := range cluster.Nodes[1:] {
-				must(t, replica.PauseReplay(bounded(t)))
-				t.Cleanup(func() { must(t, replica.ResumeReplay(context.Background())) })
+				testkit.Must(t, replica.PauseReplay(bounded(t)))
+				t.Cleanup(func() { testkit.Must(t, replica.ResumeReplay(context.Background())) })
 			}
 
 			// The reader has written nothing, so its own writes cannot be what keeps it fresh.
 			for range 10 {
 				written := value(t, conns[0], "UPDATE fresh SET n = n + 1 RETURNING n")
-				must(t, equal("the read", value(t, conns[1], read), written))
+				testkit.MustEqual(t, "the read", value(t, conns[1], read), written)
 			}
 			rows, err := cluster.Nodes[1].Query(bounded(t), sandbox.Database, read)
-			must(t, err)
-			must(t, equal("on the paused replica", rows[0][0], "0"))
+			testkit.Must(t, err)
+			testkit.MustEqual(t, "on the paused replica", rows[0][0], "0")
 		})
 	}
 }
@@ -160,17 +153,17 @@ func TestLosingThePrimaryKeepsBothAppliancesUp(t *testing.T) {
 		awaitReplicaRead(m, f.connectTo(m), read)
 	}
 	primary := cluster.Nodes[0]
-	must(t, primary.Kill())
+	testkit.Must(t, primary.Kill())
 	t.Cleanup(func() {
-		must(t, primary.Start(context.Background()))
-		must(t, cluster.CatchUp(context.Background()))
+		testkit.Must(t, primary.Start(context.Background()))
+		testkit.Must(t, cluster.CatchUp(context.Background()))
 	})
 	for _, m := range f.members() {
-		m.awaitMetric(primaryUp, "0")
-		must(t, equal("a new client's read", value(t, f.connectTo(m), read), "0"))
+		m.awaitMetric(primaryUp, 0)
+		testkit.MustEqual(t, "a new client's read", value(t, f.connectTo(m), read), "0")
 	}
 	for _, m := range f.members() {
-		must(t, equal("times that "+m.name+" went down", f.lb.stat(m, "chkdown"), "0"))
+		testkit.MustEqual(t, "times that "+m.name+" went down", f.lb.stat(m, "chkdown"), "0")
 		f.lb.awaitFreshCheck(m)
 	}
 }
@@ -188,7 +181,7 @@ func TestADrainLeavesHAProxyBeforeItClosesAnything(t *testing.T) {
 	drain.Go(func() { f.a.Drain(ctx) })
 	f.lb.await(f.a, "status", "DOWN")
 	f.lb.await(f.a, "check_code", "503")
-	must(t, equal("an old client's answer", value(t, conn, "SELECT 1"), "1"))
+	testkit.MustEqual(t, "an old client's answer", value(t, conn, "SELECT 1"), "1")
 	for range 3 {
 		f.b.awaitLog("client=" + f.connect().Conn().LocalAddr().String() + " ")
 	}

@@ -12,6 +12,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"pgtandem/cmd/tests/testkit"
 )
 
 // A balancer is a running HAProxy.
@@ -39,11 +41,11 @@ func startBalancer(f *fleet, o options) *balancer {
 	t := f.t
 	t.Helper()
 	dir, err := os.MkdirTemp("", "haproxy") // t.TempDir can be too long for a socket
-	must(t, err)
-	t.Cleanup(func() { must(t, os.RemoveAll(dir)) })
+	testkit.Must(t, err)
+	t.Cleanup(func() { testkit.Must(t, os.RemoveAll(dir)) })
 	b := &balancer{t, "127.0.0.1:" + freePort(t), filepath.Join(dir, "socket"), filepath.Join(dir, "log")}
 	log, err := os.Create(b.logFile)
-	must(t, err)
+	testkit.Must(t, err)
 	defer log.Close()
 
 	// The shell ends HAProxy when its input closes, so even if this process dies.
@@ -61,16 +63,16 @@ func startBalancer(f *fleet, o options) *balancer {
 		cmd.Env = append(cmd.Env, "LB_PROXY="+o.proxy)
 	}
 	lifeline, err := cmd.StdinPipe()
-	must(t, err)
-	must(t, cmd.Start())
+	testkit.Must(t, err)
+	testkit.Must(t, cmd.Start())
 	t.Cleanup(func() {
 		lifeline.Close()
-		must(t, cmd.Wait())
+		testkit.Must(t, cmd.Wait())
 		if t.Failed() {
-			t.Logf("HAProxy's log:\n%s", readFile(t, b.logFile))
+			t.Logf("HAProxy's log:\n%s", testkit.ReadFile(t, b.logFile))
 		}
 	})
-	eventually(t, func() error {
+	testkit.Eventually(t, func() error {
 		_, err := b.ask("show info")
 		return err
 	})
@@ -83,7 +85,7 @@ func (b *balancer) ask(command string) (string, error) {
 		return "", err
 	}
 	defer conn.Close()
-	if err := conn.SetDeadline(time.Now().Add(patience)); err != nil {
+	if err := conn.SetDeadline(time.Now().Add(testkit.Patience)); err != nil {
 		return "", err
 	}
 	fmt.Fprintln(conn, command) // a failure shows in the read
@@ -95,9 +97,9 @@ func (b *balancer) ask(command string) (string, error) {
 func (b *balancer) stat(m *member, column string) string {
 	b.t.Helper()
 	answer, err := b.ask("show stat")
-	must(b.t, err)
+	testkit.Must(b.t, err)
 	rows, err := csv.NewReader(strings.NewReader(answer)).ReadAll()
-	must(b.t, err)
+	testkit.Must(b.t, err)
 	i := slices.IndexFunc(rows, func(row []string) bool { return row[1] == m.name })
 	if i < 0 {
 		b.t.Fatalf("no server %s in:\n%s", m.name, answer)
@@ -107,15 +109,15 @@ func (b *balancer) stat(m *member, column string) string {
 
 func (b *balancer) await(m *member, column, want string) {
 	b.t.Helper()
-	eventually(b.t, func() error { return equal(column+" of "+m.name, b.stat(m, column), want) })
+	testkit.Eventually(b.t, func() error { return testkit.Equal(column+" of "+m.name, b.stat(m, column), want) })
 }
 
 // setWeight with 0 keeps new connections from a member.
 func (b *balancer) setWeight(m *member, weight int) {
 	b.t.Helper()
 	answer, err := b.ask(fmt.Sprintf("set weight pgtandem/%s %d", m.name, weight))
-	must(b.t, err)
-	must(b.t, equal("answer to set weight", answer, ""))
+	testkit.Must(b.t, err)
+	testkit.MustEqual(b.t, "answer to set weight", answer, "")
 }
 
 // awaitFreshCheck waits for a check that begins after the call to pass: it marks
@@ -123,7 +125,7 @@ func (b *balancer) setWeight(m *member, weight int) {
 func (b *balancer) awaitFreshCheck(m *member) {
 	b.t.Helper()
 	answer, err := b.ask("set server pgtandem/" + m.name + " health down")
-	must(b.t, err)
-	must(b.t, equal("answer to set server", answer, ""))
+	testkit.Must(b.t, err)
+	testkit.MustEqual(b.t, "answer to set server", answer, "")
 	b.await(m, "status", "UP")
 }

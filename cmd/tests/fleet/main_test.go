@@ -7,15 +7,13 @@ import (
 	"fmt"
 	"os"
 	"testing"
-	"time"
 
+	"pgtandem/cmd/tests/testkit"
 	"pgtandem/deploy/sandbox"
 )
 
 const (
 	deployDir = "../../../deploy"
-	// patience bounds every wait. Only a failing test uses it up.
-	patience = 30 * time.Second
 
 	monitorPassword = "monitor-secret"
 )
@@ -53,50 +51,16 @@ func createMonitor(ctx context.Context) error {
 	return cluster.CatchUp(ctx)
 }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 // bounded returns a context that ends with the test or its patience.
 func bounded(t *testing.T) context.Context {
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	ctx, cancel := context.WithTimeout(t.Context(), testkit.Patience)
 	t.Cleanup(cancel)
 	return ctx
-}
-
-// eventually waits until check returns nil, or fails with its last error.
-func eventually(t *testing.T, check func() error) {
-	t.Helper()
-	deadline := time.Now().Add(patience)
-	for err := check(); err != nil; err = check() {
-		if time.Now().After(deadline) {
-			t.Fatal(err)
-		}
-		time.Sleep(20 * time.Millisecond)
-	}
-}
-
-// equal returns an error unless got is want.
-func equal[T comparable](what string, got, want T) error {
-	if got != want {
-		return fmt.Errorf("%s: got %v, want %v", what, got, want)
-	}
-	return nil
 }
 
 func freePort(t *testing.T) string {
 	t.Helper()
 	port, err := sandbox.FreePort()
-	must(t, err)
+	testkit.Must(t, err)
 	return fmt.Sprint(port)
-}
-
-func readFile(t *testing.T, path string) string {
-	t.Helper()
-	text, err := os.ReadFile(path)
-	must(t, err)
-	return string(text)
 }

@@ -3,10 +3,8 @@ package fleet
 import (
 	"cmp"
 	"fmt"
-	"io"
 	"log/slog"
 	"net"
-	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
@@ -15,6 +13,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"pgtandem/cmd/internal/appliance"
+	"pgtandem/cmd/tests/testkit"
 	"pgtandem/conf"
 	"pgtandem/deploy/sandbox"
 )
@@ -97,9 +96,9 @@ func (f *fleet) load(m *member, o options) *conf.Config {
 		m.host, f.port, f.httpPort, cmp.Or(o.drainDelay, "0"), peers,
 		cluster.Nodes[0].Address(), cluster.Nodes[1].Address(), cluster.Nodes[2].Address()))
 	config, err := conf.Load(filepath.Join(dir, "base.hcl"), filepath.Join(dir, "prod.hcl"), filepath.Join(dir, "test.hcl"))
-	must(t, err)
+	testkit.Must(t, err)
 	for _, n := range config.Clusters["main"].Nodes {
-		must(t, equal("node "+n.Name+" is on loopback", strings.HasPrefix(n.Address, "127.0.0.1:"), true))
+		testkit.MustEqual(t, "node "+n.Name+" is on loopback", strings.HasPrefix(n.Address, "127.0.0.1:"), true)
 	}
 	return config
 }
@@ -109,9 +108,9 @@ func (m *member) start() {
 	t := m.t
 	t.Helper()
 	log, err := os.OpenFile(m.logFile, os.O_CREATE|os.O_APPEND|os.O_WRONLY, 0o600)
-	must(t, err)
+	testkit.Must(t, err)
 	app, err := appliance.Start(t.Context(), appliance.Options{Config: m.config, Logger: slog.New(slog.NewTextHandler(log, &slog.HandlerOptions{Level: slog.LevelDebug}))})
-	must(t, err)
+	testkit.Must(t, err)
 	m.Appliance = app
 	t.Cleanup(func() {
 		app.Close()
@@ -121,36 +120,25 @@ func (m *member) start() {
 			t.Logf("the end of %s's log:\n%s", m.name, text[max(0, len(text)-3000):])
 		}
 	})
-	eventually(t, app.Ready)
+	testkit.Eventually(t, app.Ready)
 }
 
-func (m *member) log() string { return readFile(m.t, m.logFile) }
+func (m *member) log() string { return testkit.ReadFile(m.t, m.logFile) }
 
 func (m *member) awaitLog(text string) {
 	m.t.Helper()
-	eventually(m.t, func() error { return equal(m.name+" logged "+text, strings.Contains(m.log(), text), true) })
+	testkit.Eventually(m.t, func() error { return testkit.Equal(m.name+" logged "+text, strings.Contains(m.log(), text), true) })
 }
 
-// metric returns the value of one series, as text.
-func (m *member) metric(series string) string {
+// metric returns the value of one series.
+func (m *member) metric(series string) int {
 	m.t.Helper()
-	resp, err := http.Get("http://" + m.AdminAddr().String() + "/metrics")
-	must(m.t, err)
-	defer resp.Body.Close()
-	body, err := io.ReadAll(resp.Body)
-	must(m.t, err)
-	for line := range strings.Lines(string(body)) {
-		if value, ok := strings.CutPrefix(line, series+" "); ok {
-			return strings.TrimSpace(value)
-		}
-	}
-	m.t.Fatalf("no metric %s", series)
-	return ""
+	return testkit.Sum(m.t, testkit.Get(m.t, "http://"+m.AdminAddr().String()+"/metrics").Body, series)
 }
 
-func (m *member) awaitMetric(series, want string) {
+func (m *member) awaitMetric(series string, want int) {
 	m.t.Helper()
-	eventually(m.t, func() error { return equal(series+" of "+m.name, m.metric(series), want) })
+	testkit.Eventually(m.t, func() error { return testkit.Equal(series+" of "+m.name, m.metric(series), want) })
 }
 
 // steer has HAProxy send new connections to m alone.
@@ -171,10 +159,10 @@ func (f *fleet) dsn() string {
 func (f *fleet) connect() *pgconn.PgConn {
 	f.t.Helper()
 	config, err := pgconn.ParseConfig(f.dsn())
-	must(f.t, err)
+	testkit.Must(f.t, err)
 	config.DialFunc = fromClientHost.DialContext
 	conn, err := pgconn.ConnectConfig(bounded(f.t), config)
-	must(f.t, err)
+	testkit.Must(f.t, err)
 	f.t.Cleanup(func() { conn.Conn().Close() })
 	return conn
 }
@@ -192,7 +180,7 @@ func (f *fleet) connectTo(m *member) *pgconn.PgConn {
 func value(t *testing.T, conn *pgconn.PgConn, sql string) string {
 	t.Helper()
 	results, err := conn.Exec(bounded(t), sql).ReadAll()
-	must(t, err)
+	testkit.Must(t, err)
 	if rows := results[len(results)-1].Rows; len(rows) > 0 {
 		return string(rows[0][0])
 	}

@@ -1,11 +1,11 @@
 package fleet
 
 import (
-	"strconv"
 	"testing"
 	"time"
 
 	"pgtandem/bench/checked"
+	"pgtandem/cmd/tests/testkit"
 	"pgtandem/deploy/sandbox"
 )
 
@@ -20,25 +20,25 @@ func underLoad(f *fleet, replace func(m, other *member)) {
 	t := f.t
 	t.Helper()
 	primary := cluster.Nodes[0].DSN(sandbox.AppUser, sandbox.Database)
-	must(t, checked.Prepare(bounded(t), primary))
-	must(t, cluster.CatchUp(bounded(t)))
+	testkit.Must(t, checked.Prepare(bounded(t), primary))
+	testkit.Must(t, cluster.CatchUp(bounded(t)))
 	load, err := checked.Start(t.Context(), checked.Options{DSNs: []string{f.dsn()}, Clients: clients, Seed: 1, Think: 10 * time.Millisecond})
-	must(t, err)
+	testkit.Must(t, err)
 	defer load.Stop()
 
 	for _, pair := range [][2]*member{{f.a, f.b}, {f.b, f.a}} {
-		must(t, load.Await(bounded(t), 30, 10))
-		must(t, equal(pair[0].name+" has clients", pair[0].metric(connected) != "0", true))
+		testkit.Must(t, load.Await(bounded(t), 30, 10))
+		testkit.MustEqual(t, pair[0].name+" has clients", pair[0].metric(connected) != 0, true)
 		replace(pair[0], pair[1])
 	}
-	must(t, load.Await(bounded(t), 30, 10))
+	testkit.Must(t, load.Await(bounded(t), 30, 10))
 
 	stats := load.Stop()
 	t.Log(stats)
-	must(t, load.Verify(bounded(t), primary))
+	testkit.Must(t, load.Verify(bounded(t), primary))
 	dismissed := stats.ReadErrors["57P01"] + stats.WriteErrors["57P01"]
-	must(t, equal("errors other than 57P01", stats.Errors()-dismissed, 0))
-	must(t, equal("failed connects", stats.ConnectErrors, 0))
+	testkit.MustEqual(t, "errors other than 57P01", stats.Errors()-dismissed, 0)
+	testkit.MustEqual(t, "failed connects", stats.ConnectErrors, 0)
 	if dismissed == 0 || dismissed > 2*clients {
 		t.Errorf("%d dismissals of %d clients, in two drains", dismissed, clients)
 	}
@@ -50,7 +50,7 @@ func TestARollingRestartRefusesNoConnectionAndLosesNoWrite(t *testing.T) {
 		m.Drain(bounded(t))
 		m.Close()
 		f.lb.await(m, "status", "DOWN")
-		other.awaitMetric(connected, strconv.Itoa(clients))
+		other.awaitMetric(connected, clients)
 		m.start()
 		f.lb.await(m, "status", "UP")
 	})
@@ -64,8 +64,8 @@ func TestATakeoverRefusesNoConnectionAndLosesNoWrite(t *testing.T) {
 		old.Drain(bounded(t))
 		old.Close()
 		// HAProxy would hide a refusal by trying again.
-		must(t, equal("HAProxy's retries", f.lb.stat(m, "wretr"), "0"))
-		must(t, equal("HAProxy's redispatches", f.lb.stat(m, "wredis"), "0"))
+		testkit.MustEqual(t, "HAProxy's retries", f.lb.stat(m, "wretr"), "0")
+		testkit.MustEqual(t, "HAProxy's redispatches", f.lb.stat(m, "wredis"), "0")
 		f.lb.await(m, "status", "UP")
 	})
 }
