@@ -25,6 +25,15 @@ func small(name string) workload {
 	return w
 }
 
+// lengthen repeats a run with twice the measured time for as long as the
+// machine is too busy to end a transaction in it.
+func lengthen(o *options, run func() (starved bool)) {
+	defer func(d time.Duration) { o.duration = d }(o.duration)
+	for run() && o.duration < testkit.Patience {
+		o.duration *= 2
+	}
+}
+
 func TestRuns(t *testing.T) {
 	ctx, straight := t.Context(), contenders[0]
 	o := &options{
@@ -40,12 +49,16 @@ func TestRuns(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	measure := func(name string, ownDriver bool) (sample, error) {
+	measure := func(name string, ownDriver bool) (s sample, err error) {
 		w := small(name)
 		if ownDriver {
 			w.args = nil
 		}
-		return b.measure(ctx, "", w, straight)
+		lengthen(b.options, func() bool {
+			s, err = b.measure(ctx, "", w, straight)
+			return errors.Is(err, errNoTransaction)
+		})
+		return s, err
 	}
 
 	for name, ownDriver := range map[string]bool{
@@ -91,11 +104,14 @@ func TestRuns(t *testing.T) {
 		defer silent.Close()
 		e, err := newEndpoint(rig.DSN(silent.Addr().(*net.TCPAddr).Port))
 		testkit.Must(t, err)
-		b.deadline = time.Millisecond
 		defer func() { b.deadline = time.Minute }()
-		for _, name := range []string{"select-simple", "sweep-25"} {
-			_, err = b.throughput(ctx, small(name), e)
-			testkit.WantError(t, err, "hung: cut off after 1ms")
+		// The first passes before the dial, and the second most likely during the
+		// login. The report must be the same wherever a deadline falls.
+		for _, b.deadline = range []time.Duration{0, 100 * time.Millisecond} {
+			for _, name := range []string{"select-simple", "sweep-25"} {
+				_, err = b.throughput(ctx, small(name), e)
+				testkit.WantError(t, err, "hung: cut off after "+b.deadline.String())
+			}
 		}
 	})
 	t.Run("target", func(t *testing.T) { testTarget(t, b) })
@@ -124,10 +140,14 @@ func testTarget(t *testing.T, b *bench) {
 
 	o.overwrite = true
 	var got []result
-	err := measureAll(ctx, &o, io.Discard, func(r result) error { got = append(got, r); return nil })
-	if err != nil || len(got) != 1 || len(got[0].Outcomes) != 1 {
-		t.Fatalf("got %+v, %v; want one contender on one workload", got, err)
-	}
+	lengthen(&o, func() bool {
+		got = nil
+		err := measureAll(ctx, &o, io.Discard, func(r result) error { got = append(got, r); return nil })
+		if err != nil || len(got) != 1 || len(got[0].Outcomes) != 1 {
+			t.Fatalf("got %+v, %v; want one contender on one workload", got, err)
+		}
+		return got[0].Outcomes[0].Failure == errNoTransaction.Error()
+	})
 	if s := got[0].Outcomes[0].Samples; len(s) != 1 || !slices.Equal(s[0].figures(), []figure{tps, p50, p99, loadCPU}) {
 		t.Errorf("got %+v, want only what a client can measure", got[0].Outcomes)
 	}
@@ -157,8 +177,8 @@ func TestOnlyTheMeasuredTimeCounts(t *testing.T) {
 }
 
 func TestUsageCoversAGroup(t *testing.T) {
-	// The leader only waits; its child does the work, then says so.
-	cmd := exec.Command("sh", "-c", `(i=0; while [ $i -lt 100000 ]; do i=$((i+1)); done; echo; exec sleep 60) & wait`)
+	// The leader only waits; its child says that it has begun, and works until it is killed.
+	cmd := exec.Command("sh", "-c", `(ulimit -t 30; echo; while :; do :; done) & wait`)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	stdout, err := cmd.StdoutPipe()
 	testkit.Must(t, err)
@@ -174,9 +194,11 @@ func TestUsageCoversAGroup(t *testing.T) {
 	if err != nil || len(group) != 2 {
 		t.Fatalf("got processes %v, %v; want two", group, err)
 	}
-	if used, err := group.cpu(); err != nil || used < 10*time.Millisecond {
-		t.Errorf("got CPU time %v, %v", used, err)
-	}
+	testkit.Until(t, "the child's CPU time counts", func() bool {
+		used, err := group.cpu()
+		testkit.Must(t, err)
+		return used >= 50*time.Millisecond
+	})
 	if memory, err := (processes{os.Getpid()}).memory(); err != nil || memory < 1<<20 {
 		t.Errorf("got memory %d, %v", memory, err)
 	}

@@ -17,6 +17,8 @@ const (
 	bystanders = 20
 )
 
+var errNoTransaction = errors.New("hung: no transaction ended in the measured time")
+
 func milliseconds(d time.Duration) float64 { return d.Seconds() * 1e3 }
 func microseconds(d time.Duration) float64 { return d.Seconds() * 1e6 }
 
@@ -80,7 +82,7 @@ func (b *bench) timed(ctx context.Context, w workload, e *endpoint) (_ sample, _
 	}
 	n := float64(latencies.Count())
 	if n == 0 {
-		return nil, 0, errors.New("hung: no transaction ended in the measured time")
+		return nil, 0, errNoTransaction
 	}
 	s := sample{
 		tps: n / elapsed.Seconds(), p50: milliseconds(latencies.Quantile(0.5)), p99: milliseconds(latencies.Quantile(0.99)),

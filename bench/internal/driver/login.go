@@ -1,6 +1,7 @@
 package driver
 
 import (
+	"cmp"
 	"context"
 	"crypto/md5"
 	"crypto/tls"
@@ -67,7 +68,10 @@ func (t *Target) connect(ctx context.Context, client int) (*Conn, error) {
 	network, address := pgconn.NetworkAddress(t.config.Host, t.config.Port)
 	socket, err := dialer.DialContext(ctx, network, address)
 	if err != nil {
-		return nil, err
+		if deadline, ok := ctx.Deadline(); ok && !time.Now().Before(deadline) {
+			<-ctx.Done() // the dialer may see the deadline before the context does
+		}
+		return nil, cmp.Or(context.Cause(ctx), err)
 	}
 	if tcp, ok := socket.(*net.TCPConn); ok {
 		_ = tcp.SetLinger(0) // only spares the next run thousands of ports in TIME_WAIT
