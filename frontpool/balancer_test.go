@@ -135,7 +135,7 @@ func TestHAProxyChecksPassInEveryMode(t *testing.T) {
 		program = "/usr/sbin/haproxy"
 	}
 	config := "global\n log stdout format raw daemon\n maxconn 100\ndefaults\n log global\n option log-health-checks\n" +
-		" timeout connect 20s\n timeout client 20s\n timeout server 20s\nfrontend unused\n bind " + filepath.Join(shortDir(t), "socket") + "\n"
+		" timeout connect 20s\n timeout check 20s\n timeout client 20s\n timeout server 20s\nfrontend unused\n bind " + filepath.Join(shortDir(t), "socket") + "\n"
 	var rigs []*rig
 	checks := 0
 	for _, auth := range []conf.Auth{conf.AuthSCRAM, conf.AuthMD5, conf.AuthTrust, conf.AuthCert} {

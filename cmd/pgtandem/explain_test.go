@@ -28,7 +28,10 @@ func TestExplain(t *testing.T) {
 		cluster "main" {
 		  node "a" { address = %q }
 		  connect_timeout = "30s"
-		  monitor { user = "postgres" }
+		  monitor {
+		    user    = "postgres"
+		    timeout = "30s"
+		  }
 		}
 		database "app" { cluster = "main" }
 		database "absent" { cluster = "main" }

@@ -51,7 +51,11 @@ func TestToolPackagesServeQueries(t *testing.T) {
 		admin { listen = null }
 		cluster "main" {
 		  node "a" { address = %q }
-		  monitor { user = "postgres" }
+		  connect_timeout = "30s"
+		  monitor {
+		    user    = "postgres"
+		    timeout = "30s"
+		  }
 		}
 		user "app" { password = %q }`, cluster.Nodes[0].Address(), sandbox.AppPassword))
 

@@ -56,6 +56,8 @@ func newSite(t *testing.T, cluster *sandbox.Cluster, overlay string) *site {
 		}
 		cluster "main" {
 		  node "a" { address = %q }
+		  connect_timeout = "30s"
+		  max_lag         = "0"
 		  monitor {
 		    user    = "postgres"
 		    timeout = "30s"

@@ -187,7 +187,7 @@ func TestLedgerAgreesWithARealServer(t *testing.T) {
 			t.Fatal(err)
 		}
 		defer raw.Conn.Close()
-		if err := raw.Conn.SetDeadline(time.Now().Add(10 * time.Second)); err != nil {
+		if err := raw.Conn.SetDeadline(time.Now().Add(testkit.Patience)); err != nil {
 			t.Fatal(err)
 		}
 		k := &talk{t: t, conn: raw.Conn}

@@ -235,7 +235,7 @@ func TestCancel(t *testing.T) {
 	eachTransport(t, func(t *testing.T, l *link.Link) {
 		result := make(chan error, 1)
 		go func() {
-			_, err := l.Query(t.Context(), "SELECT pg_sleep(30)")
+			_, err := l.Query(t.Context(), "SELECT pg_sleep(600)")
 			result <- err
 		}()
 		awaitBackend(t, l.ProcessID, "wait_event = 'PgSleep'", "1")

@@ -70,6 +70,8 @@ func open(t *testing.T, nodes ...*sandbox.Node) *site {
 		}
 		cluster "main" {
 		  %s
+		  connect_timeout = "30s"
+		  max_lag         = "0"
 		  monitor {
 		    user    = "postgres"
 		    timeout = "30s"

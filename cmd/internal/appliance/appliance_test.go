@@ -28,7 +28,11 @@ func config(t *testing.T, listen, admin, node string) *conf.Config {
 		admin { listen = %q }
 		cluster "main" {
 		  node "a" { address = %q }
-		  monitor { user = "postgres" }
+		  connect_timeout = "30s"
+		  monitor {
+		    user    = "postgres"
+		    timeout = "30s"
+		  }
 		}
 		database "app" { cluster = "main" }
 		user "app" { password = %q }`, listen, admin, node, sandbox.AppPassword))

@@ -51,12 +51,12 @@ type desk struct {
 
 // openDesk takes pairs of old and new text for the file.
 func openDesk(t *testing.T, edits ...string) *desk {
-	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
-	t.Cleanup(cancel)
-	d := &desk{t: t, ctx: ctx}
 	var err error
 	servers, err = startServers()
 	testkit.Must(t, err)
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	t.Cleanup(cancel)
+	d := &desk{t: t, ctx: ctx}
 	d.file.Store(new(fmt.Sprintf(`
 		front {
 		  listen      = "127.0.0.1:0"
@@ -69,7 +69,12 @@ func openDesk(t *testing.T, edits ...string) *desk {
 		cluster "main" {
 		  node "a" { address = %q }
 		  node "b" { address = %q }
-		  monitor { user = "postgres" }
+		  connect_timeout = "30s"
+		  max_lag         = "0"
+		  monitor {
+		    user    = "postgres"
+		    timeout = "30s"
+		  }
 		}
 		database "app" {
 		  cluster     = "main"

@@ -51,7 +51,12 @@ front { listen = "127.0.0.1:0" }
 admin { listen = "127.0.0.1:0" }
 cluster "main" {
   %s
-  monitor { user = "postgres" }
+  connect_timeout = "30s"
+  max_lag         = "0"
+  monitor {
+    user    = "postgres"
+    timeout = "30s"
+  }
 }
 database "*" {
   cluster   = "main"

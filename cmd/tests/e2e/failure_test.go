@@ -12,7 +12,7 @@ import (
 
 func TestClientsNeverNoticeALostReplica(t *testing.T) {
 	t.Parallel()
-	in := startIncident(t)
+	in := startIncident(t, noticesSilence)
 	ctx, n := t.Context(), in.cluster.Nodes[1]
 	restart := func() error { return n.Start(ctx) }
 	for _, fault := range []struct {
@@ -110,7 +110,7 @@ func TestAFailoverFailsOnlyTurnsInFlight(t *testing.T) {
 
 func TestASilentPrimaryIsLeftForItsSuccessor(t *testing.T) {
 	t.Parallel()
-	in := startIncident(t)
+	in := startIncident(t, noticesSilence)
 	for _, frozen := range []bool{true, false} {
 		old := in.primary
 		if frozen {

@@ -23,13 +23,16 @@ type incident struct {
 	load    *checked.Load
 }
 
+// noticesSilence is for a test that waits until a silent node is given up. The
+// timeout is long enough that a busy machine does not pass for a dead one.
+var noticesSilence = block(`cluster "main"`, block("monitor", `timeout = "10s"`))
+
 // startIncident verifies the load when the test ends.
 func startIncident(t *testing.T, overrides ...string) *incident {
 	t.Helper()
 	cluster := ownCluster(t, sandbox.Options{Replicas: 2, Synchronous: true})
 	in := &incident{primary: cluster.Nodes[0], relays: map[*sandbox.Node]*checked.Relay{}}
-	// Long enough that a busy machine does not pass for a dead one.
-	lines := []string{block("monitor", `timeout = "4s"`, `interval = "100ms"`)}
+	lines := []string{block("monitor", `interval = "100ms"`)}
 	for _, n := range cluster.Nodes {
 		relay, err := checked.NewRelay(n.Address())
 		testkit.Must(t, err)

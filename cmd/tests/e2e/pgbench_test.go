@@ -9,10 +9,11 @@ import (
 
 func TestPgbench(t *testing.T) {
 	t.Parallel()
-	p := start(t, database("pool_size = 3"))
+	p := start(t, database("pool_size = 3"), block(`cluster "main"`, `max_lag = "0"`))
 	dsn := p.dsn("app")
 	tool(t, "pgbench", "-i", "-q", dsn)
 	p.catchUp()
+	p.reachReplica(p.connect(), whichNode+" FROM pgbench_accounts LIMIT 1")
 	for _, mode := range []string{"simple", "extended", "prepared"} {
 		before := p.metric("pgtandem_routes_total", `target="replica"`)
 		out := tool(t, "pgbench", "-n", "-S", "-M", mode, "-c", "20", "-t", "50", dsn)
