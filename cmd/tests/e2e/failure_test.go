@@ -166,6 +166,7 @@ func TestADrainEndsTurnsThatAPauseHolds(t *testing.T) {
 	console.query("PAUSE App").fails(t, "3D000", "App")
 	console.value("PAUSE app")
 	held.send(query("SELECT 1"))
+	p.awaitMetric(1, "pgtandem_database_waiting_clients")
 	p.Drain(t.Context())
 	held.until("EOF").fails(t, "57P01", "")
 	p.drained = true

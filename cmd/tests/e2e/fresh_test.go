@@ -301,7 +301,7 @@ func freshUnderLoad(t *testing.T, p *proxy) {
 		conns[i] = conn
 	}
 	var ids atomic.Int64
-	load := func(t *testing.T) {
+	wave := func(t *testing.T) error {
 		var group errgroup.Group
 		var byReplicas atomic.Int64
 		for i := range clients {
@@ -328,8 +328,10 @@ func freshUnderLoad(t *testing.T, p *proxy) {
 		}
 		testkit.Must(t, group.Wait())
 		t.Logf("replicas served %d of %d reads", byReplicas.Load(), clients*rounds)
-		testkit.MustEqual(t, "replicas served reads", byReplicas.Load() > 0, true)
+		return testkit.Equal("replicas served reads", byReplicas.Load() > 0, true)
 	}
+	// On a busy machine the replicas may be too late for every read of a wave.
+	load := func(t *testing.T) { testkit.Eventually(t, func() error { return wave(t) }) }
 	t.Run("healthy", load)
 	p.holdReplay(p.cluster.Nodes[1])
 	t.Run("one paused", load)

@@ -13,7 +13,7 @@ import (
 
 func TestBadInputCostsOnlyItsClient(t *testing.T) {
 	t.Parallel()
-	p := start(t, poolOfOne, front(`stall_timeout = "200ms"`), routing(`max_statement_size = "1MB"`))
+	p := start(t, poolOfOne, routing(`max_statement_size = "1MB"`))
 	p.setup("CREATE TABLE t (id int)")
 	neighbour := p.connect()
 	neighbour.do(parse("s", "SELECT count(*) FROM t"), syncMsg)
@@ -36,7 +36,12 @@ func TestBadInputCostsOnlyItsClient(t *testing.T) {
 			c.do(parse("s", "SELECT 1"), syncMsg)
 			c.value(before)
 			c.write([]byte(test.raw))
-			c.collect(1).fails(t, test.code, "")
+			refused := func() { c.collect(1).fails(t, test.code, "") }
+			if strings.HasPrefix(test.name, "stop") {
+				p.during(front(`stall_timeout = "200ms"`), refused)
+			} else {
+				refused()
+			}
 			c.drop()
 			testkit.MustEqual(t, "rows", neighbour.do(bind("s"), execute, syncMsg).value(t), "0")
 		}

@@ -58,9 +58,11 @@ func (p *proxy) denies(name, password string) error {
 	return testkit.Equal(name, tryLogin(p.t.Context(), p.urlOf(name, password)), `28P01 password authentication failed for user "`+name+`"`)
 }
 
+// saveText replaces a file in one step, since the proxy may read it at any time.
 func saveText(t *testing.T, path, text string) string {
 	t.Helper()
-	testkit.Must(t, os.WriteFile(path, []byte(text), 0o600))
+	testkit.Must(t, os.WriteFile(path+".new", []byte(text), 0o600))
+	testkit.Must(t, os.Rename(path+".new", path))
 	return path
 }
 

@@ -145,17 +145,18 @@ func TestSequenceValuesAreNeverAnotherClients(t *testing.T) {
 
 func TestRollbackNeedsNoServerAfterAQueueTimeout(t *testing.T) {
 	t.Parallel()
-	p := start(t, poolOfOne, front(`queue_timeout = "500ms"`))
+	p := start(t, poolOfOne)
 	holder, simple, piped := p.connect(), p.connect(), p.connect()
-	testkit.Eventually(t, func() error { return testkit.Equal("errors", len(holder.query("SELECT 1").with("ERROR")), 0) })
 	holder.value("BEGIN; SELECT 1")
 	for _, c := range []*client{simple, piped} {
 		c.query("BEGIN").expect(t, "Complete BEGIN", "Ready T")
 		c.send(query("SELECT 1"))
 	}
-	for _, c := range []*client{simple, piped} {
-		c.collect(1).expect(t, "ERROR 53300", "Ready E")
-	}
+	p.during(front(`queue_timeout = "500ms"`), func() {
+		for _, c := range []*client{simple, piped} {
+			c.collect(1).expect(t, "ERROR 53300", "Ready E")
+		}
+	})
 	simple.query("ROLLBACK").expect(t, "Complete ROLLBACK", "Ready I")
 	piped.queue(extended("ROLLBACK")...).do(syncMsg).expect(t, "ParseComplete", "BindComplete", "Complete ROLLBACK", "Ready I")
 	holder.value("COMMIT")

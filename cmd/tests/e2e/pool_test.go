@@ -21,21 +21,22 @@ func node(name string, lines ...string) string {
 
 func TestQueueTimeoutOfABusyPool(t *testing.T) {
 	t.Parallel()
-	p := start(t, poolOfOne, front(`queue_timeout = "500ms"`))
+	p := start(t, poolOfOne)
 	p.setup("CREATE TABLE t (id int)")
 	a, b, c, d := p.connect(), p.connect(), p.connect(), p.connect()
-	testkit.Eventually(t, func() error { return testkit.Equal("errors", len(a.query("SELECT FROM t").with("ERROR")), 0) })
 	a.value("BEGIN; SELECT 1")
 	d.value("BEGIN") // deferred, since the pool is full
 
-	b.send(query("INSERT INTO t VALUES (1)"))
-	c.queue(parse("s", "INSERT INTO t VALUES (2)"), bind("s"), execute).queue(extended("SELECT 1")...).send(syncMsg)
-	d.send(query("INSERT INTO t VALUES (3)"))
-	answer := b.collect(1)
-	answer.expect(t, "ERROR", "Ready I")
-	answer.fails(t, "53300", "the pool is busy")
-	c.collect(1).expect(t, "ERROR 53300", "Ready I")
-	d.collect(1).expect(t, "ERROR 53300", "Ready E")
+	p.during(front(`queue_timeout = "500ms"`), func() {
+		b.send(query("INSERT INTO t VALUES (1)"))
+		c.queue(parse("s", "INSERT INTO t VALUES (2)"), bind("s"), execute).queue(extended("SELECT 1")...).send(syncMsg)
+		d.send(query("INSERT INTO t VALUES (3)"))
+		answer := b.collect(1)
+		answer.expect(t, "ERROR", "Ready I")
+		answer.fails(t, "53300", "the pool is busy")
+		c.collect(1).expect(t, "ERROR 53300", "Ready I")
+		d.collect(1).expect(t, "ERROR 53300", "Ready E")
+	})
 	testkit.MustEqual(t, "timeouts", p.metric("pgtandem_queue_timeouts_total"), 3)
 
 	a.value("COMMIT")
@@ -50,7 +51,7 @@ func TestQueueTimeoutOfABusyPool(t *testing.T) {
 func TestServersGoAndComeBack(t *testing.T) {
 	t.Parallel()
 	cluster := ownCluster(t, sandbox.Options{Replicas: 1})
-	p := startOn(t, cluster, front(`queue_timeout = "1s"`))
+	p := startOn(t, cluster)
 	p.setup("CREATE TABLE t (id int)")
 	primary, replica := cluster.Nodes[0], cluster.Nodes[1]
 	c := p.connect()
@@ -74,7 +75,9 @@ func TestServersGoAndComeBack(t *testing.T) {
 
 	testkit.Must(t, primary.Stop(t.Context()))
 	readiness(http.StatusServiceUnavailable)
-	c.query("INSERT INTO t VALUES (1)").fails(t, "57P03", "down")
+	p.during(front(`queue_timeout = "1s"`), func() {
+		c.query("INSERT INTO t VALUES (1)").fails(t, "57P03", "down")
+	})
 
 	testkit.Must(t, primary.Start(t.Context()))
 	testkit.Must(t, replica.Start(t.Context()))

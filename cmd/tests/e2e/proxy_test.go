@@ -23,12 +23,13 @@ import (
 // scratch database that the user app owns and no other test sees.
 type proxy struct {
 	*appliance.Appliance
-	t       *testing.T
-	cluster *sandbox.Cluster
-	dbname  string // on the servers
-	log     *testkit.Log
-	clients []*client
-	drained bool
+	t         *testing.T
+	cluster   *sandbox.Cluster
+	dbname    string // on the servers
+	log       *testkit.Log
+	overrides []string // as given at the start
+	clients   []*client
+	drained   bool
 }
 
 var databases atomic.Int32
@@ -55,7 +56,7 @@ var poolOfOne = database("pool_size = 1", `route = "primary"`)
 // startOn is start for another cluster, whose first node must be a running primary.
 func startOn(t *testing.T, cluster *sandbox.Cluster, overrides ...string) *proxy {
 	t.Helper()
-	p := &proxy{t: t, cluster: cluster, dbname: fmt.Sprint("scratch", databases.Add(1)), log: new(testkit.Log)}
+	p := &proxy{t: t, cluster: cluster, dbname: fmt.Sprint("scratch", databases.Add(1)), log: new(testkit.Log), overrides: overrides}
 	testkit.Must(t, cluster.Nodes[0].Exec(t.Context(), "postgres", "CREATE DATABASE "+p.dbname+" OWNER app STRATEGY file_copy"))
 	p.catchUp()
 
@@ -91,6 +92,15 @@ func (p *proxy) baseConfig() string {
 			block("monitor", `user = "postgres"`, `timeout = "30s"`, fmt.Sprintf("database = %q", p.dbname)))...) +
 		database(`cluster = "main"`, `consistency = "appliance"`, fmt.Sprintf("dbname = %q", p.dbname)) +
 		fmt.Sprintf("user \"app\" { password = %q }\nuser \"other\" { password = %q }\n", sandbox.AppPassword, sandbox.OtherPassword)
+}
+
+// during runs a step with one more override. It is for a short timeout, which
+// on a slow machine would also strike the steps around the one that it is for.
+func (p *proxy) during(override string, step func()) {
+	p.t.Helper()
+	p.reconfigure(append(slices.Clone(p.overrides), override)...)
+	step()
+	p.reconfigure(p.overrides...)
 }
 
 // finish checks that departed clients hold no server, and that a closed

@@ -166,6 +166,14 @@ func TestStatementsAreRoutedForAReason(t *testing.T) {
 
 func TestAReadThatAReplicaRefusesRunsAgain(t *testing.T) {
 	t.Parallel()
+	testkit.Eventually(t, func() error { return playRefusedReads(t) })
+}
+
+// playRefusedReads returns an error if a replica's refusal reached the client
+// behind its notice. A notice is held back only briefly, so that is the right
+// answer when a busy machine stops the replica between the two.
+func playRefusedReads(t *testing.T) error {
+	tooSlow := func(got transcript) bool { return len(got.with("NOTICE")) > 0 && len(got.with("ERROR 25006")) > 0 }
 	p := start(t, replicasAlways, database(`catalog_refresh = "1h"`))
 	const read = "SELECT f(), inet_server_port()"
 	p.setup(`CREATE TABLE log (id int); CREATE TABLE t AS SELECT 1 AS id; CREATE FUNCTION f() RETURNS int STABLE LANGUAGE sql RETURN 1`)
@@ -176,15 +184,24 @@ func TestAReadThatAReplicaRefusesRunsAgain(t *testing.T) {
 	p.setup(`CREATE OR REPLACE FUNCTION f() RETURNS int LANGUAGE plpgsql AS $$
 		BEGIN RAISE NOTICE 'called'; INSERT INTO log VALUES (1); RETURN 2; END $$; ALTER TABLE t SET UNLOGGED`)
 
-	c.send(bind("s"), execute, syncMsg).queue(extended("SELECT 7")...).send(syncMsg).collect(2).expect(t,
+	got := c.send(bind("s"), execute, syncMsg).queue(extended("SELECT 7")...).send(syncMsg).collect(2)
+	if tooSlow(got) {
+		return fmt.Errorf("the read did not run again:\n%v", got)
+	}
+	got.expect(t,
 		"BindComplete", "NOTICE", "Row 2|", "Complete", "Ready I", "ParseComplete", "BindComplete", "Row 7", "Complete", "Ready I")
 	testkit.MustEqual(t, "retries", p.routedFor("retry"), 1)
-	c.query("SELECT 0; "+read).expect(t, "Columns", "Row 0", "Complete", "Columns", "NOTICE", "Row 2|", "Complete", "Ready I")
+	got = c.query("SELECT 0; " + read)
+	if tooSlow(got) {
+		return fmt.Errorf("the read did not run again:\n%v", got)
+	}
+	got.expect(t, "Columns", "Row 0", "Complete", "Columns", "NOTICE", "Row 2|", "Complete", "Ready I")
 	p.ranAt(atPrimary, c, whichNode+" FROM t")
 	c.value("BEGIN READ ONLY")
 	c.query(read).fails(t, "25006", "read-only")
 	c.value("ROLLBACK")
 	testkit.MustEqual(t, "writes", p.inspect("SELECT count(*) FROM log"), "2")
+	return nil
 }
 
 func TestRouteOverrides(t *testing.T) {

@@ -1,7 +1,10 @@
 package e2e
 
 import (
+	"context"
 	"testing"
+
+	"github.com/jackc/pgx/v5/pgconn"
 
 	"pgtandem/cmd/tests/testkit"
 )
@@ -33,10 +36,19 @@ func TestIdleTransactionTimeout(t *testing.T) {
 
 func TestClientIdleTimeout(t *testing.T) {
 	t.Parallel()
-	p := start(t, database(`client_idle_timeout = "1500ms"`))
+	p := start(t)
 	busy := p.connect()
 	busy.value("BEGIN")
-	p.connect().until("EOF").fails(t, "57P05", "idle-session")
+	p.reconfigure(database(`client_idle_timeout = "200ms"`))
+
+	// Unlike connect, this sends nothing after the login, which might come too late.
+	ctx, cancel := context.WithTimeout(t.Context(), testkit.Patience)
+	defer cancel()
+	idle, err := pgconn.Connect(ctx, p.dsn("app"))
+	testkit.Must(t, err)
+	defer idle.Close(ctx)
+	testkit.WantError(t, idle.WaitForNotification(ctx), "idle-session timeout (SQLSTATE 57P05)")
+
 	busy.value("SELECT 1; COMMIT")
 	busy.until("EOF").fails(t, "57P05", "idle-session")
 }
