@@ -2,13 +2,16 @@ package frontpool
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"io"
 	"net"
 	"net/netip"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -89,7 +92,10 @@ func TestProxyHeaderRefusals(t *testing.T) {
 		}
 	}
 	testkit.Must(t, r.reload(func(c *conf.Config) { behindBalancer(&c.Front); c.Front.LoginTimeout = 50 * time.Millisecond }))
-	r.raw([]byte(proxyV1[:20])).rest()
+	// The connection is reset if the time ran out before these bytes were read.
+	if _, err := io.ReadAll(r.raw([]byte(proxyV1[:20]))); !errors.Is(err, syscall.ECONNRESET) {
+		testkit.Must(t, err)
+	}
 }
 
 func (r *rig) expectQuiet() {

@@ -22,6 +22,7 @@ func cancelRequest(conn *pgconn.PgConn) []byte {
 // expectCancel sends r a cancel, whose connection must close when it has landed at owner.
 func (r *rig) expectCancel(owner *rig, conn *pgconn.PgConn, header ...byte) {
 	r.t.Helper()
+	sent := time.Now()
 	c := r.raw(header, cancelRequest(conn))
 	landed := testkit.Await(r.t, owner.cancels)
 	testkit.Must(r.t, c.SetReadDeadline(time.Now().Add(50*time.Millisecond)))
@@ -29,7 +30,7 @@ func (r *rig) expectCancel(owner *rig, conn *pgconn.PgConn, header ...byte) {
 		r.t.Errorf("before the cancel had landed: %v", err)
 	}
 	close(landed)
-	testkit.Must(r.t, c.SetReadDeadline(time.Now().Add(cancelTimeout/2))) // sooner than a frozen peer would allow
+	testkit.Must(r.t, c.SetReadDeadline(sent.Add(cancelTimeout))) // sooner than a frozen peer would allow
 	if got := c.rest(); got != "" {
 		r.t.Errorf("a cancel was answered with %q", got)
 	}

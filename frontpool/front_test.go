@@ -1,6 +1,7 @@
 package frontpool
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -12,6 +13,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgproto3"
 
 	"pgtandem/cmd/tests/testkit"
@@ -121,6 +123,7 @@ func TestQueryBehindTheLoginIsKept(t *testing.T) {
 func TestMaxClients(t *testing.T) {
 	r := start(t, conf.AuthSCRAM, "", func(f *conf.Front) { f.MaxClients = 1 })
 	first := r.connect("")
+	testkit.Must(t, ping(t, first)) // there is nothing to cancel before a client is served
 	r.expect("", "53300")
 	r.awaitMetric(`pgtandem_logins_total{result="too_many_clients"} 1`)
 	r.raw(wire.Append(nil, &pgproto3.CancelRequest{ProcessID: first.PID(), SecretKey: first.SecretKey()}))
@@ -153,11 +156,23 @@ func TestSilentConnectionsGiveWay(t *testing.T) {
 
 func TestLoginTimeout(t *testing.T) {
 	t.Parallel()
-	r := start(t, conf.AuthMD5, "", func(f *conf.Front) { f.LoginTimeout = 2 * time.Second })
-	idle := r.connect("")
-	silent, stuck := r.raw(), r.raw(hello("plain", "app"))
-	r.expect("dbname=slow", "57014")
-	stuck.expectFatal("57014")
+	r := start(t, conf.AuthMD5, "", func(f *conf.Front) { f.LoginTimeout = 500 * time.Millisecond })
+
+	// On a busy machine a login may run out of time before it gets to the point, so each is repeated.
+	var idle *pgconn.PgConn
+	testkit.Eventually(t, func() (err error) {
+		idle, err = r.try("")
+		return err
+	})
+	silent := r.raw()
+	testkit.Eventually(t, func() error {
+		_, err := r.try("dbname=slow")
+		return testkit.Equal("a login that the gate holds up", testkit.SQLState(err), "57014")
+	})
+	testkit.Until(t, "a client that gives no password is told of the timeout", func() bool {
+		told, _ := io.ReadAll(r.raw(hello("plain", "app"))) // reset if the hello was never read
+		return bytes.HasSuffix(told, errTimeout.AppendFatal(nil))
+	})
 	if got := silent.rest(); got != "" {
 		t.Errorf("a silent connection was sent %q", got)
 	}

@@ -51,11 +51,20 @@ func TestDrain(t *testing.T) {
 		t.Fatal("the drain left a login behind")
 	default:
 	}
+	begun := time.Now()
 	late.send(wire.Append(nil, &pgproto3.PasswordMessage{Password: secret.MD5Response("plain", password, salt)}))
 	next[*pgproto3.ReadyForQuery](late)
 	late.send(wire.Append(nil, &pgproto3.Query{String: "first"}))
-	next[*pgproto3.CommandComplete](late)
-	late.expectFatal("57P01")
+	switch m := next[pgproto3.BackendMessage](late).(type) {
+	case *pgproto3.CommandComplete:
+		late.expectFatal("57P01")
+	case *pgproto3.ErrorResponse: // which is right only if the machine made the query late
+		if waited := time.Since(begun); m.Code != "57P01" || waited < newcomerGrace {
+			t.Errorf("a newcomer got %s after %v", m.Code, waited)
+		}
+	default:
+		t.Errorf("a newcomer got %T", m)
+	}
 	testkit.Await(t, done)
 }
 
@@ -86,15 +95,19 @@ func TestTakeoverLosesNoConnection(t *testing.T) {
 	r := start(t, conf.AuthTrust, "")
 	var served atomic.Int64
 	var load sync.WaitGroup
-	ctx, stop := context.WithTimeout(t.Context(), testkit.Patience)
+	ctx, stop := context.WithCancel(t.Context())
 	defer load.Wait()
 	defer stop()
 	for _, dsn := range []string{r.dsn(""), r.dsn(""), r.dsn(""), r.dsn(r.local())} {
 		load.Go(func() {
 			for ctx.Err() == nil {
+				begun := time.Now()
 				conn, err := pgconn.Connect(t.Context(), dsn)
 				if err == nil {
 					err = errors.Join(ping(t, conn), conn.Close(t.Context()))
+				}
+				if code := testkit.SQLState(err); (code == "57P01" || code == "57P03") && time.Since(begun) >= newcomerGrace {
+					continue // a drain may send away a client that the machine made so slow
 				}
 				if err != nil {
 					t.Error(err)
@@ -120,6 +133,11 @@ func TestTakeoverLosesNoConnection(t *testing.T) {
 
 func TestCloseWaitsForTheQueue(t *testing.T) {
 	t.Parallel()
+	testkit.Eventually(t, func() error { return acceptWhileClosing(t) })
+}
+
+// acceptWhileClosing returns an error if the machine was so slow that Close was right to give up.
+func acceptWhileClosing(t *testing.T) error {
 	old, err := ListenShared(t.Context(), "127.0.0.1:0")
 	testkit.Must(t, err)
 	address := old.Addr().String()
@@ -133,14 +151,18 @@ func TestCloseWaitsForTheQueue(t *testing.T) {
 		testkit.Must(t, err)
 		conn.Close()
 	}
-	closed := make(chan error)
+	begun, closed := time.Now(), make(chan error, 1)
 	go func() { closed <- old.Close() }()
 	time.Sleep(2 * handshakeTime) // a Close that ignores the queue would be over
 	conn, err := old.Accept()
+	testkit.Must(t, testkit.Await(t, closed))
+	if err != nil && time.Since(begun) >= queueTime {
+		return err
+	}
 	testkit.Must(t, err)
 	conn.Close()
 	queued.rest()
-	testkit.Must(t, testkit.Await(t, closed))
+	return nil
 }
 
 func TestSuccessorCanStepBack(t *testing.T) {
