@@ -58,8 +58,13 @@ func (s *site) awaitExit() {
 }
 
 func reloadNothing(s *site) {
+	// These are the pool's and the monitor's. Others, such as a spare, end by themselves.
+	holders := []*pgconn.PgConn{s.connect("", "BEGIN; SELECT 1"), s.connect("", "BEGIN; SELECT 1")}
+	before := s.servers("(state = 'idle in transaction' OR usename = 'postgres' AND application_name LIKE 'pgtandem%')")
+	for _, conn := range holders {
+		testkit.Must(s.t, conn.Exec(s.ctx, "COMMIT").Close())
+	}
 	load := s.load()
-	before := s.servers("true")
 	s.reload("", reloaded)
 	s.reload("user \"app\" { password = \"new\" }\nfrnt {}", `level=ERROR msg="reload failed.*pgtandem.hcl:2:1: unknown block`)
 	s.connect("", "SELECT 1")

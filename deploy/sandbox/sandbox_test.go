@@ -73,9 +73,10 @@ func TestLoginsAndOptions(t *testing.T) {
 	testkit.Must(t, runAs(ctx, "postgres://other@"+a.Address()+"/postgres?"+verified.Encode(), "select"))
 
 	testkit.Must(t, b.Freeze())
-	brief, cancel := context.WithTimeout(ctx, 100*time.Millisecond)
+	brief, cancel := context.WithCancel(ctx) // a deadline would give another error if it fell within the dial
 	defer cancel()
-	if err := b.Exec(brief, Database, "select"); !errors.Is(err, context.DeadlineExceeded) {
+	defer time.AfterFunc(100*time.Millisecond, cancel).Stop()
+	if err := b.Exec(brief, Database, "select"); !errors.Is(err, context.Canceled) {
 		t.Errorf("a frozen node answered: %v", err)
 	}
 	testkit.Must(t, b.Thaw())

@@ -18,21 +18,25 @@ func TestDiscovery(t *testing.T) {
 	if now := r.Now(); last == 0 || now <= last || r.LastWrite() != last || r.Fresh(1, now) || r.Fresh(0, 0) || !r.Fresh(1, 0) {
 		t.Errorf("marks %d and %d, or their freshness, are wrong", last, now)
 	}
-	for i := range 3 {
-		r.recheck(i)
-	}
-	var text strings.Builder
-	r.metrics.WritePrometheus(&text)
-	for _, line := range []string{
-		`pgtandem_node_up{cluster="main",node="c"} 1`,
-		`pgtandem_node_role{cluster="main",node="a",role="primary"} 1`,
-		`pgtandem_node_role{cluster="main",node="b",role="primary"} 0`,
-		`pgtandem_node_lag_seconds{cluster="main",node="b"} 0`,
-	} {
-		if !strings.Contains(text.String(), line) {
-			t.Errorf("no %s in\n%s", line, &text)
+	// A replica lags for a moment whenever the server writes a record of its own.
+	testkit.Eventually(t, func() error {
+		for i := range 3 {
+			r.recheck(i)
 		}
-	}
+		var text strings.Builder
+		r.metrics.WritePrometheus(&text)
+		for _, line := range []string{
+			`pgtandem_node_up{cluster="main",node="c"} 1`,
+			`pgtandem_node_role{cluster="main",node="a",role="primary"} 1`,
+			`pgtandem_node_role{cluster="main",node="b",role="primary"} 0`,
+			`pgtandem_node_lag_seconds{cluster="main",node="b"} 0`,
+		} {
+			if !strings.Contains(text.String(), line) {
+				return fmt.Errorf("no %s in\n%s", line, &text)
+			}
+		}
+		return nil
+	})
 	if logs := r.logged.String(); strings.Count(logs, "found node") != 3 || strings.Contains(logs, "pg_monitor") {
 		t.Errorf("logs:\n%s", logs)
 	}
@@ -84,6 +88,8 @@ func TestLagLimit(t *testing.T) {
 	})
 	resume := r.pause(1)
 	need := r.write()
+	r.recheck(0) // so that no earlier lag of a busy machine is taken for this one
+	r.recheck(1)
 	r.until("the lag is too much", func(v *View) bool { return v.Nodes[1].Problem == problemLag })
 	if lag, known := r.Lag(1); !known || lag <= 100*time.Millisecond || r.Fresh(1, 0) {
 		t.Fatalf("lag %v, %v", lag, known)

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"log/slog"
 	"net"
+	"net/http"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -17,15 +18,17 @@ import (
 	"pgtandem/router"
 )
 
-// start serves for a router without clusters. Its timeouts are short, for profiles to outlast.
-func start(t *testing.T, config *atomic.Pointer[conf.Config], ready func() error) (addr string, stop func()) {
+// start serves for a router without clusters.
+func start(t *testing.T, config *atomic.Pointer[conf.Config], ready func() error, tweaks ...func(*http.Server)) (addr string, stop func()) {
 	t.Helper()
 	config.Store(&conf.Config{Router: conf.Router{ShapeCacheSize: 1 << 16}})
 	set, logger := metrics.NewSet(), slog.New(slog.DiscardHandler)
 	back := router.New(router.Options{Config: config.Load(), Logger: logger, Metrics: set})
 	s, err := Listen(t.Context(), Options{Address: "127.0.0.1:0", Metrics: set, Ready: ready, Logger: logger, Router: back, Config: config.Load})
 	testkit.Must(t, err)
-	s.http.ReadTimeout, s.http.WriteTimeout = 5*time.Second, 5*time.Second
+	for _, tweak := range tweaks {
+		tweak(s.http)
+	}
 	ctx, cancel := context.WithCancel(t.Context())
 	done := make(chan struct{})
 	go func() {
@@ -79,11 +82,23 @@ func TestProfilesFollowTheConfiguration(t *testing.T) {
 	expect(t, "GET", addr+"/debug/pprof/", 200, "heap")
 	expect(t, "GET", addr+"/debug/pprof/goroutine?debug=1", 200, "serveProfile")
 	expect(t, "GET", addr+"/debug/pprof/cmdline", 404, "")
-	expect(t, "GET", addr+"/debug/pprof/profile?seconds=6", 200, "\x1f\x8b") // beyond the write timeout; gzip
 	config.Store(off)
 	for _, name := range []string{"", "heap", "profile", "trace"} {
 		expect(t, "GET", addr+"/debug/pprof/"+name, 404, "")
 	}
+}
+
+func TestAProfileOutlastsTheTimeouts(t *testing.T) {
+	t.Parallel()
+	var config atomic.Pointer[conf.Config]
+	addr, _ := start(t, &config, nil, func(s *http.Server) { s.ReadTimeout, s.WriteTimeout = time.Second, time.Second })
+	config.Store(&conf.Config{Admin: conf.Admin{Profiling: true}})
+
+	// On a busy machine any request may run into timeouts so short.
+	testkit.Eventually(t, func() error {
+		page, err := testkit.Fetch(http.MethodGet, "http://"+addr+"/debug/pprof/profile?seconds=2")
+		return errors.Join(err, testkit.Equal("status", page.Status, http.StatusOK), testkit.Equal("gzip", strings.HasPrefix(page.Body, "\x1f\x8b"), true))
+	})
 }
 
 func TestStoppingDoesNotWaitForAStalledClient(t *testing.T) {

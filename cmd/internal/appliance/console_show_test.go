@@ -24,7 +24,7 @@ func TestShowStats(t *testing.T) {
 	for range 3 {
 		testkit.Must(t, conn.ExecPrepared(d.ctx, "s", nil, nil, nil).Read().Err)
 	}
-	testkit.WantEqual(t, "prepared", d.show("STATS_TOTALS", "client_parse_count bind_count"), "1 3")
+	d.await("1 3", "STATS_TOTALS", "client_parse_count bind_count")
 	for _, c := range []struct {
 		view, column string
 		least, most  float64

@@ -1,6 +1,7 @@
 package appliance
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"log/slog"
@@ -41,6 +42,10 @@ func TestHooksRunInOrderAndOneAtATime(t *testing.T) {
 	testkit.Eventually(t, func() error {
 		got, _ := os.ReadFile(file) // missing at first
 		return testkit.Equal("the arguments", string(got), want)
+	})
+	testkit.Until(t, "the last hook is done", func() bool {
+		_, err := os.Stat(file + ".lock")
+		return errors.Is(err, os.ErrNotExist)
 	})
 	if stop(); log.Len() > 0 {
 		t.Error(log)
