@@ -33,8 +33,8 @@ func (c *client) serve(early []byte) {
 
 func (c *client) receive(p []byte) (settled bool) {
 	flow := c.Handler.Receive(p)
-	if flow.Begins {
-		c.front.intake <- pipeline.Turn{Session: &c.Session, Size: flow.Size}
+	if flow.NeedsWorker {
+		c.front.intake <- &c.Session
 	}
 	if flow.Full {
 		c.Handler.AwaitRoom()

@@ -89,8 +89,8 @@ func start(t testing.TB, auth conf.Auth, mode conf.SSLMode, tweaks ...func(*conf
 	}()
 	go func() {
 		defer close(done)
-		for turn := range intake {
-			turn.Session.Handler.Route()
+		for s := range intake {
+			s.Handler.Route()
 		}
 	}()
 	r.stop = func() {
@@ -166,7 +166,7 @@ func (e *echo) Receive(p []byte) pipeline.Flow {
 		return pipeline.Flow{}
 	}
 	e.routed = make(chan struct{})
-	return pipeline.Flow{Begins: true, Full: true, Settled: true}
+	return pipeline.Flow{NeedsWorker: true, Full: true, Settled: true}
 }
 
 func (e *echo) AwaitRoom() { <-e.routed }

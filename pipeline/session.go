@@ -83,7 +83,8 @@ type Handler interface {
 	// AwaitRoom blocks until Receive can take more, or the connection has been
 	// hung up.
 	AwaitRoom()
-	// Route starts a turn. A worker calls it once for each Turn.
+	// Route parses and routes what the client is waiting with. A worker calls it
+	// once for each time that the client was put into the Intake.
 	Route()
 	// Cancel stops what the client is waiting for, and returns when the
 	// request has reached its target or ctx ends.
@@ -99,19 +100,11 @@ type Handler interface {
 
 // Flow tells the front what to do after a Receive.
 type Flow struct {
-	Begins  bool // send a Turn down the intake
-	Size    int  // of that Turn
-	Full    bool // then call AwaitRoom before reading on
-	Settled bool // the client is owed an answer to the last thing it sent; see Conn.Serve
+	NeedsWorker bool // put the client into the Intake
+	Full        bool // then call AwaitRoom before reading on
+	Settled     bool // the client is owed an answer to the last thing it sent; see Conn.Serve
 }
 
-// A Turn is a client's stretch of work from idle to idle: one autocommit
-// request, or a whole transaction.
-type Turn struct {
-	Session *Session
-	Size    int // bytes of its first request
-}
-
-// Intake carries turns from the front to the workers, in order of arrival. A
-// client has at most one turn in it.
-type Intake chan Turn
+// Intake carries clients to the workers, in order of arrival. A client goes in to
+// begin a turn, and within a turn to have SQL parsed. It is never in there twice.
+type Intake chan *Session

@@ -5,13 +5,19 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"strings"
 	"sync"
 
 	"github.com/VictoriaMetrics/metrics"
+	"github.com/jackc/pgx/v5/pgproto3"
 
 	"pgtandem/conf"
 	"pgtandem/pipeline"
+	"pgtandem/pipeline/wire"
 	"pgtandem/router/classify"
+	"pgtandem/router/login"
+	"pgtandem/router/plan"
+	"pgtandem/router/session"
 )
 
 // An Explanation says where a query string would run, and why.
@@ -54,6 +60,46 @@ func Explain(ctx context.Context, config *conf.Config, database, user, sql strin
 	if err != nil {
 		return Explanation{}, err
 	}
-	reason, notes := g.Explain(profile, sql)
-	return Explanation{reason, notes}, nil
+	return r.explain(g.Account, session.New(profile, nil), sql), nil
+}
+
+// explain plans sql as a Query of a client with that state.
+func (r *Router) explain(account *login.Account, state session.State, sql string) Explanation {
+	data := wire.Append(nil, &pgproto3.Query{String: sql})
+	j := &plan.Judgement{Query: r.classifier.Classify([]byte(sql), state.Dialect)}
+	request := plan.Request{
+		Messages: []plan.Message{{Message: wire.Message{Kind: wire.Query, Size: len(data), Data: data}, Judgement: j}},
+		Session:  &state, Rules: account.Rules(),
+	}
+	cat := account.Database.Catalog
+	_, unknown := plan.Make(request, cat)
+	learned := make(chan struct{})
+	cat.Learn(unknown, func() { close(learned) })
+	<-learned
+	p, _ := plan.Make(request, cat)
+	return Explanation{p.Reason, notesOn(&p, j, account.Rules().Consistency)}
+}
+
+func notesOn(p *plan.Plan, j *plan.Judgement, level conf.Consistency) (notes []string) {
+	if p.Reason == classify.Read && p.ReadsData {
+		if !p.NeedsFresh {
+			level = conf.ConsistencyEventual
+		}
+		notes = append(notes, fmt.Sprintf("The primary takes it while no replica is fresh enough for consistency %q.", level))
+	}
+	var effects classify.Effects
+	for i := range j.Query.Statements {
+		v := j.Verdict(i, nil)
+		effects.Add(v.Effects)
+		if len(j.Query.Statements) > 1 {
+			notes = append(notes, fmt.Sprintf("Statement %d by itself: %s.", i+1, v.Reason))
+		}
+	}
+	if len(effects.Settings) > 0 {
+		notes = append(notes, "These settings are read back and follow the client: "+strings.Join(effects.Settings, ", ")+".")
+	}
+	for label := range session.PinsFor(effects.Flags).Labels() {
+		notes = append(notes, "It may pin the client to its server: "+label+".")
+	}
+	return notes
 }

@@ -8,8 +8,14 @@ import (
 
 func (r *Router) publishGauges() {
 	r.metrics.NewGauge("pgtandem_intake_turns", func() float64 { return float64(len(r.env.Intake)) })
-	r.metrics.NewGauge("pgtandem_shape_cache_bytes", func() float64 { return float64(r.classifier.Stats().Bytes) })
-	r.metrics.NewGauge("pgtandem_shape_cache_shapes", func() float64 { return float64(r.classifier.Stats().Shapes) })
+	r.metrics.NewGauge("pgtandem_shape_cache_bytes", func() float64 {
+		bytes, _ := r.classifier.CacheSize()
+		return float64(bytes)
+	})
+	r.metrics.NewGauge("pgtandem_shape_cache_shapes", func() float64 {
+		_, shapes := r.classifier.CacheSize()
+		return float64(shapes)
+	})
 }
 
 // publishNodeGauges goes by names, so a node that returns to the configuration

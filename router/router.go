@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -59,7 +58,7 @@ type Router struct {
 // New returns a router that has begun to watch the nodes. Run must follow.
 func New(o Options) *Router {
 	r := &Router{
-		classifier: classify.New(o.Config.Router.ShapeCacheSize, o.Config.Router.Workers),
+		classifier: classify.New(o.Config.Router.ShapeCacheSize),
 		metrics:    o.Metrics,
 		onEvent:    o.OnEvent,
 		databases:  map[databaseKey]*database{},
@@ -81,9 +80,8 @@ func (r *Router) config() *conf.Config { return r.current.Load() }
 func (r *Router) Run(ctx context.Context) {
 	var workers sync.WaitGroup
 	count := r.config().Router.Workers
-	receivers := make(chan struct{}, runtime.NumCPU())
 	for range count {
-		workers.Go(func() { r.work(receivers) })
+		workers.Go(r.work)
 	}
 	r.keepHouse(ctx)
 	for _, c := range r.allClients() {
@@ -91,9 +89,21 @@ func (r *Router) Run(ctx context.Context) {
 	}
 	r.env.Tasks.Stop()
 	for range count {
-		r.env.Intake <- pipeline.Turn{}
+		r.env.Intake <- nil
 	}
 	workers.Wait()
+}
+
+// work is a worker. It ends when it gets nil, since a plain receive is cheaper
+// than a select. Workers wait for nothing else, so a full pool or a slow catalog
+// ties none of them up.
+func (r *Router) work() {
+	for s := range r.env.Intake {
+		if s == nil {
+			return
+		}
+		s.Handler.Route()
+	}
 }
 
 // keepHouse does the periodic work until ctx ends.
@@ -135,27 +145,4 @@ func (r *Router) Ready() error {
 		}
 	}
 	return errors.Join(errs...)
-}
-
-// heavyRequest is the size from which routing may take long enough to notice.
-const heavyRequest = 4 << 10
-
-// work routes turns until it gets an empty one; a plain receive is cheaper than a
-// select. Workers never wait, so one for each core keeps up, and few stay in the
-// processor's cache. The others step in for those busy with a heavy request.
-func (r *Router) work(receivers chan struct{}) {
-	receivers <- struct{}{}
-	defer func() { <-receivers }()
-	for turn := range r.env.Intake {
-		switch {
-		case turn.Session == nil:
-			return
-		case turn.Size < heavyRequest:
-			turn.Session.Handler.Route()
-		default:
-			<-receivers
-			turn.Session.Handler.Route()
-			receivers <- struct{}{}
-		}
-	}
 }

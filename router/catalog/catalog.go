@@ -55,13 +55,14 @@ type Catalog struct {
 
 	entries    [kinds]sync.Map // from name to *entry; written by Run only
 	generation atomic.Uint64
-	period     atomic.Int64 // between refreshes
-	excused    atomic.Int64 // until then look-ups are failing, and old entries must do
+	updates    atomic.Uint64 // look-ups that have succeeded
+	period     atomic.Int64  // between refreshes
+	excused    atomic.Int64  // until then look-ups are failing, and old entries must do
+	disconnect atomic.Bool   // Run is to close the connection
 
-	mu          sync.Mutex
-	learners    []learner
-	disconnects []func()
-	stopped     bool
+	mu       sync.Mutex
+	learners []learner
+	stopped  bool
 
 	// Owned by Run.
 	source   source
@@ -179,6 +180,20 @@ func (c *Catalog) Judge(s *classify.Statement) (v Verdict, known bool) {
 	return v, known
 }
 
+// A Version stands for what a Catalog knows at some time. The zero Version stands
+// for no time at all.
+type Version struct {
+	changes uint64
+	period  time.Duration
+}
+
+// Version returns a value to note before calling Judge. For as long as it stays
+// the same, there is no point in judging the same statement again. It changes
+// with DDL, with each look-up, and at least once in each refresh period.
+func (c *Catalog) Version() Version {
+	return Version{1 + c.generation.Load() + c.updates.Load(), pipeline.Now() / c.refresh}
+}
+
 func (c *Catalog) entry(k key) *entry {
 	found, _ := c.entries[k.kind].Load(k.name)
 	e, _ := found.(*entry)
@@ -222,16 +237,10 @@ func (c *Catalog) Learn(statements []*classify.Statement, done func()) {
 // Invalidate follows DDL: nothing from a look-up begun before it is known.
 func (c *Catalog) Invalidate() { c.generation.Add(1) }
 
-// Disconnect closes the connection and then calls done, as Learn does. Only
-// further use of the Catalog opens another.
-func (c *Catalog) Disconnect(done func()) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.stopped {
-		go done()
-		return
-	}
-	c.disconnects = append(c.disconnects, done)
+// Disconnect has the connection closed soon, and never blocks. Only further use
+// of the Catalog opens another.
+func (c *Catalog) Disconnect() {
+	c.disconnect.Store(true)
 	c.signal()
 }
 

@@ -98,9 +98,9 @@ func TestEveryLearnerIsAnsweredAcrossShutdown(t *testing.T) {
 	c, stop := start(t, Options{})
 	var pending sync.WaitGroup
 	for i := range 100 {
-		pending.Add(2)
+		pending.Add(1)
 		c.Learn([]*classify.Statement{statement(fmt.Sprint("table t", i))}, pending.Done)
-		c.Disconnect(pending.Done)
+		c.Disconnect()
 		if i == 50 {
 			stop()
 		}

@@ -17,7 +17,7 @@ import (
 
 var (
 	cluster    *sandbox.Cluster
-	classifier = classify.New(1<<20, 1)
+	classifier = classify.New(1 << 20)
 )
 
 func TestMain(m *testing.M) {

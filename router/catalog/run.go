@@ -58,26 +58,21 @@ func (c *Catalog) stop() {
 	c.mu.Lock()
 	c.stopped = true
 	c.mu.Unlock()
-	learners, disconnects := c.take()
-	for _, l := range learners {
+	for _, l := range c.take() {
 		l.done()
-	}
-	for _, done := range disconnects {
-		done()
 	}
 }
 
-func (c *Catalog) take() (learners []learner, disconnects []func()) {
+func (c *Catalog) take() (learners []learner) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	learners, c.learners = c.learners, nil
-	disconnects, c.disconnects = c.disconnects, nil
-	return learners, disconnects
+	return learners
 }
 
 // serve answers all who wait, with one look-up. It reports whether it disconnected.
 func (c *Catalog) serve(ctx context.Context) bool {
-	learners, disconnects := c.take()
+	learners, disconnect := c.take(), c.disconnect.Swap(false)
 	wanted, at := map[key]bool{}, c.standard()
 	at.oldest = pipeline.Now() - time.Duration(c.period.Load()) // so that nothing expires before the caller judges
 	for k, s := range keysOf(learners) {
@@ -92,14 +87,11 @@ func (c *Catalog) serve(ctx context.Context) bool {
 	for _, l := range learners {
 		l.done()
 	}
-	if len(disconnects) == 0 {
+	if !disconnect {
 		return false
 	}
 	c.source.close()
 	c.each(func(_ key, e *entry) { e.used.Store(false) })
-	for _, done := range disconnects {
-		done()
-	}
 	return true
 }
 
@@ -158,6 +150,7 @@ func (c *Catalog) update(ctx context.Context, keys []key) bool {
 			c.size++
 		}
 	}
+	c.updates.Add(1)
 	c.failedAt = 0
 	c.excused.Store(0)
 	return true

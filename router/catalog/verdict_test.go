@@ -167,8 +167,6 @@ func TestNameOutsideTheEncodingFailsNoOther(t *testing.T) {
 	expect(t, c, "table pg_class", "read")
 	expect(t, c, "table 日本", "unknown_name")
 
-	closed := make(chan struct{})
-	c.Disconnect(func() { close(closed) })
-	<-closed
-	exec(t, "drop database latin")
+	c.Disconnect()
+	exec(t, "drop database latin") // which waits for connections to go
 }

@@ -32,15 +32,19 @@ func TestOneShape(t *testing.T) {
 		{"do ?", []string{"do $$ secret $$"}},
 		{"alter role x password ?", []string{"alter role x password 'secret", "alter role x password 'other"}},
 	} {
-		c := New(1<<20, 1)
-		for _, sql := range e.same {
+		c := New(1 << 20)
+		for i, sql := range e.same {
+			cached := c.Cached([]byte(sql), Dialect{})
 			q := c.Classify([]byte(sql), Dialect{})
+			if i == 0 && cached != nil || i > 0 && cached != q {
+				t.Errorf("%s: the cache gave %v", sql, cached)
+			}
 			if q.Shape != e.shape || q.Unparsed != strings.Contains(sql, "password") {
 				t.Errorf("%s: shape %q, want %q; unparsed %v", sql, q.Shape, e.shape, q.Unparsed)
 			}
 		}
-		if s := c.Stats(); s.Misses != 1 || s.Shapes != 1 || int(s.Hits) != len(e.same)-1 {
-			t.Errorf("%s: %+v", e.shape, s)
+		if _, shapes := c.CacheSize(); shapes != 1 {
+			t.Errorf("%s: %d shapes", e.shape, shapes)
 		}
 	}
 }
@@ -62,7 +66,7 @@ func TestNestedListsKeepTheirNames(t *testing.T) {
 }
 
 func TestHints(t *testing.T) {
-	c := New(1<<20, 1)
+	c := New(1 << 20)
 	for sql, want := range map[string]Hint{
 		"select '1'":                                             NoHint,
 		"select '/* pgtandem: primary */'":                       NoHint,
@@ -90,7 +94,7 @@ func TestSplit(t *testing.T) {
 
 // Each chain is tried at the greatest length that is parsed, and at one that would overflow the parser's stack.
 func TestDeepStatements(t *testing.T) {
-	c := New(1<<20, 1)
+	c := New(1 << 20)
 	for _, chain := range [][3]string{
 		{"(", "1", ")"}, {"(select ", "1", ")"}, {"array[", "1", "]"}, {"f(1, ", "1", ")"}, {"not ", "true", ""},
 		{"case when true then ", "1", " end"}, {"", "1", "+1"}, {"+-", "1", ""}, {"", "1", "::int"}, {"", "1", " isnull"},
@@ -115,7 +119,7 @@ func TestDeepStatements(t *testing.T) {
 
 func TestLongListIsParsed(t *testing.T) {
 	sql := "select * from t where a in (" + strings.Repeat("12345, ", 50_000) + "1)"
-	if got := describeAll(New(1<<20, 1).Classify([]byte(sql), Dialect{}), true); got != "read r=t o==" {
+	if got := describeAll(New(1<<20).Classify([]byte(sql), Dialect{}), true); got != "read r=t o==" {
 		t.Errorf("got %s", got)
 	}
 }
@@ -128,7 +132,7 @@ func TestCodeThatWouldTakeQuadraticTimeIsOpaque(t *testing.T) {
 
 func TestCacheKeepsItsBudgetAndWhatIsUsed(t *testing.T) {
 	const budget = 32 << 10
-	c := New(budget, 2)
+	c := New(budget)
 	var group sync.WaitGroup
 	for worker := range 4 {
 		group.Go(func() {
@@ -148,8 +152,8 @@ func TestCacheKeepsItsBudgetAndWhatIsUsed(t *testing.T) {
 		}
 		c.Classify(fmt.Appendf(nil, "table u%d", i), Dialect{})
 	}
-	if s := c.Stats(); s.Bytes > budget || s.Bytes < budget/2 {
-		t.Errorf("%+v", s)
+	if bytes, _ := c.CacheSize(); bytes > budget || bytes < budget/2 {
+		t.Errorf("the cache holds %d bytes", bytes)
 	}
 }
 
@@ -157,7 +161,7 @@ var pointSelect = []byte("SELECT abalance FROM pgbench_accounts WHERE aid = 4821
 
 // The pool of shapers is left out, since it drops items at random under the race detector.
 func TestHitAllocatesNothing(t *testing.T) {
-	c, s := New(1<<20, 1), new(shaper)
+	c, s := New(1<<20), new(shaper)
 	sql := []byte(`select set_config('a.b', E'\n', true) from "T" where a in (1, 2) /* pgtandem: replica */`)
 	want := c.Classify(sql, Dialect{})
 	allocations := testing.AllocsPerRun(100, func() {
@@ -179,9 +183,9 @@ func benchmark(b *testing.B, c *Classifier, sql []byte) {
 	}
 }
 
-func BenchmarkHit(b *testing.B)  { benchmark(b, New(1<<20, 1), pointSelect) }
-func BenchmarkMiss(b *testing.B) { benchmark(b, New(0, 1), pointSelect) }
+func BenchmarkHit(b *testing.B)  { benchmark(b, New(1<<20), pointSelect) }
+func BenchmarkMiss(b *testing.B) { benchmark(b, New(0), pointSelect) }
 
 func BenchmarkLongList(b *testing.B) {
-	benchmark(b, New(1<<20, 1), []byte("select * from t where a in ("+strings.Repeat("12345, ", 50_000)+"1)"))
+	benchmark(b, New(1<<20), []byte("select * from t where a in ("+strings.Repeat("12345, ", 50_000)+"1)"))
 }

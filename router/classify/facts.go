@@ -97,6 +97,17 @@ const (
 	DropDatabase // Name; also whatever else needs a database to have no connections
 )
 
+// ReadsData reports whether a statement of this kind may read tables.
+func (k Kind) ReadsData() bool { return k == Other || k == Execute || k == Declare }
+
+// NamesStatement reports whether Name is that of a prepared statement.
+func (k Kind) NamesStatement() bool { return k == Prepare || k == Execute || k == Deallocate }
+
+// ChangesStatements reports whether this kind makes or drops prepared statements.
+func (k Kind) ChangesStatements() bool {
+	return k == Prepare || k == Deallocate || k == DeallocateAll || k == DiscardAll
+}
+
 // Isolation is a transaction isolation level.
 type Isolation uint8
 
@@ -145,6 +156,9 @@ const (
 	OpensCursor                         // may leave a cursor open in the transaction
 	Chains                              // COMMIT or ROLLBACK AND CHAIN
 	DefinesOpaque                       // creates a function whose calls are Opaque
+
+	// SequenceEffects concern currval and lastval.
+	SequenceEffects = AdvancesSequence | ReadsSequence
 )
 
 // A Dialect is the client's settings that change how its SQL is read.

@@ -192,7 +192,7 @@ var factExamples = []example{
 }
 
 func TestFacts(t *testing.T) {
-	c := New(1<<20, 1)
+	c := New(1 << 20)
 	for names, examples := range map[bool][]example{true: nameExamples, false: factExamples} {
 		for _, e := range examples {
 			q := c.Classify([]byte(e.sql), Dialect{})
@@ -207,7 +207,7 @@ func TestFacts(t *testing.T) {
 }
 
 func TestDialects(t *testing.T) {
-	c := New(1<<20, 1)
+	c := New(1 << 20)
 	in := func(name string) Dialect { return Dialect{Encoding: EncodingOf(name)} }
 	for _, e := range []struct {
 		dialect   Dialect

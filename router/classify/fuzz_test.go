@@ -27,7 +27,7 @@ func FuzzLexer(f *testing.F) {
 	seed(f)
 	f.Fuzz(func(t *testing.T, sql []byte, dialect uint8) {
 		d := dialectOf(dialect)
-		q := New(0, 1).Classify(sql, d)
+		q := New(0).Classify(sql, d)
 		if spans := Split(sql, d); len(spans) != len(q.Statements) || !utf8.ValidString(q.Shape) {
 			t.Fatalf("%d spans, %d statements, shape %q", len(spans), len(q.Statements), q.Shape)
 		}
@@ -76,7 +76,7 @@ func FuzzShape(f *testing.F) {
 		if err != nil {
 			return
 		}
-		q, spans := New(0, 1).Classify(sql, Dialect{}), Split(sql, Dialect{})
+		q, spans := New(0).Classify(sql, Dialect{}), Split(sql, Dialect{})
 		if len(q.Statements) != len(tree.GetStmts()) {
 			t.Fatalf("%d statements, want %d", len(q.Statements), len(tree.GetStmts()))
 		}

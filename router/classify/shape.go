@@ -16,7 +16,6 @@ type shaper struct {
 	key    []byte
 	groups []group // the open brackets, up to maxDepth
 	deeper int     // and how many more
-	stripe int     // which counter takes this shaper's hits
 
 	last             cue
 	keepAll          bool // the rest of the statement stays as it is
@@ -55,7 +54,7 @@ const unknownString = "?"
 
 // shape returns the key of sql, which is valid until the next call.
 func (s *shaper) shape(sql []byte, d Dialect) []byte {
-	*s = shaper{key: s.key[:0], groups: s.groups[:0], stripe: s.stripe, last: cueStart}
+	*s = shaper{key: s.key[:0], groups: s.groups[:0], last: cueStart}
 	l := lexer{src: sql, Dialect: d}
 	for l.next(); l.tok != tEnd; l.next() {
 		last := s.last

@@ -1,6 +1,8 @@
 package relay
 
 import (
+	"errors"
+	"math"
 	"slices"
 	"sync"
 	"time"
@@ -25,308 +27,334 @@ const (
 	batchBudget = 10 * time.Millisecond
 
 	maxBatchedRequest = 4 << 10
-	quickAnswer       = 16 << 10 // a shape with a larger answer is not batched
-	maxBatchedAnswer  = 64 << 10 // and this ends a batch
+	maxQuickAnswer    = 16 << 10 // a shape with a larger answer is not batched
+	maxBatchedAnswer  = 64 << 10 // and a larger one than this ends its batch
+
+	// severalClients is a server's lastClient after a batch.
+	severalClients = math.MaxUint64
 )
 
-// batched owns a server while it runs a batch.
-var batched = &Client{id: uniqueNumber.Add(1)}
+var (
+	errAnswerTooLarge = errors.New("an answer is too large for a batch")
+	errNotARead       = errors.New("a batched read has changed the session")
+	errUnasked        = errors.New("the server has sent more than it was asked for")
+)
 
 // A batch is reads of different clients that were written to a server at once,
-// which saves both sides most of their system calls and wake-ups.
+// which saves both sides most of their system calls and wake-ups. The batch owns
+// the server. Each client's exchange encodes its own read and takes its own
+// replies, as it does for a single request, and the batch only says whose turn it is.
 //
-// Each is a whole autocommit read that leaves nothing behind, so it can be run
-// again. That settles everything unusual: a read whose answer has anything but
-// rows in it is run again by itself, and so are all the unanswered ones when the
-// batch stalls, overflows or loses its server. A rider that is cancelled or
-// leaves lets its ticket lapse, and its answer is dropped.
+// Each read is a whole autocommit request that leaves nothing behind, so it can be
+// run again. That settles everything unusual. A read that fails is run again by
+// itself, and so are all the unanswered ones when the batch stalls or loses its
+// server. A client that is cancelled or leaves lets its ticket lapse, and its
+// answer is dropped.
 type batch struct {
 	mu      sync.Mutex // taken before a client's
-	riders  []ticket
-	next    int    // the first that has no answer yet
-	answer  []byte // what has come of that one's, if not all
-	scanned int    // of answer
-	unusual bool
+	reads   []ticket
+	next    int  // the first of reads that has not been answered in full
+	size    int  // of that one's answer so far
 	stalled bool // only the read that was running is still wanted
 	began   time.Duration
 	timer   *time.Timer
+
+	answered []ticket // storage for the server's reader alone
 }
 
-// A seat is what decides which batch a queued request can join. None of it
-// changes, so the pool can read it without the client's lock.
-type seat struct {
+// A batchKey decides which batch a queued request can join. None of it changes,
+// so the pool can read it without the client's lock.
+type batchKey struct {
 	query    *classify.Query // nil if the request is not for a batch
 	settings *session.Settings
-	named    *statement
+	// These are of the named statement that the request binds, and zero if it binds none.
+	statement   session.StatementKey
+	description session.Description
 }
 
-// loneRead returns the request's statement if it is a read that could be
-// batched, once its shape has proved quick.
-func (c *Client) loneRead() (s seat) {
-	p := &c.req.plan
-	if !p.pure || p.effects || p.sequences || c.listener != nil || c.req.size > maxBatchedRequest || c.env.Config().Router.MaxBatch < 2 ||
-		c.group.rules().PoolMode == conf.PoolSession {
-		return s
+// batchKey returns the key of a planned request.
+func (c *Client) batchKey() batchKey {
+	single, s := &c.req.plan.Single, &c.ex.session
+	if !single.PlainRead || c.req.attempts.single || c.req.size > maxBatchedRequest || s.Channels != nil ||
+		c.ex.limits.MaxBatch < 2 || c.group.rules().PoolMode == conf.PoolSession {
+		return batchKey{}
 	}
-	l, ok := c.lone()
-	if !ok || l.query.Statements[0].Kind != classify.Other {
-		return s
+	key := batchKey{query: single.Query, settings: s.Settings}
+	if st := single.Bound; st != nil {
+		if st.Name == "" || st.BySQL || !st.Description.Known() {
+			return batchKey{}
+		}
+		key.statement, key.description = s.KeyOf(st), st.Description
 	}
-	if st := l.bound; st != nil && (st == c.unnamed || st.bySQL || st.description == undescribed) {
-		return s
-	}
-	return seat{l.query, c.settings, l.bound}
+	return key
 }
 
-// takes reports whether s can run the request as it is.
-func (s *server) takes(t seat) bool {
-	if t.query == nil || !t.settings.Equal(s.settings) || !isQuick(&t.query.Usage) {
-		return false
-	}
-	return t.named == nil || s.sharedFor(t) != nil
+// runsUnprepared reports whether s can run the request with nothing sent before it.
+func (s *server) runsUnprepared(key *batchKey) bool {
+	return key.query != nil && key.settings.Equal(s.state.settings) && isQuick(&key.query.Usage) &&
+		(!key.description.Known() || s.state.prepared.matching(key.statement, key.description) != nil)
 }
 
-func (s *server) sharedFor(t seat) *sharedStatement {
-	shared := s.prepared.shared[sharedKeyOf(t.named, t.settings, 0)]
-	if shared == nil || shared.description != t.named.description {
-		return nil
-	}
-	return shared
-}
-
-// runBatch starts a batch of first and those like it in the queue, and reports
-// false if there are none. It never waits for more.
-func (s *server) runBatch(first ticket) bool {
-	if !s.takes(first.seat) || len(s.prepared.aliases) > 0 {
+// startBatch gives s a batch of first and the reads like it in the queue. It
+// reports false if there are none, and never waits for more.
+func (s *server) startBatch(first ticket) bool {
+	if !s.runsUnprepared(&first.batch) || len(s.state.prepared.aliases) > 0 {
 		return false
 	}
 	b := &s.batch
 	b.mu.Lock()
-	budget := batchBudget - time.Duration(first.query.Usage.Cost.Load())
-	b.riders = s.pool.Gather(append(b.riders[:0], first), s.pool.env.Config().Router.MaxBatch, func(t ticket) bool {
-		if budget <= 0 || !s.takes(t.seat) {
+	budget := batchBudget - costOf(first.batch.query)
+	reads := s.pool.Gather(append(b.reads[:0], first), s.pool.env.Config().Router.MaxBatch, func(t ticket) bool {
+		if budget <= 0 || !s.runsUnprepared(&t.batch) {
 			return false
 		}
-		budget -= time.Duration(t.query.Usage.Cost.Load())
+		budget -= costOf(t.batch.query)
 		return true
 	})
-	if len(b.riders) == 1 {
-		b.riders = b.riders[:0]
+	b.reads = reads[:0]
+	if len(reads) == 1 {
 		b.mu.Unlock()
 		return false
 	}
-	var left []ticket
-	if s.owner.CompareAndSwap(nil, batched) {
-		left = s.board()
+	var passedOver []ticket
+	if s.owner.take(ownedByBatch, nil) {
+		passedOver = s.sendBatch(reads)
 	} else {
-		left, b.riders = b.riders, nil
+		passedOver = slices.Clone(reads)
 	}
-	empty := len(b.riders) == 0
+	empty := len(b.reads) == 0
 	if empty {
 		s.pool.EndBatch(0, false, pipeline.Now())
-		s.owner.CompareAndSwap(batched, nil)
+		s.owner.release()
 	}
 	b.mu.Unlock()
-	for _, t := range left {
+
+	for _, t := range passedOver {
 		t.resume()
 	}
 	if empty {
-		s.pass()
+		s.lendToNext()
 	}
 	return true
 }
 
-// board sends the riders' requests, and returns those that have to be placed again.
-func (s *server) board() (left []ticket) {
+// sendBatch sends the reads that are still wanted, and keeps them in the batch.
+// It returns those that have to be placed again.
+func (s *server) sendBatch(reads []ticket) (passedOver []ticket) {
 	b, now := &s.batch, pipeline.Now()
-	aboard := b.riders[:0]
-	for _, t := range b.riders {
+	for _, t := range reads {
 		if !t.lock() {
 			continue
 		}
-		if c := t.client; c.suits(s) {
-			c.ride(s, now)
-			aboard = append(aboard, t)
+		sent := len(s.state.out)
+		if c := t.client; c.mayRunOn(s) && c.appendToBatch(s, now) {
+			b.reads = append(b.reads, t)
 		} else {
-			left = append(left, t)
+			s.state.out, passedOver = s.state.out[:sent], append(passedOver, t)
 		}
 		t.client.mu.Unlock()
 	}
-	if b.riders, b.next, b.began, b.stalled = aboard, 0, now, false; len(aboard) == 0 {
-		return left
+	s.state.prepared.unnamed = nil // the reply that would confirm it may be dropped
+	if len(b.reads) == 0 {
+		return passedOver
 	}
-	s.prepared.unnamed, s.lastClient = nil, batched.id
-	s.pool.env.Stats.batched(len(aboard))
-	s.pool.node.turns.Add(len(aboard))
+	b.next, b.size, b.began, b.stalled = 0, 0, now, false
+	s.state.lastClient = severalClients
+	s.pool.env.Stats.batchSize.Update(float64(len(b.reads)))
 	s.flush()
 	if b.timer == nil {
 		b.timer = time.AfterFunc(stallTime, s.checkStall)
 	} else {
 		b.timer.Reset(stallTime)
 	}
-	return left
+	return passedOver
 }
 
-// ride queues the client's request on s.
-func (c *Client) ride(s *server, now time.Duration) {
-	c.wait = forBatch
+// appendToBatch queues the client's request on s. It reports false after a panic.
+func (c *Client) appendToBatch(s *server, now time.Duration) (ok bool) {
+	defer c.contain()
+	ex := &c.ex
+	ex.attach(&s.state)
+	ex.start(retryIfFailed)
+	c.wait = forBatch // under the same ticket
 	c.countAssignment(s, now)
-	l, _ := c.lone()
-	c.req.shape = l.query
-	c.takeUnnamed(&l)
-	request := c.in.unread()[:c.req.size]
-	if l.bound != nil {
-		shared := s.sharedFor(c.req.plan.read)
-		c.group.tally.binds.Add(1)
-		shared.usedIn = s.prepared.serial
-		_, request = cut(request)
-		s.out = appendBind(s.out, len(l.values), nil, shared.name, l.values)
+	for !ex.awaitingReplies {
+		ex.forward(ex.nextMessage())
 	}
-	s.out = append(s.out, request...)
-}
-
-// receiveBatch deals answers out to the riders.
-func (s *server) receiveBatch(p []byte) (settled bool) {
-	b := &s.batch
-	b.mu.Lock()
-	if s.owner.Load() != batched {
-		b.mu.Unlock()
-		return false
+	if !ex.req.sent || ex.req.retry != retryIfFailed {
+		panic("a batched read could not be sent as it is")
 	}
-	if len(b.answer) > 0 {
-		p = append(b.answer, p...)
-	}
-	for b.next < len(b.riders) {
-		size, whole := b.scan(p)
-		if !whole {
-			if size > maxBatchedAnswer || size < 0 {
-				s.dissolve(true)
-				return false
-			}
-			b.answer = append(b.answer[:0], p...)
-			b.mu.Unlock()
-			return false
-		}
-		b.riders[b.next].deliver(p[:size], b.unusual)
-		p, b.next, b.scanned, b.unusual = p[size:], b.next+1, 0, false
-	}
-	if len(p) > 0 {
-		s.dissolve(false)
-		return false
-	}
-	learnCost(&b.riders[0].query.Usage, s.endBatch()/time.Duration(len(b.riders)))
-	clear(b.riders)
-	b.riders, b.answer = b.riders[:0], b.answer[:0]
-	s.owner.Store(nil)
-	b.mu.Unlock()
-	s.lend()
 	return true
 }
 
-// scan looks for the end of the answer that p starts with. Until that is whole,
-// size is the least that it will be, or -1 if the server has broken down.
-func (b *batch) scan(p []byte) (size int, whole bool) {
-	for len(p)-b.scanned >= wire.HeaderSize {
-		kind, end := p[b.scanned], b.scanned+wire.Size(p[b.scanned:])
-		switch {
-		case end < b.scanned+wire.HeaderSize:
-			return -1, false
-		case end > len(p) || end > maxBatchedAnswer:
-			return end, false
-		}
-		switch b.scanned = end; kind {
-		case wire.ReadyForQuery:
-			if p[end-1] != wire.Idle {
-				return -1, false
-			}
-			return end, true
-		case wire.ParameterStatus: // code that we cannot see into has changed the session
-			return -1, false
-		case wire.ErrorResponse, wire.NotificationResponse:
-			b.unusual = true
-		}
+// receiveBatch hands the server's replies to the clients whose they are.
+func (s *server) receiveBatch(p []byte) (settled bool) {
+	b := &s.batch
+	b.mu.Lock()
+	if !s.owner.is(ownedByBatch) {
+		b.mu.Unlock()
+		return false
 	}
-	return len(p), false
+	first := b.next
+	var err error
+	for len(p) > 0 && err == nil {
+		p, err = s.receiveAnswer(p)
+	}
+	b.answered = append(b.answered[:0], b.reads[first:b.next]...)
+	switch settled = err == nil && b.next == len(b.reads); {
+	case err != nil:
+		b.answered = append(b.answered, s.breakBatch(errors.Is(err, errAnswerTooLarge))...)
+	case settled:
+		learnCost(&b.reads[0].batch.query.Usage, s.endBatch()/time.Duration(len(b.reads)))
+		clear(b.reads)
+		s.owner.release()
+	}
+	b.mu.Unlock()
+
+	for _, t := range b.answered {
+		t.finishBatchedRead()
+	}
+	clear(b.answered)
+	if settled {
+		s.lend()
+	} else if err != nil {
+		s.pool.wakeIdle()
+	}
+	return settled
 }
 
-// deliver gives a rider its answer.
-func (t ticket) deliver(answer []byte, unusual bool) {
+// receiveAnswer takes from p what belongs to the batch's next read, and returns the rest.
+func (s *server) receiveAnswer(p []byte) (rest []byte, err error) {
+	b := &s.batch
+	if b.next == len(b.reads) {
+		return nil, errUnasked
+	}
+	t := b.reads[b.next]
+	wanted := t.lock()
+	if wanted {
+		defer t.client.mu.Unlock()
+	}
+	for len(p) > 0 {
+		var kind byte
+		var piece []byte
+		if kind, piece, p, err = s.state.framer.Next(p, true); piece == nil {
+			return nil, err
+		}
+		b.size += len(piece)
+		switch {
+		case b.size > maxBatchedAnswer:
+			return nil, errAnswerTooLarge
+		case kind == wire.ParameterStatus, kind == wire.ReadyForQuery && piece[len(piece)-1] != wire.Idle:
+			return nil, errNotARead // code that we cannot see into has done that
+		case wanted && !t.client.takeBatchedReply(kind, piece):
+			return nil, wire.ErrServerProtocol
+		case kind == wire.ReadyForQuery:
+			b.next, b.size = b.next+1, 0
+			return p, nil
+		}
+	}
+	return nil, nil
+}
+
+// takeBatchedReply reports whether the server can go on.
+func (c *Client) takeBatchedReply(kind byte, piece []byte) (ok bool) {
+	defer c.contain()
+	return c.ex.reply(kind, piece) == nil && c.ex.server.fatal == nil
+}
+
+// finishBatchedRead takes a client out of its batch. It gets its answer if that
+// is whole and good, and otherwise its read runs again by itself.
+func (t ticket) finishBatchedRead() {
 	if !t.lock() {
 		return
 	}
-	c := t.client
-	if c.stopWaiting(); unusual {
-		c.req.attempts.alone, c.req.started = true, 0
-	} else {
-		if len(answer) > quickAnswer {
-			t.query.Usage.Penalty.Store(demotion)
-		}
-		c.in.skip(c.req.size)
-		c.out.add(answer[:len(answer)-wire.HeaderSize-1])
-		c.ready(wire.Idle)
+	c, ex := t.client, &t.client.ex
+	defer c.advanceAndUnlock()
+	defer c.contain()
+	if ex.stage != finishing || ex.req.retry == retryDue {
+		c.leaveBatch()
+		return
 	}
-	c.unlock()
+	if ex.req.answerSize > maxQuickAnswer {
+		demote(&t.batch.query.Usage)
+	}
+	c.stopWaiting()
+	ex.detach()
+	c.ready(wire.Idle)
 }
 
-// endBatch gives up the batch's lane, and returns how long it has had it.
+// leaveBatch takes back the client's request if that is in a batch.
+func (c *Client) leaveBatch() {
+	if c.wait == forBatch {
+		c.stopWaiting()
+		c.ex.detach()
+		c.ex.rewind()
+		c.req.attempts.single, c.req.started = true, 0
+	}
+}
+
+// endBatch lets the pool start another batch, and returns how long this one took.
 func (s *server) endBatch() time.Duration {
 	b, now := &s.batch, pipeline.Now()
-	if b.timer.Stop(); !b.stalled {
+	b.timer.Stop()
+	if !b.stalled {
 		s.pool.EndBatch(b.next, now-b.began > stallTime/2, now)
 	}
 	return now - b.began
 }
 
-// checkStall lets the riders behind a slow read run elsewhere.
+// breakBatch closes the server, and returns the reads that are still unanswered.
+// With blame, the shape of the first of them is not batched for a while.
+func (s *server) breakBatch(blame bool) []ticket {
+	b := &s.batch
+	unanswered := b.reads[b.next:]
+	b.reads = nil
+	s.endBatch()
+	s.drop()
+	if blame && len(unanswered) > 0 {
+		demote(&unanswered[0].batch.query.Usage)
+	}
+	return unanswered
+}
+
+// checkStall lets the reads behind a slow one run elsewhere.
 func (s *server) checkStall() {
 	b := &s.batch
 	b.mu.Lock()
-	if s.owner.Load() != batched || pipeline.Now()-b.began < stallTime {
+	if !s.owner.is(ownedByBatch) || pipeline.Now()-b.began < stallTime {
 		b.mu.Unlock()
 		return
 	}
 	if !b.stalled {
 		s.pool.env.Stats.stalls.Inc()
 	}
+	var leaving []ticket
 	if stats := s.pool.Stats(); b.stalled || stats.Open-stats.Idle > s.pool.group.rules().PoolSize-2 {
-		s.dissolve(true) // the riders may need its place in the pool
-		return
+		leaving = s.breakBatch(true) // they may need its place in the pool
+	} else {
+		s.endBatch()
+		b.stalled = true
+		b.timer.Reset(stallGrace)
+		leaving = slices.Clone(b.reads[b.next+1:])
 	}
-	s.endBatch()
-	b.stalled = true
-	b.timer.Reset(stallGrace)
-	behind := slices.Clone(b.riders[b.next+1:])
 	b.mu.Unlock()
-	s.pool.rerun(behind)
+	s.runSingly(leaving)
 }
 
-func (p *pool) rerun(riders []ticket) {
-	for _, t := range riders {
-		t.deliver(nil, true)
-	}
-	p.wake()
-}
-
-// abandonBatch is for a server that has ended.
+// abandonBatch is for a server whose connection has ended.
 func (s *server) abandonBatch() {
-	if s.batch.mu.Lock(); s.owner.Load() != batched {
-		s.batch.mu.Unlock()
-		return
+	var unanswered []ticket
+	s.batch.mu.Lock()
+	if s.owner.is(ownedByBatch) {
+		unanswered = s.breakBatch(false)
 	}
-	s.dissolve(false)
+	s.batch.mu.Unlock()
+	s.runSingly(unanswered)
 }
 
-// dissolve closes the server, unlocks the batch, and has each rider that is
-// still waiting run by itself. With blame, the first one's shape is demoted.
-func (s *server) dissolve(blame bool) {
-	b := &s.batch
-	left := b.riders[b.next:]
-	b.riders, b.answer = nil, nil
-	s.endBatch()
-	s.drop()
-	b.mu.Unlock()
-	if blame && len(left) > 0 {
-		left[0].query.Usage.Penalty.Store(demotion)
+func (s *server) runSingly(reads []ticket) {
+	for _, t := range reads {
+		t.finishBatchedRead()
 	}
-	s.pool.rerun(left)
+	s.pool.wakeIdle()
 }

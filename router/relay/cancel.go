@@ -10,63 +10,74 @@ import (
 func (c *Client) Cancel(ctx context.Context) {
 	c.mu.Lock()
 	s := c.interrupt(errCancelled)
-	c.unlock()
+	c.advanceAndUnlock()
 	if s != nil {
-		c.cancelOn(ctx, s)
+		c.sendCancel(ctx, s)
 	}
 }
 
 // interrupt stops the client's request. If that takes a cancel request, it
-// returns the server to call cancelOn with.
+// returns the server to call sendCancel with.
 func (c *Client) interrupt(why *wire.Error) *server {
 	defer c.contain()
 	if c.closed || c.req.arrived == 0 || c.wait == forProbe {
 		return nil
 	}
-	switch c.stage {
-	case between, moving:
-		if c.wait != notWaiting || c.stage == moving { // or else it is still arriving
-			c.abort(why)
-		}
-		return nil
-	case preparing, forwarding:
-		c.req.cancelled = true
-		if c.wait != notWaiting {
-			c.stopWaiting()
-			c.req.failure = why
-		}
-		if c.server == nil || c.ledger.Owed() == 0 {
-			return nil
-		}
-		c.server.cancels++
-		return c.server
-	default:
+	if c.wait == forBatch {
+		c.leaveBatch() // a cancel request would hit the other clients' reads
+		c.reject(why)
 		return nil
 	}
+	switch ex := &c.ex; ex.stage {
+	case between, moving:
+		if c.wait != notWaiting || ex.stage == moving { // or else it is still arriving
+			c.abort(why)
+		}
+	case preparing, forwarding:
+		if ex.req.interrupted != errStatementTimeout {
+			ex.req.interrupted = why
+		}
+		if c.wait != notWaiting {
+			c.stopWaiting()
+			ex.req.refusal = why
+		}
+		if ex.ledger.Owed() > 0 {
+			c.server.cancels++
+			return c.server
+		}
+	default:
+	}
+	return nil
 }
 
 // abort fails a request that has not been sent.
 func (c *Client) abort(why *wire.Error) {
 	c.stopWaiting()
-	if c.stage == moving {
+	if c.ex.stage == moving {
 		c.dropServer()
 	}
 	if c.server == nil {
 		c.reject(why)
 		return
 	}
-	c.start(false)
-	c.req.failure = why
+	c.start(false) // so that the transaction on its server fails too
+	c.ex.req.refusal = why
 }
 
-// cancelOn sends a cancel request that was counted in s.cancels. Until it has
+// sendCancel sends a cancel request that was counted in s.cancels. Until it has
 // arrived the server is sent nothing, so it can hit no other statement.
-func (c *Client) cancelOn(ctx context.Context, s *server) {
+func (c *Client) sendCancel(ctx context.Context, s *server) {
 	arrived := s.cancel(ctx)
 	c.mu.Lock()
-	if s.cancels--; !arrived {
-		s.link.Conn.Hangup() // it could still arrive at any time
-		s.doubted = true
+	s.cancels--
+	if !arrived {
+		s.conn.Hangup() // it could still arrive at any time
+		s.state.doubted = true
 	}
-	c.unlock()
+	c.advanceAndUnlock()
+}
+
+// sendCancelLater is sendCancel for a caller that has the client locked.
+func (c *Client) sendCancelLater(s *server) {
+	c.env.Tasks.Go(func(ctx context.Context) { c.sendCancel(ctx, s) })
 }

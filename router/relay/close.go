@@ -1,10 +1,7 @@
 package relay
 
 import (
-	"context"
-
 	"pgtandem/pipeline/wire"
-	"pgtandem/router/classify"
 	"pgtandem/router/login"
 	"pgtandem/router/session"
 )
@@ -12,25 +9,35 @@ import (
 // Dismiss implements pipeline.Handler.
 func (c *Client) Dismiss(reason *wire.Error) {
 	c.mu.Lock()
-	if c.dismissal = reason; c.wait == forResume {
+	c.dismissal = reason
+	if c.wait == forResume {
 		c.stopWaiting()
 	}
-	c.unlock()
+	c.advanceAndUnlock()
+}
+
+// Reconfigured lets the client follow a reload.
+func (c *Client) Reconfigured() {
+	if c.group.Retired() || !login.MayStay(c.front, c.env.Config()) {
+		c.Dismiss(ErrReconfigured)
+	} else {
+		c.resume() // its timeouts may have changed
+	}
 }
 
 // Gone implements pipeline.Handler.
 func (c *Client) Gone() {
 	c.mu.Lock()
-	c.vanished()
-	c.unlock()
+	c.disconnected()
+	c.advanceAndUnlock()
 }
 
-// vanished handles a client whose connection has ended. What it sent before a
+// disconnected is for a client whose connection has ended. What it sent before a
 // Terminate still runs, as it would on a server.
-func (c *Client) vanished() {
+func (c *Client) disconnected() {
 	defer c.contain()
 	c.gone = true
-	if _, last := c.unframed(); last != wire.Terminate {
+	if _, last := c.ex.in.tail(); last != wire.Terminate {
 		c.close(nil)
 	}
 }
@@ -39,98 +46,100 @@ func (c *Client) vanished() {
 func (c *Client) Terminate(reason *wire.Error) {
 	c.mu.Lock()
 	c.close(reason)
-	c.unlock()
-}
-
-// close ends the client, telling it why unless reason is nil. Its server is
-// cleaned for the next client if that is safe, and closed otherwise.
-func (c *Client) close(reason *wire.Error) {
-	if c.closed {
-		return
-	}
-	if c.req.repeatable = false; reason != nil && (c.server == nil || !c.server.framer.Midway()) {
-		c.out.grab()
-		c.out.b = reason.AppendFatal(c.out.b)
-	}
-	c.flush()
-	c.closed, c.gone = true, true
-	c.session.Conn.Hangup()
-	c.stopWaiting()
-	c.releaseHeld()
-	c.stopListening()
-	midMessage := c.passing > 0 && c.relayed
-	c.in.release()
-	c.in, c.passing = inbox{}, 0
-	c.group.removeClient(c)
-
-	c.turn.flags |= c.pins.effects()
-	dirty := c.pins != 0 || len(c.turn.touched) > 0 || pinsFor(c.turn.flags) != 0 || c.listensOnServer()
-	c.setPins(0)
-	if c.server == nil {
-		return
-	}
-	// A Sync would commit what the client has not asked to commit.
-	if midMessage || c.ledger.Unsynced() || c.stage == preparing || c.turn.flags&classify.Opaque != 0 || dirty && c.ledger.Owed() > 0 {
-		c.dropServer()
-		return
-	}
-	c.stage, c.req.closing = cleaning, closing{asked: !dirty}
-	c.stopAbandonedWork()
-}
-
-// stopAbandonedWork cancels what a departed client's server is running, except a
-// write that commits by itself, which a server would finish too.
-func (c *Client) stopAbandonedWork() {
-	s := c.server
-	if s == nil || s.cancels > 0 || c.ledger.Owed() == 0 || c.ours() || c.req.mayCommit && c.turn.wrote {
-		return
-	}
-	s.cancels++
-	c.env.Tasks.Go(func(context.Context) { c.cancelOn(c.env.Tasks.Context(), s) })
-}
-
-// clean resets the server of a departed client.
-func (c *Client) clean() bool {
-	s := c.server
-	switch {
-	case s == nil:
-		if c.timer != nil {
-			c.timer.Stop()
-		}
-		return false
-	case c.ledger.CopyIn() || c.req.failure != nil:
-		c.dropServer()
-	case c.ledger.Owed() > 0:
-		return false
-	case c.ledger.Status() != wire.Idle:
-		c.ask("ROLLBACK")
-	case !c.req.closing.asked || len(c.turn.touched) > 0:
-		c.req.closing.asked, c.turn = true, turn{}
-		c.ask("DISCARD ALL")
-		s.settings, s.sequences, s.prepared.shared, s.prepared.aliases = session.NoSettings, 0, nil, nil
-	default:
-		c.markSequences()
-		c.freeServer()
-	}
-	return true
+	c.advanceAndUnlock()
 }
 
 // Kill is Terminate, except that the client's server is closed whatever it is doing.
 func (c *Client) Kill(reason *wire.Error) {
 	c.mu.Lock()
-	defer c.unlock()
-	if c.server != nil && c.server.framer.Midway() {
-		reason = nil // it would land inside a message
+	c.kill(reason)
+	c.advanceAndUnlock()
+}
+
+func (c *Client) kill(reason *wire.Error) {
+	if c.midwayInReply() {
+		reason = nil
 	}
 	c.dropServer()
 	c.close(reason)
 }
 
-// Reconfigured lets the client follow a reload.
-func (c *Client) Reconfigured() {
-	if c.group.Retired() || !login.MayStay(c.session, c.env.Config()) {
-		c.Dismiss(ErrReconfigured)
-	} else {
-		c.poke() // its timeouts may have changed
+// midwayInReply reports whether an error for the client would land inside another message.
+func (c *Client) midwayInReply() bool { return c.server != nil && c.server.state.framer.Midway() }
+
+// close ends the client, and tells it why unless reason is nil. Its server is
+// cleaned for the next client if that is safe, and closed otherwise.
+func (c *Client) close(reason *wire.Error) {
+	if c.closed {
+		return
 	}
+	ex := &c.ex
+	c.closed = true
+	c.leaveBatch()
+	c.stopWaiting()
+	ex.req.retry.giveUp()
+	if reason != nil && !c.midwayInReply() {
+		ex.out.add(reason.AppendFatal(nil))
+	}
+	c.flush()
+	c.gone = true
+	c.conn.Hangup()
+	c.group.removeClient(c)
+
+	c.releaseHeld()
+	c.unsubscribe(ex.session.Channels.DropAll())
+	if c.server != nil {
+		c.beginCleaning()
+	}
+	c.setPins(0)
+	ex.in.clear()
+	c.room.Signal()
+}
+
+// beginCleaning is for the server of a client that is closing.
+func (c *Client) beginCleaning() {
+	ex, s := &c.ex, &c.ex.session
+	dirty := s.OnServer()
+	switch {
+	case ex.in.passing > 0 && ex.in.relayed, // the server has part of a message
+		ex.ledger.Unsynced(), // a Sync would commit what the client has not asked to commit
+		ex.stage == preparing,
+		(s.Pins|session.PinsFor(s.Turn.Effects))&session.PinOpaque != 0,
+		dirty && ex.ledger.Owed() > 0:
+		c.dropServer()
+	default:
+		ex.stage, ex.server.needsDiscard = cleaning, dirty
+		c.cancelAbandonedWork()
+	}
+}
+
+// cancelAbandonedWork cancels what a departed client's server is running, except a
+// write that commits by itself, which a server would finish too.
+func (c *Client) cancelAbandonedWork() {
+	ex := &c.ex
+	if s := c.server; s != nil && s.cancels == 0 && ex.answersClient() && (!ex.req.mayCommit || !ex.session.Turn.Wrote) {
+		s.cancels++
+		c.sendCancelLater(s)
+	}
+}
+
+// clean takes the step for a client that has closed.
+func (c *Client) clean() bool {
+	switch ex := &c.ex; {
+	case c.server == nil:
+		c.timer.stop()
+		return false
+	case ex.ledger.CopyIn() || ex.result.err != nil || ex.req.refusal != nil:
+		c.dropServer()
+	case ex.ledger.Owed() > 0:
+		return false
+	case ex.ledger.Status() != wire.Idle:
+		ex.ask("ROLLBACK")
+	case ex.server.needsDiscard || ex.session.Turn.ChangedSettings():
+		ex.discardAll()
+	default:
+		ex.markSequences()
+		c.freeServer()
+	}
+	return true
 }

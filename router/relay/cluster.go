@@ -101,13 +101,13 @@ func (cl *Cluster) closeConnections(change cluster.Change) {
 	default:
 		for _, s := range cl.servers() {
 			if s.pool.node.Node == change.Node && s.role != change.Is {
-				s.link.Conn.Hangup()
+				s.conn.Hangup()
 			}
 		}
 	}
 	if change.Was == topology.Primary {
 		for _, g := range cl.Groups() {
-			g.catalog.Disconnect(func() {})
+			g.catalog.Disconnect()
 			g.feeds.HangUp()
 		}
 	}
@@ -181,9 +181,9 @@ func (cl *Cluster) SweepPools() {
 // timer. Call it every WatchInterval.
 func (cl *Cluster) WatchClients() {
 	for _, s := range cl.servers() {
-		if c := s.lockOwner(); c != nil {
+		if c := s.owner.lockClient(); c != nil {
 			c.watch()
-			c.unlock()
+			c.advanceAndUnlock()
 		}
 	}
 }
@@ -205,7 +205,7 @@ func (cl *Cluster) vacate(database string) {
 	for _, g := range cl.Groups() {
 		if g.Account.Database.Name == database {
 			g.Account.ExpireProfiles()
-			g.catalog.Disconnect(func() {})
+			g.catalog.Disconnect()
 			g.catalog.Invalidate()
 			g.CloseIdle()
 		}

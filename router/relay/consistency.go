@@ -4,33 +4,14 @@ import (
 	"time"
 
 	"pgtandem/conf"
-	"pgtandem/pipeline"
 	"pgtandem/router/classify"
+	"pgtandem/router/session"
 	"pgtandem/router/topology"
 )
 
-// requiredWrites returns what a replica must have replayed to run the request.
-func (c *Client) requiredWrites(p *plan) topology.Mark {
-	t := c.group.Cluster
-	if !p.needsFresh || p.reason != classify.Read && c.server == nil {
-		return 0
-	}
-	switch c.consistency() {
-	case conf.ConsistencyEventual:
-		return 0
-	case conf.ConsistencySession:
-		return c.lastWrite
-	case conf.ConsistencyGlobal:
-		return t.AllWrites()
-	default:
-		return t.CountedWrites()
-	}
-}
-
 // consistency returns the client's level, with auto resolved.
 func (c *Client) consistency() conf.Consistency {
-	level := c.settings.Consistency(c.group.rules())
-	switch {
+	switch level := c.ex.session.Settings.Consistency(c.group.rules()); {
 	case level != conf.ConsistencyAuto:
 		return level
 	case len(c.env.Config().Front.Peers) > 0, c.group.Cluster.HasPeers():
@@ -39,23 +20,45 @@ func (c *Client) consistency() conf.Consistency {
 	return conf.ConsistencyAppliance
 }
 
-// outpaced reports whether other clients are making writes that this one must see.
-func (c *Client) outpaced() bool {
-	const quiet = time.Second
-	level := c.consistency()
-	return level == conf.ConsistencyGlobal ||
-		level == conf.ConsistencyAppliance && pipeline.Now()-time.Duration(c.group.Cluster.lastWriteAt.Load()) < quiet
+// requiredWrites returns what a replica must have replayed to run the planned request.
+func (c *Client) requiredWrites(level conf.Consistency) topology.Mark {
+	if p := &c.req.plan; !p.NeedsFresh || p.Reason != classify.Read && c.server == nil {
+		return 0
+	}
+	switch level {
+	case conf.ConsistencyEventual:
+		return 0
+	case conf.ConsistencySession:
+		return c.lastWrite
+	case conf.ConsistencyGlobal:
+		return c.group.Cluster.AllWrites()
+	default:
+		return c.group.Cluster.CountedWrites()
+	}
 }
 
-// countWrite must be called before the client can learn of a commit, so that no
-// read that it causes is sent to a replica without that commit.
-func (c *Client) countWrite() {
-	if !c.turn.wrote || c.server.role != primary {
+// outpaced reports whether other clients are making writes that this one must see.
+func (c *Client) outpaced(level conf.Consistency) bool {
+	const quiet = time.Second
+	return level == conf.ConsistencyGlobal ||
+		level == conf.ConsistencyAppliance && c.req.arrived-time.Duration(c.group.Cluster.lastWriteAt.Load()) < quiet
+}
+
+// countWrites counts the commits that the server's replies have told of. It runs
+// before the client gets those replies, so that no read that they cause is sent
+// to a replica without the commits.
+func (c *Client) countWrites() {
+	cl, s, news := c.group.Cluster, &c.ex.session, c.ex.req.uncounted
+	c.ex.req.uncounted = uncounted{}
+	if news.notification {
+		c.lastWrite = cl.CountWrite(true) // its sender may have committed past us, and asynchronously
+	}
+	if !news.commit || !s.Turn.Wrote || !c.ex.server.primary {
 		return
 	}
-	c.group.Cluster.lastWriteAt.Store(int64(c.req.arrived))
-	c.lastWrite = c.group.Cluster.CountWrite(c.turn.async || c.pins&pinOpaque != 0 || c.profile.Defaults.With(c.settings).AsyncCommit)
-	if c.turn.flags&classify.ChangesCatalog != 0 {
+	cl.lastWriteAt.Store(int64(c.req.arrived))
+	c.lastWrite = cl.CountWrite(s.Turn.AsyncCommit || s.Pins&session.PinOpaque != 0 || s.Defaults().AsyncCommit)
+	if s.Turn.Effects&classify.ChangesCatalog != 0 {
 		c.group.catalog.Invalidate()
 	}
 }

@@ -19,12 +19,16 @@ func isQuick(u *classify.Usage) bool {
 	return cost != 0 && cost <= batchBudget/2 && u.Penalty.Load() <= 0
 }
 
-// measured records how a read that ran by itself went.
-func measured(q *classify.Query, took time.Duration, size int) {
-	u := &q.Usage
+// costOf returns how long a shape is expected to take.
+func costOf(q *classify.Query) time.Duration { return time.Duration(q.Usage.Cost.Load()) }
+
+func demote(u *classify.Usage) { u.Penalty.Store(demotion) }
+
+// learnFromSingleRun records how a read that ran by itself went.
+func learnFromSingleRun(u *classify.Usage, took time.Duration, size int) {
 	switch {
-	case size > quickAnswer:
-		u.Penalty.Store(demotion)
+	case size > maxQuickAnswer:
+		demote(u)
 	case took > stallTime:
 		u.Penalty.Store(max(u.Penalty.Load(), suspicion))
 	case u.Penalty.Load() > 0:

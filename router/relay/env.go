@@ -1,19 +1,58 @@
 package relay
 
 import (
+	"crypto/tls"
 	"log/slog"
+	"net"
+	"time"
 
 	"pgtandem/conf"
 	"pgtandem/pipeline"
 	"pgtandem/router/classify"
+	"pgtandem/router/plan"
 )
 
 // Env is what all clients and servers of a process share.
 type Env struct {
 	Config     func() *conf.Config // returns the one in force
-	Classifier *classify.Classifier
+	Classifier Classifier
 	Intake     pipeline.Intake
 	Tasks      *pipeline.Tasks
 	Log        *slog.Logger
 	Stats      *Stats
+}
+
+// A Classifier finds the facts of SQL. Its methods are those of classify.Classifier.
+type Classifier interface {
+	Cached(sql []byte, d classify.Dialect) *classify.Query
+	Classify(sql []byte, d classify.Dialect) *classify.Query
+}
+
+// A databaseCatalog has the methods of catalog.Catalog that clients need.
+type databaseCatalog interface {
+	plan.Catalog
+	Learn(statements []*classify.Statement, done func())
+	Invalidate()
+	Disconnect()
+}
+
+// A conn is a connection to a client or to a server. Its methods are those of
+// pipeline.Conn, so a write never blocks.
+type conn interface {
+	Serve(receive func(p []byte) (settled bool)) error
+	Write(p []byte) (int, error)
+	Backlog() int
+	Drain()
+	OnDrain(func())
+
+	Hangup()
+	HungUp() bool
+	PeerClosed() bool
+	SetReadDeadline(time.Time) error
+	Abort()
+	Close() error
+
+	LocalAddr() net.Addr
+	RemoteAddr() net.Addr
+	TLS() *tls.Conn
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"time"
 
+	"pgtandem/conf"
 	"pgtandem/pipeline"
 	"pgtandem/pipeline/wire"
 	"pgtandem/router/classify"
@@ -19,6 +20,10 @@ var (
 	errStalled        = wire.Errorf("08P01", "terminating connection because a message was left unfinished").WithHint("The limit is front.stall_timeout.")
 	errReservedName   = wire.Errorf("42939", "prepared statement names that begin with %q are reserved", ownPrefix)
 	errListenerBehind = wire.Errorf("54000", "terminating connection because it is more than %d MB of notifications behind", maxNotificationBacklog>>20)
+
+	errStatementTimeout = wire.Errorf("57014", "canceling statement due to statement timeout").WithHint("The limit is pgtandem's statement_timeout.")
+	errIdleTransaction  = wire.Errorf("25P03", "terminating connection due to idle-in-transaction timeout").WithHint("The limit is pgtandem's idle_transaction_timeout.")
+	errIdleClient       = wire.Errorf("57P05", "terminating connection due to idle-session timeout").WithHint("The limit is pgtandem's client_idle_timeout.")
 
 	errListenerEncoding = wire.Errorf("0A000", "client_encoding cannot be changed while listening").WithHint("Set it in an earlier request than LISTEN.")
 	errStatementPooling = wire.Errorf("0A000", "transaction blocks are not allowed with statement pooling")
@@ -51,13 +56,13 @@ func errCannotMove(reason classify.Reason) *wire.Error {
 	return e.WithHint("Begin it with /* pgtandem: primary */ BEGIN, or SET " + session.RouteSetting + " = 'primary' before.")
 }
 
-func (c *Client) errTooLarge(m message) *wire.Error {
-	return wire.Errorf("54000", "statement of %d bytes is larger than the limit of %d", m.size, c.env.Config().Router.MaxStatementSize).
+func errTooLarge(size int, limits *conf.Router) *wire.Error {
+	return wire.Errorf("54000", "statement of %d bytes is larger than the limit of %d", size, limits.MaxStatementSize).
 		WithHint("The limit is router.max_statement_size. Bind parameters and COPY data do not count.")
 }
 
-func (c *Client) errTooManyStatements() *wire.Error {
-	return wire.Errorf("54000", "a connection can have at most %d prepared statements", c.env.Config().Router.MaxClientStatements).
+func errTooManyStatements(limits *conf.Router) *wire.Error {
+	return wire.Errorf("54000", "a connection can have at most %d prepared statements", limits.MaxClientStatements).
 		WithHint("The limit is router.max_client_statements.")
 }
 
@@ -75,10 +80,13 @@ func (c *Client) errQueueTimeout() *wire.Error {
 	if c.server != nil {
 		return errReplicaBehind
 	}
+	if c.wait == forWorker {
+		return wire.Errorf(wire.TooManyConnections, "%s: all workers are busy", waited).WithHint("The limit is router.workers.")
+	}
 	if c.wait == forPrimary {
 		return wire.Errorf("57P03", "%s: the primary is down", waited).WithHint(cluster.SeeLog)
 	}
-	if p := c.req.queued; c.wait == forPool {
+	if p := c.req.pool; c.wait == forPool {
 		if stats := p.Stats(); p.failedAt.Load() != 0 && stats.Open == stats.Opening {
 			return wire.Errorf("57P03", "%s: server %q is down or takes no connections", waited, p.node.Config().Name).WithHint(cluster.SeeLog)
 		}
@@ -92,7 +100,7 @@ func (c *Client) warn(e *wire.Error) {
 	const gap = 5 * time.Second
 	g, now := c.group, pipeline.Now()
 	if next := g.nextWarning.Load(); int64(now) >= next && g.nextWarning.CompareAndSwap(next, int64(now+gap)) {
-		c.env.Log.Warn("refused a request", "database", g.Database, "user", g.Account.User, "client", c.session.Addr.String(), "error", e.Message)
+		c.env.Log.Warn("refused a request", "database", g.Database, "user", g.Account.User, "client", c.front.Addr.String(), "error", e.Message)
 	}
 }
 

@@ -5,49 +5,59 @@ import (
 
 	"pgtandem/pipeline/wire"
 	"pgtandem/router/classify"
+	"pgtandem/router/session"
 	"pgtandem/router/topology"
 )
 
-// serverLost handles the end of a connection that the client owned.
+// A loss is how things stood when a client's server went away.
+type loss struct {
+	server *server
+	midway bool // the client has got part of a message
+	synced bool // the server had the whole request
+}
+
+// serverLost takes the end of a connection that the client owned.
 func (c *Client) serverLost(s *server, cause error) {
 	defer c.contain()
 	if s != c.server {
 		c.releaseHeld()
 		return
 	}
+	ex := &c.ex
 	var farewell *wire.Error
-	if s.fatal != nil {
-		farewell, _ = wire.ParseError(s.fatal[wire.HeaderSize:])
+	if s.state.fatal != nil {
+		farewell, _ = wire.ParseError(s.state.fatal[wire.HeaderSize:])
 		cause = farewell
 	}
-	c.env.Log.Debug("lost a server connection", "node", s.pool.node.Config().Name, "client", c.session.Addr, "error", cause)
+	c.env.Log.Debug("lost a server connection", "node", s.pool.node.Config().Name, "client", c.front.Addr, "error", cause)
 	c.env.Stats.serversLost.Inc()
 	// PostgreSQL says 57P01 both when it shuts down, which we hide, and for
 	// pg_terminate_backend, which the client should see.
 	shutdown := farewell == nil || strings.HasPrefix(farewell.Code, "57P0") && farewell.Code <= "57P03"
-	conflict := farewell != nil && s.role != primary && refusedByReplica(farewell)
-	loss := loss{s: s, midway: s.framer.Midway(), synced: c.req.sent && !c.ledger.Skipping()}
-	if c.stage == forwarding && c.turn.wrote && c.req.mayCommit {
-		c.countWrite() // it may have committed
+	conflict := farewell != nil && !s.state.primary && refusedByReplica(farewell)
+	l := loss{server: s, midway: s.state.framer.Midway(), synced: ex.req.sent && !ex.ledger.Skipping()}
+	if ex.stage == forwarding && ex.req.mayCommit {
+		ex.req.uncounted.commit = true // it may have committed
+		c.countWrites()
 	}
-	c.forgetServer()
+	c.detachServer()
 	c.stopWaiting()
 	switch {
 	case c.closed:
-	case !shutdown && !conflict && c.stage != preparing:
-		c.endedByServer(loss)
-	case s.role != primary && c.carryOn(s):
+	case !shutdown && !conflict && ex.stage != preparing:
+		c.endedByServer(l)
+	case !s.state.primary && c.hideLoss(l):
 		s.pool.node.Recheck(nil)
-	case c.stage == preparing || !s.current():
-		c.afterLoss(loss, false)
+	case ex.stage == preparing || !s.keepsRole():
+		c.afterLoss(l, false)
 	default:
 		// A retry now would only take the next dying connection.
 		wait := c.await(forProbe)
-		s.pool.node.Recheck(func(state topology.NodeState) {
+		s.pool.node.Recheck(func(node topology.NodeState) {
 			if wait.lock() {
 				c.stopWaiting()
-				c.afterLoss(loss, farewell != nil && farewell.Code == "57P01" && state.Role == s.role)
-				c.unlock()
+				c.afterLoss(l, farewell != nil && farewell.Code == "57P01" && node.Role == s.role)
+				c.advanceAndUnlock()
 			}
 		})
 	}
@@ -57,7 +67,7 @@ func (c *Client) serverLost(s *server, cause error) {
 func (c *Client) afterLoss(l loss, terminated bool) {
 	defer c.contain()
 	switch {
-	case c.carryOn(l.s):
+	case c.hideLoss(l):
 	case terminated:
 		c.endedByServer(l)
 	default:
@@ -65,48 +75,26 @@ func (c *Client) afterLoss(l loss, terminated bool) {
 	}
 }
 
-// reportLoss answers the first request after a transaction's server has died.
-func (c *Client) reportLoss() {
-	loss, p := c.txn.loss, &c.req.plan
-	c.txn = transaction{}
-	switch {
-	case p.endsFirst && !p.commits:
-		c.status = wire.Failed // and the ROLLBACK succeeds
-	case p.commits && !p.straddles:
-		c.status = wire.Idle // as after any COMMIT that fails
-		c.reject(loss)
-	default:
-		c.reject(loss)
-	}
-}
-
-// A loss is how things stood when a server went away.
-type loss struct {
-	s      *server
-	midway bool // the client has got part of a message
-	synced bool // the server had the whole request
-}
-
-// carryOn hides the loss of s from the client, if nothing was lost with it.
-func (c *Client) carryOn(s *server) bool {
-	switch {
-	case c.stage == preparing && c.req.cancelled:
-		c.reject(errCancelled)
-	case c.stage == preparing || c.stage == moving:
-		c.stage, c.req.failure = between, nil
-		if s.role == primary {
-			c.setPins(0) // a session that has yet to start
+// hideLoss lets the client go on without a server if nothing was lost with it,
+// and reports whether that is so.
+func (c *Client) hideLoss(l loss) bool {
+	switch ex := &c.ex; {
+	case ex.stage == preparing && ex.req.interrupted != nil:
+		c.reject(ex.req.interrupted)
+	case ex.stage == preparing || ex.stage == moving:
+		ex.stage = between
+		if l.server.state.primary {
+			c.setPins(0) // in session mode, the session has yet to start
 		}
-	case c.stage == between:
-		return c.pins == 0 && s.role != primary && c.txn.movable(c.status, false)
-	case c.req.repeatable && !c.req.cancelled:
-		c.env.Stats.retries.Inc()
-		refused := c.req.refused
-		c.rewind()
+	case ex.stage == between:
+		return ex.session.Pins == 0 && !l.server.state.primary && ex.session.Movable(false)
+	case ex.req.retry.possible() && ex.req.interrupted == nil:
+		if ex.req.retry == retryDue {
+			c.req.attempts.primary, c.req.attempts.single = classify.Retried, true
+		}
 		c.req.attempts.failed++
-		if c.req.attempts.avoid = s.pool.node; refused {
-			c.req.attempts.primary, c.req.attempts.alone = classify.Retried, true
-		}
+		c.req.attempts.avoid = l.server.pool.node
+		c.rewind()
 	default:
 		return false
 	}
@@ -116,7 +104,7 @@ func (c *Client) carryOn(s *server) bool {
 // endedByServer passes on the server's decision to end the session.
 func (c *Client) endedByServer(l loss) {
 	if !l.midway {
-		c.out.add(l.s.fatal)
+		c.ex.out.add(l.server.state.fatal)
 	}
 	c.close(nil)
 }
@@ -124,41 +112,57 @@ func (c *Client) endedByServer(l loss) {
 // failTurn tells the client what became of its turn. It stays connected unless
 // it has lost state, or we cannot tell what state it has.
 func (c *Client) failTurn(l loss) {
-	unknown := c.stage == finishing || c.stage == forwarding && c.req.mayCommit && c.turn.wrote
-	e := errRolledBack
-	if unknown {
-		e = errOutcomeUnknown
+	ex, s := &c.ex, &c.ex.session
+	outcome := errRolledBack
+	if ex.stage == finishing || ex.stage == forwarding && ex.req.mayCommit && s.Turn.Wrote {
+		outcome = errOutcomeUnknown
 	}
-	changed := len(c.turn.touched) > 0 || c.listensOnServer() || c.turn.discarded
+	mayHaveCommitted := ex.stage == finishing || ex.req.mayCommit || s.Turn.Committed
 	switch {
 	case l.midway:
 		c.close(nil)
 		return
-	case c.pins != 0 || c.turn.flags&classify.TakesLock != 0 || changed && (c.stage == finishing || c.req.mayCommit || c.turn.committed):
-		c.close(errStateLost(e))
+	case s.Pins != 0 || s.Turn.Effects&classify.TakesLock != 0 || s.TurnChanged() && mayHaveCommitted:
+		c.close(errStateLost(outcome))
 		return
 	}
-	c.listenerRollsBack()
-	c.settleListens()
-	c.undoChanges(c.req.settled)
-	c.turn = turn{reported: c.turn.reported}
-	if c.stage == between {
-		if c.status == wire.InTransaction {
-			c.txn = transaction{loss: e}
-			c.req.reset()
+	c.settleChannels(false)
+	s.Statements.Fail(false)
+	s.Turn.Lose()
+	c.turn, ex.portals = turnRecord{}, nil
+	if ex.stage == between {
+		if s.Status == wire.InTransaction {
+			s.Transaction = session.Transaction{Loss: outcome}
+			c.req = placement{}
 		}
 		return
 	}
-	c.txn = transaction{}
-	// What the client has sent behind this request must not run outside its block.
-	if c.status = wire.Idle; c.req.inBlock {
-		c.status = wire.Failed
+
+	s.Transaction, s.Status = session.Transaction{}, wire.Idle
+	if ex.req.inBlock {
+		s.Status = wire.Failed // what the client has sent behind this request must not run outside its block
 	}
-	c.req.repeatable = false
-	if !c.req.failed {
-		c.tell(e)
+	if !ex.req.failed {
+		ex.tell(outcome)
 	}
-	if c.stage = discarding; l.synced {
-		c.ready(c.status)
+	ex.stage = discarding
+	if l.synced {
+		c.ready(s.Status)
+	}
+}
+
+// reportLoss answers the first request after a transaction's server has died.
+func (c *Client) reportLoss() {
+	s, p := &c.ex.session, &c.req.plan
+	outcome := s.Transaction.Loss
+	s.Transaction = session.Transaction{}
+	switch {
+	case p.EndsFirst && !p.Commits:
+		s.Status = wire.Failed // and the ROLLBACK succeeds
+	case p.Commits && !p.Continues:
+		s.Status = wire.Idle // as after any COMMIT that fails
+		c.reject(outcome)
+	default:
+		c.reject(outcome)
 	}
 }

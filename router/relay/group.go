@@ -1,6 +1,7 @@
 package relay
 
 import (
+	"context"
 	"maps"
 	"slices"
 	"sync"
@@ -10,10 +11,10 @@ import (
 	"pgtandem/conf"
 	"pgtandem/pipeline"
 	"pgtandem/router/backend"
-	"pgtandem/router/catalog"
 	"pgtandem/router/cluster"
 	"pgtandem/router/login"
 	"pgtandem/router/notify"
+	"pgtandem/router/topology"
 )
 
 // unusedGroupTime is how long a group outlives its last client.
@@ -27,7 +28,8 @@ type Group struct {
 	// Paused holds new turns. Whoever clears it must call Cluster.Unpark.
 	Paused atomic.Bool
 
-	catalog  *catalog.Catalog
+	catalog  databaseCatalog
+	connect  func(context.Context, *cluster.Node, topology.Role) (serverLink, error)
 	feeds    *notify.Feeds
 	tally    *Tally
 	poolList atomic.Pointer[[]*pool] // only grows, under Cluster.mu
@@ -50,6 +52,7 @@ func (cl *Cluster) NewGroup(database string, account *login.Account, feeds *noti
 		Database: database, Account: account, Cluster: cl,
 		catalog: account.Database.Catalog, feeds: feeds, tally: tally, clients: map[*Client]struct{}{},
 	}
+	g.connect = g.logIn
 	g.poolList.Store(new([]*pool))
 	cl.mu.Lock()
 	defer cl.mu.Unlock()
@@ -58,6 +61,14 @@ func (cl *Cluster) NewGroup(database string, account *login.Account, feeds *noti
 	}
 	cl.groups = append(cl.groups, g)
 	return g
+}
+
+func (g *Group) logIn(ctx context.Context, n *cluster.Node, role topology.Role) (serverLink, error) {
+	l, err := g.Account.Connect(ctx, n, role)
+	if err != nil {
+		return serverLink{}, err
+	}
+	return serverLink{conn: l.Conn, processID: l.ProcessID, parameters: l.Params, sendCancel: l.Cancel}, nil
 }
 
 func (g *Group) rules() *conf.Database { return g.Account.Rules() }

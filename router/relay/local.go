@@ -3,85 +3,61 @@ package relay
 import (
 	"strings"
 
-	"github.com/jackc/pgx/v5/pgproto3"
-
 	"pgtandem/conf"
 	"pgtandem/pipeline/wire"
 	"pgtandem/router/classify"
+	"pgtandem/router/session"
 )
 
 // answerLocally answers a request that needs no server, and reports whether it
-// has: a BEGIN that can wait, or the end of a transaction that no server has.
-func (c *Client) answerLocally(primaryPool *pool, reason classify.Reason) bool {
-	if p := &c.req.plan; !p.sequences || p.readsData || c.group.rules().PoolMode != conf.PoolTransaction {
+// has. Those are a BEGIN that can wait, and the end of a transaction that no
+// server has. primary is nil if there is none.
+func (c *Client) answerLocally(primary *pool, reason classify.Reason) bool {
+	single, s := c.req.plan.Single, &c.ex.session
+	if single.Query == nil || !single.NoParameters || c.group.rules().PoolMode != conf.PoolTransaction {
 		return false
 	}
-	l, ok := c.lone()
-	if !ok || len(l.types) > 2 || l.bound != nil && len(l.bound.types) > 0 || l.values != nil && !isEmptyBind(l.values) {
-		return false
-	}
-	st, shape := &l.query.Statements[0], strings.ToLower(l.query.Shape)
-	switch {
-	case c.status == wire.Idle:
-		if st.Kind != classify.Begin || !c.deferBegin(&l, primaryPool, reason) {
+	tag, status := "ROLLBACK", byte(wire.Idle)
+	switch st := &single.Query.Statements[0]; {
+	case s.Status == wire.Idle:
+		if st.Kind != classify.Begin || !c.deferBegin(st, primary, reason) {
 			return false
 		}
-		if strings.Contains(shape, "start") {
-			c.answer(&l, "START TRANSACTION", wire.InTransaction)
-		} else {
-			c.answer(&l, "BEGIN", wire.InTransaction)
+		tag, status = "BEGIN", wire.InTransaction
+		if strings.Contains(single.Query.Shape, "start") {
+			tag = "START TRANSACTION"
 		}
-	case st.Reason != classify.Read || st.Effects.Flags != 0 || len(c.turn.reported) > 0:
+	case st.Kind != classify.Commit && st.Kind != classify.Rollback,
+		st.Reason != classify.Read || st.Effects.Flags != 0 || s.Turn.ChangedParameters():
 		return false
-	case st.Kind == classify.Commit && c.status == wire.InTransaction:
-		c.answer(&l, "COMMIT", wire.Idle)
-	case st.Kind == classify.Commit || st.Kind == classify.Rollback:
-		c.answer(&l, "ROLLBACK", wire.Idle)
-	default:
-		return false
+	case st.Kind == classify.Commit && s.Status == wire.InTransaction:
+		tag = "COMMIT"
 	}
-	return true
-}
-
-// deferBegin keeps a BEGIN for the server that gets the first statement. That
-// lets the statement choose the replica. On the primary it saves a round trip,
-// but makes now() later, so it is done only when the BEGIN would have had to wait.
-func (c *Client) deferBegin(l *lone, primaryPool *pool, reason classify.Reason) bool {
-	begun := transaction{deferred: true}
-	begun.mode.follow(&l.query.Statements[0], c.profile.Defaults.With(c.settings))
-	if reason != classify.Read {
-		// At a higher isolation level a Parse takes the snapshot, so it could not
-		// go past a full pool.
-		if begun.isolation != classify.ReadCommitted || primaryPool != nil && primaryPool.Load() < c.group.rules().PoolSize {
-			return false
-		}
-	}
-	if l.bound != nil {
-		begun.record(l.bound.text, nil, noValues)
-	} else {
-		begun.record(string(l.sql), nil, noValues)
-	}
-	if begun.anchored {
-		return false
-	}
-	c.txn = begun
-	return true
-}
-
-// answer says what a server would to a statement without rows.
-func (c *Client) answer(l *lone, tag string, status byte) {
-	c.takeUnnamed(l)
-	c.out.grab()
-	if l.types != nil {
-		c.out.b = wire.Append(c.out.b, &pgproto3.ParseComplete{})
-	}
-	if l.values != nil {
-		c.out.b = wire.Append(c.out.b, &pgproto3.BindComplete{})
-	}
-	if l.described {
-		c.out.b = wire.Append(c.out.b, &pgproto3.NoData{})
-	}
-	c.out.b = wire.Append(c.out.b, &pgproto3.CommandComplete{CommandTag: []byte(tag)})
-	c.in.skip(c.req.size)
+	c.ex.answer(single, c.req.size, tag)
 	c.ready(status)
+	return true
+}
+
+// deferBegin keeps a BEGIN for the server that gets the first statement, and
+// reports whether it has. That lets the statement choose the replica. On the
+// primary it saves a round trip but makes now() later, so it is done only when
+// the BEGIN would have had to wait.
+func (c *Client) deferBegin(begin *classify.Statement, primary *pool, reason classify.Reason) bool {
+	begun := session.Transaction{Deferred: true}
+	begun.Mode.Follow(begin, c.ex.session.Defaults())
+	// At a higher isolation level a Parse takes the snapshot, so it could not go
+	// past a full pool.
+	if reason != classify.Read && (begun.Isolation != classify.ReadCommitted || primary != nil && primary.Load() < c.group.rules().PoolSize) {
+		return false
+	}
+	if bound := c.req.plan.Single.Bound; bound != nil {
+		begun.Record(bound.Text, nil, wire.NoValues)
+	} else {
+		begun.Record(string(c.ex.nextMessage().SQL()), nil, wire.NoValues)
+	}
+	if begun.Anchored {
+		return false
+	}
+	c.ex.session.Transaction = begun
+	return true
 }

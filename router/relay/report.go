@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"crypto/tls"
 	"net"
+	"slices"
 	"time"
 
 	"pgtandem/conf"
@@ -63,7 +64,7 @@ func (g *Group) AddTo(report *PoolReport) {
 	}
 	for _, c := range g.Clients() {
 		c.mu.Lock()
-		waited, pinned := c.waitingFor(), c.pins != 0
+		waited, pinned := c.waitingFor(), c.ex.session.Pins != 0
 		c.mu.Unlock()
 		report.Clients++
 		report.LongestWait = max(report.LongestWait, waited)
@@ -114,19 +115,17 @@ func (c *Client) ID() uint64 { return c.id }
 func (c *Client) Report() ClientReport {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	s := c.session
+	s := c.front
 	report := ClientReport{Waiting: c.waitingFor(), Connection: Connection{
-		ID: c.id, Database: s.Database, User: s.User, Remote: s.Addr, Local: s.Conn.LocalAddr(), TLS: tlsState(s.Conn.TLS()), ProcessID: s.ProcessID,
-		Connected: pipeline.TimeOf(c.connected), Request: pipeline.TimeOf(max(c.heard, c.connected)), Statements: len(c.statements),
+		ID: c.id, Database: s.Database, User: s.User, Remote: s.Addr, Local: c.conn.LocalAddr(), TLS: tlsState(c.conn.TLS()), ProcessID: s.ProcessID,
+		Connected: pipeline.TimeOf(c.connected), Request: pipeline.TimeOf(max(c.timer.heard, c.connected)), Statements: c.ex.session.Statements.Len(),
 	}}
-	report.Application, _ = c.settings.Lookup("application_name")
-	if s := cmp.Or(c.server, c.held); s != nil {
-		report.Link, report.Node, report.Backend = s.id, s.pool.node.Config().Name, s.link.ProcessID
+	report.Application, _ = c.ex.session.Settings.Lookup("application_name")
+	if s := cmp.Or(c.server, c.held.server); s != nil {
+		report.Link, report.Node, report.Backend = s.id, s.pool.node.Config().Name, s.processID
 	}
-	for _, kind := range pinKinds {
-		if c.pins&kind.pin != 0 {
-			report.Pins, report.PinnedSince = append(report.Pins, kind.label), pipeline.TimeOf(c.pinnedAt)
-		}
+	if pins := c.ex.session.Pins; pins != 0 {
+		report.Pins, report.PinnedSince = slices.Collect(pins.Labels()), pipeline.TimeOf(c.pinnedAt)
 	}
 	return report
 }
@@ -155,18 +154,19 @@ func (cl *Cluster) Servers() (reports []ServerReport) {
 }
 
 func (s *server) report() ServerReport {
-	g, conn := s.pool.group, s.link.Conn
+	g, conn := s.pool.group, s.conn
+	owner, _ := s.owner.get()
 	report := ServerReport{
-		Active: s.Live() && s.owner.Load() != nil, Closing: !s.Live() || !s.current() || s.outdated(),
+		Active: owner == ownedByClient || owner == ownedByBatch, Closing: owner == closing || !s.keepsRole() || s.outdated(),
 		Connection: Connection{
 			ID: s.id, Node: s.pool.node.Config().Name, Database: g.Database, User: g.Account.User,
-			Remote: conn.RemoteAddr(), Local: conn.LocalAddr(), TLS: tlsState(conn.TLS()), ProcessID: s.link.ProcessID,
+			Remote: conn.RemoteAddr(), Local: conn.LocalAddr(), TLS: tlsState(conn.TLS()), ProcessID: s.processID,
 			Connected: pipeline.TimeOf(s.opened), Request: pipeline.TimeOf(time.Duration(s.usedAt.Load())),
 		},
 	}
-	if c := s.lockOwner(); c != nil {
-		report.Link, report.Statements = c.id, len(s.prepared.shared)
-		report.Application, _ = s.settings.Lookup("application_name")
+	if c := s.owner.lockClient(); c != nil {
+		report.Link, report.Statements = c.id, len(s.state.prepared.shared)
+		report.Application, _ = s.state.settings.Lookup("application_name")
 		c.mu.Unlock()
 	}
 	return report

@@ -8,144 +8,125 @@ import (
 
 	"pgtandem/pipeline"
 	"pgtandem/pipeline/wire"
-	"pgtandem/router/backend"
-	"pgtandem/router/link"
 	"pgtandem/router/session"
 	"pgtandem/router/topology"
 )
 
-const (
-	// goodbyeTime is how long a server may take to close after Terminate. Until
-	// it does, it counts against the limits.
-	goodbyeTime = 2 * time.Second
-)
+// goodbyeTime is how long a server may take to close after Terminate. Until it
+// does, it counts against the limits.
+const goodbyeTime = 2 * time.Second
 
-// nobody owns a server that is closing.
-var nobody = new(Client)
+// A serverLink is a connection that has logged in to a server.
+type serverLink struct {
+	conn       conn
+	processID  uint32
+	parameters pipeline.Settings // as of the login
+	// sendCancel returns nil only if the cancel request is known to have arrived.
+	sendCancel func(context.Context) error
+}
 
-// A server is a pooled connection. Its goroutine reads it for its whole life.
+// A server is a pooled connection. One goroutine reads it for its whole life.
 type server struct {
-	link    *link.Link
+	serverLink
 	pool    *pool
-	role    topology.Role
+	role    topology.Role // that its node had when it was opened
 	id      uint64
 	opened  time.Duration
 	expires time.Duration // 0 means never
 	usedAt  atomic.Int64
-	// owner is nil while the server is idle or on its way to a client. It
-	// changes from a client only under that client's lock.
-	owner      atomic.Pointer[Client]
-	needCancel atomic.Bool // it was dropped while it may have been running something
+	// dropped means that it was closed while it may have been running something.
+	dropped atomic.Bool
 
-	framer wire.Framer // the reader's, though an owner may ask Midway
-	fatal  []byte      // the ErrorResponse that it ended with
-
-	// The rest is the owner's.
-	out        []byte
-	cancels    int  // cancel requests on their way to it
-	doubted    bool // it is to be closed when its owner is done
-	lastClient uint64
-	settings   *session.Settings
-	params     []pipeline.Setting // ParameterStatus values
-	sequences  uint64             // whose currval and lastval it has; 0 means nobody's
-	prepared   preparedSet
-
-	batch batch
+	owner   owner
+	state   serverState // the owner's
+	cancels int         // cancel requests on their way to it; under the lock of the client that sent them
+	batch   batch
 }
 
-func newServer(p *pool, l *link.Link, as topology.Role) *server {
-	s := &server{link: l, pool: p, role: as, settings: session.NoSettings, params: l.Params, id: uniqueNumber.Add(1), opened: pipeline.Now()}
+func newServer(p *pool, l serverLink, role topology.Role) *server {
+	s := &server{
+		serverLink: l, pool: p, role: role, id: pipeline.NextID(), opened: pipeline.Now(),
+		state: serverState{primary: role == topology.Primary, settings: session.NoSettings, parameters: l.parameters},
+	}
 	s.usedAt.Store(int64(s.opened))
 	if life := p.group.rules().ServerLifetime; life > 0 {
-		s.expires = pipeline.Now() + life - rand.N(life/10+1) // so that a pool does not expire all at once
+		s.expires = s.opened + life - rand.N(life/10+1) // so that a pool does not expire all at once
 	}
-	l.Conn.OnDrain(func() {
-		if c := s.lockOwner(); c != nil {
-			c.unlock()
+	l.conn.OnDrain(func() {
+		if c := s.owner.lockClient(); c != nil {
+			c.advanceAndUnlock()
 		}
 	})
 	return s
 }
 
-func (s *server) run() {
-	n, r := s.pool.node, s.pool.env
+// run reads the connection until it ends or ctx does, and closes it.
+func (s *server) run(ctx context.Context) {
+	n := s.pool.node
 	n.mu.Lock()
 	n.servers[s] = struct{}{}
 	n.mu.Unlock()
-	defer context.AfterFunc(r.Tasks.Context(), s.link.Conn.Hangup)()
+	defer context.AfterFunc(ctx, s.conn.Hangup)()
 
 	s.lend()
-	err := s.link.Conn.Serve(s.receive)
-	for !s.owner.CompareAndSwap(nil, nobody) && s.Live() {
+	err := s.conn.Serve(s.receive)
+	for !s.owner.take(closing, nil) && s.Live() { // it may change hands while we go after its owner
 		s.abandonBatch()
-		if c := s.lockOwner(); c != nil {
-			s.owner.Store(nobody)
-			s.needCancel.Store(r.Tasks.Context().Err() != nil)
+		if c := s.owner.lockClient(); c != nil {
+			s.owner.close()
+			s.dropped.Store(ctx.Err() != nil)
 			c.serverLost(s, err)
-			c.unlock()
+			c.advanceAndUnlock()
 		}
 	}
-	if s.needCancel.Load() {
-		s.link.Conn.Abort()
-		ctx, stop := context.WithTimeout(context.WithoutCancel(r.Tasks.Context()), goodbyeTime) // also at shutdown
+	if s.dropped.Load() {
+		s.conn.Abort()
+		ctx, stop := context.WithTimeout(context.WithoutCancel(ctx), goodbyeTime) // also at shutdown
 		s.cancel(ctx)
 		stop()
 	}
-	_ = s.link.Conn.Close()
+	_ = s.conn.Close() // nobody is left to tell
 
 	n.mu.Lock()
 	delete(n.servers, s)
 	n.mu.Unlock()
 }
 
-// lockOwner returns the server's client, locked, or nil.
-func (s *server) lockOwner() *Client {
-	for {
-		c := s.owner.Load()
-		if c == nil || c == nobody || c == batched {
-			return nil
-		}
-		c.mu.Lock()
-		if s.owner.Load() == c {
-			return c
-		}
-		c.mu.Unlock()
-	}
-}
-
-// receive hands what the server sent to its owner.
+// receive hands what the server has sent to its owner. It reports whether the
+// server has nothing more to say.
 func (s *server) receive(p []byte) (settled bool) {
-	if s.owner.Load() == batched {
+	if s.owner.is(ownedByBatch) {
 		return s.receiveBatch(p)
 	}
-	c := s.lockOwner()
+	c := s.owner.lockClient()
 	if c == nil {
 		// An idle server speaks only to say goodbye. Had it just been lent, its
 		// new owner learns of the loss when the reader ends.
 		if s.Live() {
-			s.link.Conn.Hangup()
+			s.conn.Hangup()
 		}
 		return false
 	}
-	settled = c.fromServer(s, p)
-	conn, streaming := c.session.Conn, c.server == s && c.stage == forwarding && c.ledger.Owed() > 0
-	c.unlock()
-	if streaming && conn.Backlog() > pipeline.MaxBacklog {
-		conn.Drain()
+	c.receiveReplies(s, p)
+	settled = c.ex.ledger.Owed() == 0
+	streaming := c.server == s && c.ex.stage == forwarding && !settled
+	c.advanceAndUnlock()
+	if streaming && c.conn.Backlog() > pipeline.MaxBacklog {
+		c.conn.Drain() // which holds the server back in turn
 	}
 	return settled
 }
 
-// lend gives a server without an owner to the next in line. No client's lock
-// may be held.
+// lend gives an unowned server to whoever is next in its pool's queue. No client
+// or batch may be locked.
 func (s *server) lend() {
-	s.pass()
-	s.pool.wake()
+	s.lendToNext()
+	s.pool.wakeIdle()
 }
 
-func (s *server) pass() {
+func (s *server) lendToNext() {
 	now := pipeline.Now()
-	if s.expired(now) || !s.current() {
+	if s.expired(now) || !s.keepsRole() {
 		s.Retire()
 		return
 	}
@@ -156,13 +137,13 @@ func (s *server) pass() {
 	}
 	for {
 		t, ok := s.pool.Return(s, now)
-		if !ok || s.runBatch(t) {
+		if !ok || s.startBatch(t) {
 			return
 		}
 		if t.lock() {
 			t.client.stopWaiting()
-			t.client.attach(s)
-			t.client.unlock()
+			t.client.accept(s)
+			t.client.advanceAndUnlock()
 			return
 		}
 	}
@@ -170,48 +151,31 @@ func (s *server) pass() {
 
 // expired lets a server serve one turn, however short its lifetime.
 func (s *server) expired(now time.Duration) bool {
-	return s.expires != 0 && now >= s.expires && s.lastClient != 0 || s.outdated()
+	return s.expires != 0 && now >= s.expires && s.state.lastClient != 0 || s.outdated()
 }
 
 // outdated reports whether an operator has asked for new connections since s was opened.
 func (s *server) outdated() bool { return int64(s.opened) < s.pool.renewedAt.Load() }
 
-// current reports whether the node still has the role that s was opened for.
-func (s *server) current() bool {
-	return s.pool.node.Role() == s.role
-}
-
-// fit says how little s has to be prepared for c.
-func (s *server) fit(c *Client) int {
-	switch same := s.settings.Equal(c.settings); {
-	case s.lastClient == c.id && same, c.sequences != 0 && s.sequences == c.sequences:
-		return backend.Perfect
-	case same && s.sequences == 0:
-		return 3
-	case same:
-		return 2
-	case s.settings == session.NoSettings:
-		return 1
-	}
-	return 0
-}
+// keepsRole reports whether the node still has the role that s was opened for.
+func (s *server) keepsRole() bool { return s.pool.node.Role() == s.role }
 
 // Live implements backend.Server.
-func (s *server) Live() bool { return s.owner.Load() != nobody }
+func (s *server) Live() bool { return !s.owner.is(closing) }
 
 // Retire implements backend.Server. The server must owe nothing.
 func (s *server) Retire() {
-	s.owner.Store(nobody)
-	_, _ = s.link.Conn.Write(wire.AppendHeader(nil, wire.Terminate, wire.HeaderSize))
-	_ = s.link.Conn.SetReadDeadline(time.Now().Add(goodbyeTime))
+	s.owner.close()
+	_, _ = s.conn.Write(wire.AppendHeader(nil, wire.Terminate, wire.HeaderSize)) // the reader finds out about a broken connection
+	_ = s.conn.SetReadDeadline(time.Now().Add(goodbyeTime))                      // fails only on a closed connection
 }
 
 // drop closes a server in any state. Closing makes it roll back, and the cancel
-// request makes it notice.
+// request that its reader then sends makes it notice.
 func (s *server) drop() {
-	s.owner.Store(nobody)
-	s.needCancel.Store(true)
-	s.link.Conn.Hangup()
+	s.dropped.Store(true)
+	s.owner.close()
+	s.conn.Hangup()
 }
 
 // cancel asks the server to stop its statement, and reports whether the request
@@ -219,13 +183,13 @@ func (s *server) drop() {
 func (s *server) cancel(ctx context.Context) bool {
 	ctx, stop := s.pool.group.Cluster.WithConnectTimeout(ctx)
 	defer stop()
-	return s.link.Cancel(ctx) == nil
+	return s.sendCancel(ctx) == nil
 }
 
 // flush sends what the owner has queued.
 func (s *server) flush() {
-	if len(s.out) > 0 {
-		_, _ = s.link.Conn.Write(s.out) // the reader finds out about a broken connection
-		s.out = pipeline.Reuse(s.out)
+	if len(s.state.out) > 0 {
+		_, _ = s.conn.Write(s.state.out) // the reader finds out about a broken connection
+		s.state.out = pipeline.Reuse(s.state.out)
 	}
 }

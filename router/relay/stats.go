@@ -6,7 +6,7 @@ import (
 	"pgtandem/pipeline"
 	"pgtandem/router/classify"
 	"pgtandem/router/cluster"
-	"pgtandem/router/topology"
+	"pgtandem/router/session"
 )
 
 // Stats are the metrics of clients and servers.
@@ -19,8 +19,8 @@ type Stats struct {
 	stalls    *metrics.Counter
 	queueWait *metrics.PrometheusHistogram
 	turnTime  *metrics.PrometheusHistogram
-	pinned    [len(pinKinds)]*metrics.Gauge
-	pins      [len(pinKinds)]*metrics.Counter
+	pinned    map[string]*metrics.Gauge   // by label
+	pins      map[string]*metrics.Counter // likewise
 
 	timeoutsBusy, timeoutsDown, pinsRefused, replays, moves, retries, serversLost, connectFailures, panics *metrics.Counter
 }
@@ -50,25 +50,26 @@ func NewStats(set *metrics.Set) *Stats {
 	for reason := range classify.Reasons {
 		s.toPrimary[reason] = set.NewCounter(pipeline.Series("pgtandem_routes_total", "target", "primary", "reason", reason.String()))
 	}
-	for i, kind := range pinKinds {
-		s.pinned[i] = set.NewGauge(pipeline.Series("pgtandem_pinned_clients", "reason", kind.label), nil)
-		s.pins[i] = set.NewCounter(pipeline.Series("pgtandem_pins_total", "reason", kind.label))
+	s.pinned, s.pins = map[string]*metrics.Gauge{}, map[string]*metrics.Counter{}
+	for label := range session.AllPins.Labels() {
+		s.pinned[label] = set.NewGauge(pipeline.Series("pgtandem_pinned_clients", "reason", label), nil)
+		s.pins[label] = set.NewCounter(pipeline.Series("pgtandem_pins_total", "reason", label))
 	}
 	return s
 }
-
-func (s *Stats) routed(to topology.Role, reason classify.Reason) {
-	if to == primary {
-		s.toPrimary[reason].Inc()
-	} else {
-		s.toReplica.Inc()
-	}
-}
-
-func (s *Stats) batched(reads int) { s.batchSize.Update(float64(reads)) }
 
 // nodeTurns returns a node's count of turns. A node that returns to the
 // configuration goes on with the same one.
 func (s *Stats) nodeTurns(n *cluster.Node) *metrics.Counter {
 	return s.set.GetOrCreateCounter(pipeline.Series("pgtandem_node_turns_total", "cluster", n.ClusterName(), "node", n.Config().Name))
+}
+
+func (s *Stats) pinsChanged(was, now session.Pins) {
+	for label := range (now &^ was).Labels() {
+		s.pinned[label].Inc()
+		s.pins[label].Inc()
+	}
+	for label := range (was &^ now).Labels() {
+		s.pinned[label].Dec()
+	}
 }

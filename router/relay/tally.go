@@ -34,14 +34,25 @@ func (t *Tally) Totals() Totals {
 	}
 }
 
+// A turnRecord is what a client counts of its present turn.
+type turnRecord struct {
+	began     time.Duration   // when it first got a server; set at the end of that request
+	reason    classify.Reason // why it runs where it does
+	pinNumber int             // how many clients of its group were pinned when it pinned this one
+}
+
 // countAssignment records that the request has got s.
 func (c *Client) countAssignment(s *server, now time.Duration) {
-	c.req.started, c.turn.reason = now, c.req.reason
-	if s.role != primary {
+	c.req.started = now
+	if s.state.primary {
+		c.turn.reason = c.req.reason
+		c.env.Stats.toPrimary[c.req.reason].Inc()
+	} else {
 		c.turn.reason = classify.Read
+		c.env.Stats.toReplica.Inc()
 	}
 	s.usedAt.Store(int64(now))
-	c.env.Stats.routed(s.role, c.req.reason)
+	s.pool.node.turns.Inc()
 	c.env.Stats.queueWait.Update((now - c.req.arrived).Seconds())
 	c.group.tally.assignments.Add(1)
 	c.group.tally.waitTime.Add(int64(now - c.req.arrived))
@@ -59,13 +70,14 @@ func (c *Client) countRequest(status byte) {
 	if c.req.started != 0 {
 		t.queries.Add(1)
 		t.queryTime.Add(int64(now - c.req.started))
-		if c.req.shape != nil {
-			c.req.shape.Usage.Count(now-c.req.started, c.turn.reason)
+		if shape := c.ex.req.shape; shape != nil {
+			shape.Usage.Count(now-c.req.started, c.turn.reason)
 		}
 	}
 	if status == wire.Idle {
 		t.transactions.Add(1)
 		t.transactionTime.Add(int64(now - c.turn.began))
 		c.env.Stats.turnTime.Update((now - c.turn.began).Seconds())
+		c.turn = turnRecord{}
 	}
 }

@@ -1,120 +1,122 @@
 package relay
 
 import (
-	"context"
 	"time"
 
 	"pgtandem/pipeline"
 	"pgtandem/pipeline/wire"
 )
 
-// WatchInterval is how often a client is looked at that has a server, or is in
-// the middle of sending.
-const WatchInterval = time.Second
-
-var (
-	errStatementTimeout = wire.Errorf("57014", "canceling statement due to statement timeout").WithHint("The limit is pgtandem's statement_timeout.")
-	errIdleTransaction  = wire.Errorf("25P03", "terminating connection due to idle-in-transaction timeout").WithHint("The limit is pgtandem's idle_transaction_timeout.")
-	errIdleClient       = wire.Errorf("57P05", "terminating connection due to idle-session timeout").WithHint("The limit is pgtandem's client_idle_timeout.")
+const (
+	// WatchInterval is how often a client is looked at that has a server, or is in
+	// the middle of sending.
+	WatchInterval = time.Second
+	// noticePatience is how long a notice is held back with the rest of an answer.
+	noticePatience = 20 * time.Millisecond
 )
 
-// deadline returns when the client will have run or been idle for too long, and
-// the error for that, or nil if there is no limit on what it is doing.
-func (c *Client) deadline() (time.Duration, *wire.Error) {
-	rules := c.group.rules()
+// A clientTimer is a client's one timer, and the times that its deadlines count
+// from. A time is 0 when it does not apply.
+type clientTimer struct {
+	timer *time.Timer
+	due   time.Duration // when timer fires
+
+	heard     time.Duration // when the client last sent something
+	idleSince time.Duration // kept only under a timeout
+
+	// These are about the present request.
+	runningSince time.Duration // kept only under a timeout
+	running      int           // how many statements had completed by then
+	noticeDue    time.Duration // when to stop holding back the answer
+}
+
+func (t *clientTimer) endRequest() { t.runningSince, t.noticeDue = 0, 0 }
+
+func (t *clientTimer) stop() {
+	if t.timer != nil {
+		t.timer.Stop()
+	}
+}
+
+// setTimer makes sure that watch runs in time. The timer is never put off, so
+// most requests find it set already, by an earlier one.
+func (c *Client) setTimer() {
+	if at, e := c.timeout(); e != nil {
+		c.watchBy(at)
+	}
+	if c.ex.req.heldNotice && c.timer.noticeDue == 0 && c.wait != forBatch {
+		c.timer.noticeDue = pipeline.Now() + noticePatience
+	}
+	switch queueTimeout := c.env.Config().Front.QueueTimeout; {
+	case c.wait == forReplay:
+		c.watchBy(c.req.replayDue)
+	case c.timer.noticeDue != 0:
+		c.watchBy(c.timer.noticeDue)
+	case c.held.server != nil:
+		c.watchBy(pipeline.Now() + holdPatience/2)
+	case c.queued():
+		if queueTimeout > 0 {
+			c.watchBy(c.req.arrived + queueTimeout)
+		}
+		if c.wait == forPrimary {
+			c.watchBy(pipeline.Now() + WatchInterval)
+		}
+	case c.server != nil && c.ex.stage != between: // Cluster.WatchClients looks at it
+	case c.wait == forBatch, c.wait == forResume:
+	case c.ex.in.passing > 0 || len(c.ex.in.unread()) > 0:
+		c.watchBy(pipeline.Now() + WatchInterval)
+	}
+}
+
+func (c *Client) watchBy(at time.Duration) {
+	t := &c.timer
+	if t.due != 0 && t.due <= at {
+		return
+	}
+	t.due = at
+	if t.timer == nil {
+		t.timer = time.AfterFunc(at-pipeline.Now(), c.timerFired)
+	} else {
+		t.timer.Reset(at - pipeline.Now())
+	}
+}
+
+func (c *Client) timerFired() {
+	c.mu.Lock()
+	c.timer.due = 0
+	c.watch()
+	c.advanceAndUnlock()
+}
+
+// timeout returns when the client will have run or been idle for too long, and
+// the error for that. The error is nil if there is no limit on what it is doing.
+func (c *Client) timeout() (time.Duration, *wire.Error) {
+	rules, ex, t := c.group.rules(), &c.ex, &c.timer
 	if rules.StatementTimeout == 0 && rules.IdleTransactionTimeout == 0 && rules.ClientIdleTimeout == 0 || c.closed || c.wait != notWaiting {
-		c.idleSince = 0
+		t.idleSince = 0
 		return 0, nil
 	}
-	running := c.stage == forwarding && c.ledger.Owed() > 0
-	if idle := c.stage == between || c.stage == discarding || c.stage == forwarding && !running; !idle {
-		c.idleSince = 0
-	} else if c.idleSince <= c.heard {
-		c.idleSince = pipeline.Now()
+	running := ex.stage == forwarding && ex.ledger.Owed() > 0
+	if idle := ex.stage == between || ex.stage == discarding || ex.stage == forwarding && !running; !idle {
+		t.idleSince = 0
+	} else if t.idleSince <= t.heard {
+		t.idleSince = pipeline.Now()
 	}
 	if !running {
-		c.req.runningSince = 0
-	} else if c.req.runningSince == 0 {
-		c.req.runningSince = pipeline.Now()
+		t.runningSince = 0
+	} else if t.runningSince == 0 || t.running != ex.req.completed {
+		t.runningSince, t.running = pipeline.Now(), ex.req.completed
 	}
-	switch inTransaction := c.status != wire.Idle || c.stage == forwarding; {
-	case running && rules.StatementTimeout > 0 && !c.req.timedOut:
-		return c.req.runningSince + rules.StatementTimeout, errStatementTimeout
-	case c.idleSince == 0:
+	switch inTransaction := ex.session.Status != wire.Idle || ex.stage == forwarding; {
+	case running && rules.StatementTimeout > 0 && ex.req.interrupted != errStatementTimeout:
+		return t.runningSince + rules.StatementTimeout, errStatementTimeout
+	case t.idleSince == 0:
 	case inTransaction && rules.IdleTransactionTimeout > 0:
-		return c.idleSince + rules.IdleTransactionTimeout, errIdleTransaction
+		return t.idleSince + rules.IdleTransactionTimeout, errIdleTransaction
 	case !inTransaction && rules.ClientIdleTimeout > 0:
-		return c.idleSince + rules.ClientIdleTimeout, errIdleClient
+		return t.idleSince + rules.ClientIdleTimeout, errIdleClient
 	}
 	return 0, nil
-}
-
-// checkDeadline acts on a deadline that has passed.
-func (c *Client) checkDeadline(now time.Duration) {
-	switch at, e := c.deadline(); {
-	case e == nil || now < at:
-	case e != errStatementTimeout:
-		c.warn(e)
-		c.close(e)
-	default:
-		c.req.timedOut = true
-		if s := c.interrupt(e); s != nil {
-			c.env.Tasks.Go(func(context.Context) { c.cancelOn(c.env.Tasks.Context(), s) })
-		}
-	}
-}
-
-// setAlarm makes sure that watch runs in time. The timer is never stopped or put
-// off, so most requests find it set already, by an earlier one.
-func (c *Client) setAlarm() {
-	if at, e := c.deadline(); e != nil {
-		c.ringBy(at)
-	}
-	var at time.Duration
-	limits := &c.env.Config().Front
-	switch {
-	case c.wait == forReplay:
-		at = c.req.patience
-	case c.req.noticeDue != 0:
-		at = c.req.noticeDue
-	case c.held != nil:
-		at = pipeline.Now() + holdPatience/2
-	case c.queued() && c.wait != forPrimary:
-		if at = c.req.arrived + limits.QueueTimeout; limits.QueueTimeout == 0 {
-			return
-		}
-	case c.wait == forPrimary && limits.QueueTimeout > 0:
-		at = min(c.req.arrived+limits.QueueTimeout, pipeline.Now()+WatchInterval)
-	case c.server != nil && c.stage != between, // the router's sweep watches it
-		c.wait == forBatch, c.wait == forResume, c.passing == 0 && len(c.in.unread()) == 0:
-		return
-	default:
-		at = pipeline.Now() + WatchInterval
-	}
-	c.ringBy(at)
-}
-
-func (c *Client) ringBy(at time.Duration) {
-	if c.alarm != 0 && c.alarm <= at {
-		return
-	}
-	if c.alarm = at; c.timer == nil {
-		c.timer = time.AfterFunc(at-pipeline.Now(), c.ring)
-	} else {
-		c.timer.Reset(at - pipeline.Now())
-	}
-}
-
-// queued reports whether the request is waiting to get a server.
-func (c *Client) queued() bool {
-	return c.stage == between && c.wait != notWaiting && c.wait != forProbe && c.wait != forBatch && c.wait != forResume
-}
-
-func (c *Client) ring() {
-	c.mu.Lock()
-	c.alarm = 0
-	c.watch()
-	c.unlock()
 }
 
 // watch enforces the client's deadlines.
@@ -122,26 +124,49 @@ func (c *Client) watch() {
 	defer c.contain()
 	now, limits := pipeline.Now(), &c.env.Config().Front
 	c.checkHeld(now)
-	c.checkDeadline(now)
-	if c.req.noticeDue != 0 && now >= c.req.noticeDue {
-		c.req.noticeDue, c.req.repeatable = 0, c.req.repeatable && c.req.refused
-	}
+	c.checkTimeout(now)
+	c.checkNotice(now)
+	silence := now - c.timer.heard
 	switch {
 	case c.closed:
-		c.stopAbandonedWork()
+		c.cancelAbandonedWork()
 	case c.queued() && limits.QueueTimeout > 0 && now-c.req.arrived >= limits.QueueTimeout:
-		c.timeOut()
-	case c.wait == forReplay && now >= c.req.patience, c.wait == forPrimary:
+		c.timeOutInQueue()
+	case c.wait == forReplay && now >= c.req.replayDue, c.wait == forPrimary:
 		c.stopWaiting()
-	case c.stalled() && limits.StallTimeout > 0 && now-c.heard >= limits.StallTimeout:
+	case limits.StallTimeout > 0 && silence >= limits.StallTimeout && c.stalled():
 		c.close(errStalled)
-	case !c.gone && c.session.Conn.HungUp(), // its reader may be in AwaitRoom
-		c.req.arrived != 0 && now-c.heard >= WatchInterval && !c.gone && !c.full() && c.session.Conn.PeerClosed():
-		c.vanished()
+	case c.gone:
+	case c.conn.HungUp(), // its reader may be in AwaitRoom
+		c.req.arrived != 0 && silence >= WatchInterval && !c.ex.in.full() && c.conn.PeerClosed():
+		c.disconnected()
 	}
 }
 
-func (c *Client) timeOut() {
+func (c *Client) checkTimeout(now time.Duration) {
+	switch at, e := c.timeout(); {
+	case e == nil || now < at:
+	case e == errStatementTimeout:
+		if s := c.interrupt(e); s != nil {
+			c.sendCancelLater(s)
+		}
+	default:
+		c.warn(e)
+		c.close(e)
+	}
+}
+
+// checkNotice gives up the retry of a request whose notice has waited long enough.
+func (c *Client) checkNotice(now time.Duration) {
+	if req := &c.ex.req; c.timer.noticeDue != 0 && now >= c.timer.noticeDue {
+		c.timer.noticeDue, req.heldNotice = 0, false
+		if req.retry != retryDue {
+			req.retry.giveUp()
+		}
+	}
+}
+
+func (c *Client) timeOutInQueue() {
 	e, counter := c.errQueueTimeout(), c.env.Stats.timeoutsDown
 	if e.Code == wire.TooManyConnections {
 		counter = c.env.Stats.timeoutsBusy
@@ -154,20 +179,9 @@ func (c *Client) timeOut() {
 // stalled reports whether the client has stopped in the middle of a message
 // while we were ready for more.
 func (c *Client) stalled() bool {
-	if c.full() || c.wait != notWaiting || c.server != nil && c.server.link.Conn.Backlog() > 0 {
+	if c.ex.in.full() || c.wait != notWaiting || c.server != nil && c.server.conn.Backlog() > 0 {
 		return false
 	}
-	rest, _ := c.unframed()
-	return c.passing > 0 || len(rest) > 0
-}
-
-// unframed returns what follows the last whole message in the inbox, and the
-// kind of that message.
-func (c *Client) unframed() (rest []byte, last byte) {
-	rest = c.in.unread()
-	rest = rest[min(c.passing, len(rest)):]
-	for len(rest) >= wire.HeaderSize && wire.Size(rest) >= wire.HeaderSize && wire.Size(rest) <= len(rest) {
-		last, rest = rest[0], rest[wire.Size(rest):]
-	}
-	return rest, last
+	midway, _ := c.ex.in.tail()
+	return midway
 }

@@ -40,10 +40,9 @@ type Settings struct {
 }
 
 // NoSettings are those of a new connection.
-var NoSettings = NewSettings(nil)
+var NoSettings = newSettings(nil)
 
-// NewSettings keeps list.
-func NewSettings(list pipeline.Settings) *Settings {
+func newSettings(list pipeline.Settings) *Settings {
 	s := &Settings{list: list}
 	s.hasDefaults = slices.ContainsFunc(list, func(s pipeline.Setting) bool { return slices.Contains(DefaultNames, s.Name) })
 	var literals pipeline.Settings
@@ -88,12 +87,12 @@ func StartupSettings(list pipeline.Settings) *Settings {
 		}
 		return strings.Compare(a.Name, b.Name)
 	})
-	return NewSettings(distinct)
+	return newSettings(distinct)
 }
 
 // With returns the settings after one more SET.
 func (s *Settings) With(name, value string) *Settings {
-	return NewSettings(withSetting(slices.Clone(s.list), name, value, true))
+	return newSettings(withSetting(slices.Clone(s.list), name, value, true))
 }
 
 // withSetting changes list to have the value last, or to be without the setting.
@@ -135,8 +134,8 @@ func (s *Settings) hasRole() bool {
 	return slices.ContainsFunc(s.list, func(s pipeline.Setting) bool { return isRole(s.Name) })
 }
 
-// SameTokens reports whether the two cut a text into the same tokens.
-func (s *Settings) SameTokens(other *Settings) bool {
+// sameTokens reports whether the two cut a text into the same tokens.
+func (s *Settings) sameTokens(other *Settings) bool {
 	return !slices.ContainsFunc([]string{"client_encoding", "standard_conforming_strings"}, func(name string) bool {
 		a, _ := s.Lookup(name)
 		b, _ := other.Lookup(name)
@@ -172,9 +171,3 @@ func CheckOwnSetting(name, value string) *wire.Error {
 	}
 	return wire.Errorf("22023", "invalid value for parameter %q: %q", name, value).WithHint("Available values: " + strings.Join(allowed, ", ") + ".")
 }
-
-// List returns the settings in the order in which they were set.
-func (s *Settings) List() pipeline.Settings { return slices.Clone(s.list) }
-
-// ParseKey returns what decides the meaning of a statement's literals and names.
-func (s *Settings) ParseKey() (literals, path unique.Handle[string]) { return s.literals, s.path }

@@ -29,19 +29,19 @@ func ReplaySQL(from, to *Settings) string {
 	}
 	for _, s := range to.list {
 		if value, ok := from.Lookup(s.Name); !ok || value != s.Value {
-			sql = append(sql, SetSQL(s, false))
+			sql = append(sql, setSQL(s, false))
 		}
 	}
 	return strings.Join(sql, ";")
 }
 
-// SwitchLiteralsSQL returns the statements that make a server with the settings
+// switchLiteralsSQL returns the statements that make a server with the settings
 // from read literals as under the settings to, until its transaction ends.
-func SwitchLiteralsSQL(from, to *Settings) (sql []string) {
+func switchLiteralsSQL(from, to *Settings) (sql []string) {
 	for _, name := range literalSettings {
 		value, set := to.Lookup(name)
 		if old, wasSet := from.Lookup(name); set && (!wasSet || value != old) {
-			sql = append(sql, SetSQL(pipeline.Setting{Name: name, Value: value}, true))
+			sql = append(sql, setSQL(pipeline.Setting{Name: name, Value: value}, true))
 		} else if !set && wasSet {
 			sql = append(sql, "SET LOCAL "+name+" TO DEFAULT")
 		}
@@ -49,8 +49,8 @@ func SwitchLiteralsSQL(from, to *Settings) (sql []string) {
 	return sql
 }
 
-// SetSQL prefers SET, which is cheaper than set_config and takes no snapshot.
-func SetSQL(s pipeline.Setting, local bool) string {
+// setSQL prefers SET, which is cheaper than set_config and takes no snapshot.
+func setSQL(s pipeline.Setting, local bool) string {
 	plain := len(s.Name) <= wire.MaxName && strings.Trim(s.Name, "abcdefghijklmnopqrstuvwxyz0123456789_.") == ""
 	if !plain || slices.Contains(quotedLists, s.Name) {
 		return fmt.Sprintf("SELECT pg_catalog.set_config(%s, %s, %t)", wire.Literal(s.Name), wire.Literal(s.Value), local)

@@ -1,0 +1,257 @@
+// Package plan decides what a request asks of the server that runs it, from the
+// request's messages and the client's session.
+//
+// The package only computes. It does not parse SQL or choose a node, and it
+// changes nothing but the judgements of the messages that it is given.
+package plan
+
+import (
+	"slices"
+
+	"pgtandem/conf"
+	"pgtandem/pipeline/wire"
+	"pgtandem/router/classify"
+	"pgtandem/router/session"
+)
+
+// A Request is what a plan is made from.
+type Request struct {
+	// Messages are whole. Each Query and Parse has been parsed, unless it is too large.
+	Messages []Message
+	Session  *session.State
+	Rules    *conf.Database
+	// Outpaced says that other clients keep making writes that this one must see.
+	// Its later statements would then wait for a replica, whose replay an open
+	// cursor can hold up.
+	Outpaced bool
+}
+
+// A Plan is what a request asks of the server that runs it.
+type Plan struct {
+	Reason classify.Reason // why it needs the primary, or Read
+
+	Repeatable     bool // running it twice does no harm
+	PreparesOnly   bool // it parses or describes, and runs nothing
+	ReadsData      bool
+	NeedsFresh     bool // it reads data, and no hint excuses all of that
+	ReplacesPortal bool // it makes a new unnamed portal before any use of the old one
+
+	Ends      bool // it has a COMMIT or a ROLLBACK
+	Commits   bool
+	EndsFirst bool // that comes before anything else, and has no AND CHAIN
+	Continues bool // something follows it
+
+	ReadsSequence bool // it calls currval or lastval
+	// MayUseSequences means that it may do so in a way that we cannot see, or keep
+	// its server for later requests that do.
+	MayUseSequences bool
+
+	Single Single
+}
+
+// A planner walks through the statements of a request.
+type planner struct {
+	Plan
+	catalog  Catalog
+	prepared *session.Statements
+	policy   conf.ReplicaTransactions
+	defaults session.Defaults
+	mode     session.Mode // of the transaction, after the statements so far
+	unknown  []*classify.Statement
+	// These are the judgements of the request's Parse messages so far.
+	parsedUnnamed *Judgement
+	parsedNamed   map[string]*Judgement
+
+	ran           bool // a statement has
+	usedOldPortal bool
+	anchors       bool // it leaves something that ties the transaction to its server
+	hasEffects    bool // it does more to the session than a plain read
+}
+
+// Make plans a request. If there are unknown statements, the plan is a cautious
+// one, and a look-up of their names in the catalog can give a better.
+func Make(r Request, cat Catalog) (p Plan, unknown []*classify.Statement) {
+	s := r.Session
+	pl := planner{
+		Plan: Plan{PreparesOnly: true}, catalog: cat, prepared: &s.Statements,
+		policy: r.Rules.ReplicaTransactions, defaults: s.Defaults(), mode: s.Transaction.Mode,
+	}
+	pl.checkMode()
+	pl.walk(r.Messages)
+	if len(r.Messages) == 0 || !r.Messages[len(r.Messages)-1].EndsRequest() {
+		pl.expectAnything(classify.Incomplete)
+	}
+
+	readCommitted := pl.mode.Isolation == classify.ReadCommitted
+	if pl.Continues || pl.mode.Open && pl.anchors && (!pl.mode.ReadOnly || readCommitted && r.Outpaced) {
+		pl.needPrimary(classify.Transaction)
+	}
+	pl.Repeatable = pl.Reason == classify.Read || pl.Reason == classify.Hinted && pl.PreparesOnly
+	pl.MayUseSequences = pl.MayUseSequences || pl.mode.Open || s.Status != wire.Idle
+	if pl.defaults.Isolation == classify.Serializable {
+		pl.needPrimary(classify.Transaction) // a replica would refuse even what we send to prepare it
+	}
+	if s.Settings.Route(r.Rules) == conf.RoutePrimary {
+		pl.needPrimary(classify.Configured)
+	}
+
+	pl.Single = single(r.Messages, &s.Statements)
+	pl.Single.PlainRead = pl.Single.Query != nil && pl.Single.Query.Statements[0].Kind == classify.Other &&
+		pl.Repeatable && !pl.hasEffects && !pl.MayUseSequences
+	return pl.Plan, pl.unknown
+}
+
+func (p *planner) walk(messages []Message) {
+	for i, m := range messages {
+		switch {
+		case m.Kind == wire.FunctionCall, m.TooLarge:
+			p.expectAnything(classify.Utility)
+			return
+		case m.Kind == wire.Query:
+			if i > 0 {
+				p.needPrimary(classify.Incomplete) // an error before it would make the request go on to a Sync
+			}
+			p.ReplacesPortal = !p.usedOldPortal
+			p.judge(m.Judgement, m.Judgement.Query)
+			p.run(m.Judgement, nil)
+		case m.Kind == wire.Parse:
+			p.judge(m.Judgement, m.Judgement.Query)
+			p.analyze(m.Judgement)
+			p.rememberParse(m)
+		case m.Kind == wire.Bind:
+			portal, name, values, ok := m.Bind()
+			if !ok {
+				continue
+			}
+			p.PreparesOnly = false
+			p.ReplacesPortal = p.ReplacesPortal || len(portal) == 0 && !p.usedOldPortal
+			p.anchors = p.anchors || len(portal) > 0
+			if p.judgeByName(m.Judgement, name) {
+				p.run(m.Judgement, values)
+			}
+		case m.Kind == wire.Describe, m.Kind == wire.Execute:
+			if name, ok := m.Statement(); !ok || m.Kind == wire.Execute {
+				p.usedOldPortal = p.usedOldPortal || !p.ReplacesPortal
+			} else if p.judgeByName(m.Judgement, name) {
+				p.analyze(m.Judgement)
+			}
+		}
+	}
+}
+
+func (p *planner) judge(j *Judgement, q *classify.Query) {
+	j.Update(q, p.prepared, p.catalog)
+	p.unknown = append(p.unknown, j.Unknown...)
+}
+
+func (p *planner) rememberParse(m Message) {
+	name, _, _, _ := m.Parse()
+	if len(name) == 0 {
+		p.parsedUnnamed = m.Judgement
+		return
+	}
+	if p.parsedNamed == nil {
+		p.parsedNamed = map[string]*Judgement{}
+	}
+	p.parsedNamed[string(wire.ClipName(name))] = m.Judgement
+}
+
+// judgeByName makes j the judgement of the prepared statement that the name means
+// at this point of the request, and reports whether there is one.
+func (p *planner) judgeByName(j *Judgement, name []byte) bool {
+	parse := p.parsedUnnamed
+	if len(name) > 0 {
+		parse = p.parsedNamed[string(wire.ClipName(name))]
+	}
+	if parse != nil {
+		*j = *parse
+		return true
+	}
+	st := p.prepared.Lookup(name)
+	if st != nil {
+		p.judge(j, st.Query)
+	}
+	return st != nil
+}
+
+// needPrimary keeps the first reason that was found.
+func (p *planner) needPrimary(reason classify.Reason) {
+	if p.Reason == classify.Read {
+		p.Reason = reason
+	}
+}
+
+// expectAnything accounts for a part of the request that cannot be looked into.
+func (p *planner) expectAnything(reason classify.Reason) {
+	p.PreparesOnly, p.MayUseSequences = false, true
+	p.needPrimary(reason)
+}
+
+// analyze accounts for statements that the server analyzes and does not run.
+func (p *planner) analyze(j *Judgement) {
+	p.followHint(j.Query)
+	for i := range j.Query.Statements {
+		p.needPrimary(j.Verdict(i, nil).Reason)
+	}
+}
+
+func (p *planner) followHint(q *classify.Query) {
+	if q.Hint == classify.HintPrimary {
+		p.needPrimary(classify.Hinted)
+	}
+	for i := range q.Statements {
+		if q.Statements[i].Kind.ReadsData() {
+			p.ReadsData, p.NeedsFresh = true, p.NeedsFresh || q.Hint != classify.HintReplica
+			return
+		}
+	}
+}
+
+// run accounts for statements that are run, with a Bind's values if they have any.
+func (p *planner) run(j *Judgement, values wire.Values) {
+	p.PreparesOnly = false
+	p.followHint(j.Query)
+	for i := range j.Query.Statements {
+		st, v := &j.Query.Statements[i], j.Verdict(i, values)
+		flags := v.Effects.Flags
+		p.needPrimary(v.Reason)
+		if p.changesSession(st, &v.Effects) {
+			p.needPrimary(classify.SessionState)
+		}
+		p.hasEffects = p.hasEffects || flags != 0 || len(v.Effects.Locals) > 0
+		p.anchors = p.anchors || flags&classify.OpensCursor != 0
+		p.ReadsSequence = p.ReadsSequence || flags&classify.ReadsSequence != 0
+		p.MayUseSequences = p.MayUseSequences || flags&(classify.SequenceEffects|classify.ChangesCatalog) != 0 || session.PinsFor(flags) != 0
+
+		p.Continues = p.Continues || p.Ends
+		p.Ends = p.Ends || st.Kind == classify.Commit || st.Kind == classify.Rollback
+		p.Commits = p.Commits || st.Kind == classify.Commit
+		if !p.ran {
+			p.ran, p.EndsFirst = true, p.Ends && !p.usedOldPortal && v.Reason == classify.Read && flags&classify.Chains == 0
+		}
+		if st.Access == classify.ReadWrite || st.Isolation == classify.Serializable {
+			p.needPrimary(classify.Transaction)
+		}
+		p.mode.Follow(st, p.defaults)
+		p.checkMode()
+	}
+}
+
+// changesSession reports whether a statement changes state that is only kept
+// track of on the primary.
+func (p *planner) changesSession(st *classify.Statement, e *classify.Effects) bool {
+	return len(e.Settings) > 0 || e.Flags&(classify.Opaque|classify.Chains) != 0 || st.Kind.ChangesStatements() || st.Kind == classify.ResetAll ||
+		slices.Contains(e.Locals, session.RouteSetting) || p.mode.Open && session.ComputesLocals(st, e)
+}
+
+// checkMode sends a transaction block to the primary, unless the policy allows a
+// replica to run its kind.
+func (p *planner) checkMode() {
+	allowed := p.policy == conf.TransactionsUntilWrite && p.mode.Isolation == classify.ReadCommitted
+	if p.mode.ReadOnly {
+		allowed = p.policy != conf.TransactionsNone && p.mode.Isolation != classify.Serializable
+	}
+	if p.mode.Open && !allowed {
+		p.needPrimary(classify.Transaction)
+	}
+}

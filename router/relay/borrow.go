@@ -1,0 +1,184 @@
+package relay
+
+import (
+	"pgtandem/conf"
+	"pgtandem/pipeline"
+	"pgtandem/pipeline/wire"
+	"pgtandem/router/backend"
+	"pgtandem/router/classify"
+	"pgtandem/router/session"
+)
+
+// This file has how a client gets a server from a pool, and gives it back.
+
+// borrow takes a server from p, or else a place in its queue.
+func (c *Client) borrow(p *pool, reason classify.Reason) {
+	c.req.reason, c.req.pool, c.req.outsideBlock = reason, p, false
+	if s := c.takeHeld(p); s != nil {
+		c.use(s)
+		return
+	}
+	// Behind a deferred BEGIN, preparing needs no transaction. It must not keep the
+	// server, or it could not go ahead of others.
+	state, preparesOnly := &c.ex.session, c.req.plan.PreparesOnly
+	c.req.outsideBlock = preparesOnly && state.Status == wire.InTransaction && state.Transaction.Deferred && state.Transaction.Isolation == classify.ReadCommitted
+
+	t, class := c.ticket(), backend.Ordinary
+	if t.batch = c.batchKey(); t.batch.query != nil {
+		class = backend.Quick
+	} else if c.req.outsideBlock || preparesOnly && state.Status == wire.Idle && c.group.rules().PoolMode != conf.PoolSession {
+		class = backend.Brief
+	}
+	if s, ok := p.Borrow(t, class, c.fit); ok {
+		c.accept(s)
+	} else {
+		c.await(forPool)
+	}
+}
+
+// fit says how little an idle server would have to be prepared for the client.
+func (c *Client) fit(idle *server) int {
+	s, own := &idle.state, &c.ex.session
+	switch same := s.settings.Equal(own.Settings); {
+	case s.lastClient == c.id && same, own.Sequences != 0 && s.sequences == own.Sequences:
+		return backend.Perfect
+	case same && s.sequences == 0:
+		return 3
+	case same:
+		return 2
+	case s.settings == session.NoSettings:
+		return 1
+	}
+	return 0
+}
+
+// accept takes a server that the pool has lent. If things have changed on its way
+// here, the client passes it on, and its next step places the request again.
+func (c *Client) accept(s *server) {
+	defer c.contain()
+	switch {
+	case !s.keepsRole() || s.expired(c.req.arrived) || !c.mayRunOn(s):
+		c.freed = append(c.freed, s)
+	case s.owner.takeFor(c):
+		c.use(s)
+	}
+}
+
+// mayRunOn reports whether s is still fresh enough for the request.
+func (c *Client) mayRunOn(s *server) bool {
+	return s.state.primary || c.req.reason == classify.Read && s.pool.node.Fresh(c.req.need)
+}
+
+// use begins to prepare a server that has just become the client's.
+func (c *Client) use(s *server) {
+	c.server = s
+	c.ex.attach(&s.state)
+	c.ex.stage = preparing
+	c.countAssignment(s, pipeline.Now())
+	if c.group.rules().PoolMode == conf.PoolSession {
+		c.setPins(session.PinSession)
+	}
+	if c.ex.replaySettings() {
+		c.env.Stats.replays.Inc()
+	}
+}
+
+// prepare takes the step for a server that has answered all that it was sent so
+// far. It starts the request, once the server looks like the client's own.
+func (c *Client) prepare() {
+	ex := &c.ex
+	switch {
+	case ex.req.interrupted != nil:
+		c.dropServer()
+		c.reject(ex.req.interrupted)
+		return
+	case ex.result.err != nil:
+		c.replayFailed(ex.result.err)
+		return
+	}
+	ex.server.settings = ex.session.Settings
+	if ex.replayFailure() {
+		return
+	}
+	ex.closeOthersAliases(c.id)
+	if c.req.plan.MayUseSequences || ex.session.Pins != 0 {
+		ex.discardOthersSequences()
+	}
+	if ex.session.Status == wire.InTransaction && !c.req.outsideBlock {
+		ex.replayJournal()
+	}
+	c.start(c.req.plan.Repeatable && ex.session.Pins == 0)
+}
+
+// replayFailed tries another server, since the cause may lie with this one or
+// with a replica's lag. If the primary refuses twice, the session cannot go on.
+func (c *Client) replayFailed(e *wire.Error) {
+	onPrimary := c.ex.server.primary
+	c.dropServer()
+	c.ex.stage = between
+	if !onPrimary {
+		c.req.attempts.primary = classify.Retried
+		return
+	}
+	c.req.attempts.failed++
+	if c.req.attempts.failed > 1 {
+		c.close(errNotRestored(e))
+	}
+}
+
+// startOnOwnPrimary starts a request of a client that has kept a connection to
+// the primary. That can run anything, so the request needs no plan.
+func (c *Client) startOnOwnPrimary() {
+	if c.ex.session.Status == wire.Idle {
+		c.turn.reason = classify.Pinned
+		c.env.Stats.toPrimary[classify.Pinned].Inc()
+		c.ex.discardOthersSequences()
+	}
+	c.start(false)
+}
+
+// start begins to forward the request. repeatable says that running it twice does no harm.
+func (c *Client) start(repeatable bool) {
+	if c.req.started == 0 {
+		c.req.started = pipeline.Now()
+	}
+	switch s := &c.ex.session; {
+	case !repeatable || c.req.attempts.failed > 0 || s.Turn.Wrote || !s.Movable(c.req.plan.ReplacesPortal):
+		c.ex.start(retryNever)
+	case c.ex.server.primary:
+		c.ex.start(retryIfLost)
+	default:
+		c.ex.start(retryIfRefused)
+	}
+	c.ex.evictStatements()
+}
+
+// freeServer returns the client's server to its pool, or closes it if in doubt.
+func (c *Client) freeServer() {
+	if !c.ex.serverReusable() || c.server.cancels > 0 {
+		c.dropServer()
+		return
+	}
+	c.server.flush()
+	c.giveBack(c.detachServer())
+}
+
+// giveBack ends the client's ownership of a server that owes nothing.
+func (c *Client) giveBack(s *server) {
+	s.owner.release()
+	c.freed = append(c.freed, s)
+}
+
+// dropServer closes the client's server, if it has one.
+func (c *Client) dropServer() {
+	if c.server != nil {
+		c.detachServer().drop()
+	}
+}
+
+func (c *Client) detachServer() *server {
+	s := c.server
+	c.server = nil
+	c.ex.detach()
+	return s
+}

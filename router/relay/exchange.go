@@ -1,0 +1,256 @@
+package relay
+
+import (
+	"github.com/jackc/pgx/v5/pgproto3"
+
+	"pgtandem/conf"
+	"pgtandem/pipeline"
+	"pgtandem/pipeline/wire"
+	"pgtandem/router/classify"
+	"pgtandem/router/plan"
+	"pgtandem/router/session"
+)
+
+// An exchange is the protocol between one client and, at times, one server. It
+// reads the inbox and the server's replies, and writes to two buffers. It has no
+// lock, socket or clock, and does not decide where a request runs. Its methods are
+// in the files whose names begin with "exchange".
+//
+// It has one request on a server at a time. What follows a Sync or a Query stays
+// in the inbox until that is answered, so each request starts from a known
+// transaction status and known prepared statements, and is routed by itself.
+type exchange struct {
+	session session.State
+	in      inbox
+	out     buffer // for the client
+	stage   stage
+	req     request
+	portals []portal // that the turn has bound and not yet executed, unless they hold plain queries
+
+	limits *conf.Router
+	tally  *Tally
+
+	// The rest is about the server, and is zero while there is none.
+	server *serverState
+	ledger wire.Ledger[note]
+	// awaitingReplies stops all forwarding until the server owes nothing.
+	awaitingReplies bool
+	result          result // of the last query of our own
+}
+
+// A stage is how far a request has come.
+type stage uint8
+
+const (
+	between    stage = iota // no request has begun on a server
+	preparing               // the server is being given the client's settings
+	forwarding              // the request's messages go to the server
+	finishing               // the server has answered, and ReadyForQuery is held back
+	moving                  // the transaction is being rolled back, to begin again elsewhere
+	discarding              // the request was refused, and is dropped up to its end
+	cleaning                // the client has left, and its server is being reset
+)
+
+// A request is how far the messages up to a Sync, Query or FunctionCall have got
+// on their server.
+type request struct {
+	retry       retry
+	before      session.Transaction // as it was when the request started
+	interrupted *wire.Error         // why a cancel or a timeout has struck it
+	// refusal is an error that the client gets in place of its next message.
+	refusal *wire.Error
+
+	extended  bool // messages have been forwarded ahead of its end
+	sent      bool // its end has been forwarded
+	inBlock   bool // a transaction block is open after the statements sent so far
+	mayCommit bool // it has a COMMIT, or a statement outside a transaction block
+	failed    bool // the client has been given an error
+	// heldNotice means that a notice is among what is held back for a retry.
+	heldNotice bool
+	uncounted  uncounted
+
+	serial     uint64          // tells it from the server's other requests
+	shape      *classify.Query // the statement that its time is counted for
+	answerSize int
+	completed  int   // statements
+	marks      []int // the journal's size before each statement
+	script     script
+	parameters string // of the Describe that is being answered
+
+	finish   finishStep
+	readBack session.ReadBack
+}
+
+// uncounted is what the replies so far tell of writes. Those must be counted
+// before the client gets the replies, or it could read from a replica without them.
+type uncounted struct{ commit, notification bool }
+
+// A portal is a bound statement.
+type portal struct {
+	name      string
+	statement *session.Statement
+}
+
+// A serverState is what is known of the session on a server connection. It belongs
+// to whoever owns the connection.
+type serverState struct {
+	primary bool
+	out     []byte // for the server
+	framer  wire.Framer
+	fatal   []byte // the ErrorResponse that it has ended with
+	doubted bool   // it is to be closed when its owner is done
+	// needsDiscard means that a client has left state on it that settings does not describe.
+	needsDiscard bool
+
+	lastClient uint64 // 0 until it has had one
+	settings   *session.Settings
+	parameters pipeline.Settings // from its ParameterStatus messages
+	sequences  uint64            // see session.State.Sequences
+	prepared   preparedSet
+}
+
+// setLimits takes the limits that are in force.
+func (ex *exchange) setLimits(limits *conf.Router) {
+	ex.limits, ex.in.maxSQL = limits, limits.MaxStatementSize
+}
+
+// attach gives the exchange an idle server.
+func (ex *exchange) attach(s *serverState) { ex.server = s }
+
+// detach forgets the server, whatever it still owes.
+func (ex *exchange) detach() {
+	ex.server, ex.awaitingReplies, ex.result, ex.req.refusal = nil, false, result{}, nil
+	ex.ledger.Reset()
+}
+
+// serverReusable reports whether another client could have the server now.
+func (ex *exchange) serverReusable() bool {
+	return ex.ledger.Reusable() && !ex.server.doubted && ex.server.fatal == nil
+}
+
+// stillAwaitsReplies reports whether forwarding has to stay stopped.
+func (ex *exchange) stillAwaitsReplies() bool {
+	if ex.awaitingReplies && ex.ledger.Owed() == 0 {
+		ex.awaitingReplies = false
+		ex.server.prepared.confirm()
+	}
+	return ex.awaitingReplies
+}
+
+// start begins to forward the request.
+func (ex *exchange) start(r retry) {
+	ex.stage = forwarding
+	ex.in.forget() // a rewind must go back to here and no further
+	ex.req.retry, ex.req.before = r, ex.session.Transaction
+	ex.req.serial = ex.server.prepared.nextSerial()
+	ex.req.inBlock = ex.session.Status != wire.Idle
+	ex.session.Channels.DropEarly()
+}
+
+// rewind takes back a request whose retry is possible, as if it had just arrived.
+func (ex *exchange) rewind() {
+	ex.in.rewind()
+	ex.out.clear()
+	ex.session.Statements.Rewind()
+	ex.session.Transaction, ex.portals = ex.req.before, nil
+	ex.resetRequest()
+}
+
+// resetRequest keeps small storage for the next.
+func (ex *exchange) resetRequest() {
+	const worthKeeping = 4
+	marks := ex.req.marks[:0]
+	ex.req, ex.stage, ex.result = request{}, between, result{}
+	if cap(marks) <= worthKeeping {
+		ex.req.marks = marks
+	}
+}
+
+// tell queues an error for the client.
+func (ex *exchange) tell(e *wire.Error) {
+	ex.req.retry.giveUp()
+	out := ex.out.open()
+	*out = e.Append(*out)
+}
+
+// ready ends the request with a ReadyForQuery.
+func (ex *exchange) ready(status byte) {
+	out := ex.out.open()
+	if ex.server != nil {
+		*out = ex.session.AppendParameters(*out, ex.server.parameters)
+	}
+	if status == wire.Idle {
+		*out, ex.portals = ex.session.EndTurn(*out), nil
+	}
+	*out = append(wire.AppendHeader(*out, wire.ReadyForQuery, wire.HeaderSize+1), status)
+	ex.session.Status = status
+	ex.session.Statements.EndRequest()
+	ex.resetRequest()
+	ex.in.forget()
+}
+
+// takeOutput returns what the client may be sent now. The caller must then clear ex.out.
+func (ex *exchange) takeOutput() []byte {
+	out := ex.out.bytes()
+	if len(out) == 0 || ex.req.retry.possible() && len(out) < maxHeldBack {
+		return nil
+	}
+	ex.req.retry.giveUp()
+	return out
+}
+
+// releaseInput lets go of the messages that will not be needed again.
+func (ex *exchange) releaseInput() {
+	if !ex.req.retry.possible() {
+		ex.in.forget()
+	}
+}
+
+// reject fails a request that no server has seen, and reports whether that was
+// all of it. If not, discard drops the rest.
+func (ex *exchange) reject(e *wire.Error) (ended bool) {
+	ex.tell(e)
+	if ex.session.Status == wire.InTransaction {
+		ex.session.Status, ex.session.Transaction = wire.Failed, session.Transaction{}
+	}
+	ex.stage = discarding
+	m, ok, _ := ex.in.peek() // the next peek meets the same error
+	if ok && m.EndsRequest() {
+		ex.in.consume(m, false)
+		return true
+	}
+	return false
+}
+
+// discard drops a message as a server does after an error, and reports whether
+// that has ended the request.
+func (ex *exchange) discard(m plan.Message) (ended bool) {
+	ex.in.consume(m, false)
+	return m.Kind == wire.Sync
+}
+
+// nextMessage returns the next message of a request that is known to be whole.
+func (ex *exchange) nextMessage() plan.Message {
+	m, _, _ := ex.in.peek()
+	return m
+}
+
+// answer takes a request of that size out of the inbox, and says what a server
+// says to a statement that has no parameters and returns no rows.
+func (ex *exchange) answer(single plan.Single, size int, tag string) {
+	out := ex.out.open()
+	if single.Parses {
+		ex.session.Statements.Define("", ex.session.NewStatement("", ex.nextMessage().SQL(), nil, single.Query))
+		*out = wire.Append(*out, &pgproto3.ParseComplete{})
+	}
+	if single.Binds {
+		*out = wire.Append(*out, &pgproto3.BindComplete{})
+	} else {
+		ex.session.Statements.Define("", nil) // as after any Query
+	}
+	if single.Describes {
+		*out = wire.Append(*out, &pgproto3.NoData{})
+	}
+	*out = wire.Append(*out, &pgproto3.CommandComplete{CommandTag: []byte(tag)})
+	ex.in.skip(size)
+}

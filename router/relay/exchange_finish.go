@@ -1,0 +1,95 @@
+package relay
+
+import (
+	"strings"
+
+	"github.com/jackc/pgx/v5/pgproto3"
+
+	"pgtandem/pipeline/wire"
+	"pgtandem/router/session"
+)
+
+// This file has what an exchange does between the server's answer and the
+// client's ReadyForQuery, and after a client has left.
+
+// A finishStep is how far that work has come.
+type finishStep uint8
+
+const (
+	justAnswered finishStep = iota
+	restoring               // startup settings that the request has reset
+	readingBack             // the server has been asked what the turn left
+	learned                 // the session is up to date
+	feedSynced              // and so are the client's notifications
+)
+
+// restoreSettings gives the server the startup settings again that the request's
+// last statement has reset.
+func (ex *exchange) restoreSettings() {
+	sql, _ := ex.session.Turn.TakeRestores()
+	ex.req.finish = restoring
+	ex.ask(strings.Join(sql, ";"))
+}
+
+// refuseBlock ends a transaction block that must not stay open.
+func (ex *exchange) refuseBlock(e *wire.Error) {
+	ex.tell(e)
+	ex.session.Turn.Undone = true
+	ex.session.Channels.EndTransaction(false)
+	ex.ask("ROLLBACK")
+}
+
+// readBack asks the server for whatever the turn may have changed.
+func (ex *exchange) readBack() {
+	if !ex.session.NeedsReadBack() {
+		ex.req.finish = learned
+		return
+	}
+	ex.req.finish, ex.result = readingBack, result{}
+	ex.req.retry.giveUp()
+	for _, st := range ex.session.Turn.Prepared {
+		if ex.server.prepared.aliases[st.Name] == st {
+			inject(ex, &pgproto3.Describe{ObjectType: 'S', Name: st.Name}, note{origin: ignored, describes: st})
+			inject(ex, &pgproto3.Sync{}, note{origin: ignored})
+			ex.awaitingReplies = true
+		}
+	}
+	ex.req.readBack = ex.session.ReadBack()
+	if sql := ex.req.readBack.SQL; sql != "" {
+		ex.ask(sql)
+	}
+}
+
+// learn takes in the answer to readBack, and returns the client's pins.
+func (ex *exchange) learn() (pins session.Pins, ok bool) {
+	ex.req.finish = learned
+	s := &ex.session
+	var warnings []*wire.Error
+	if ex.result.err == nil {
+		pins, warnings, ok = s.Learn(ex.req.readBack, ex.result.rows)
+	}
+	if !ok {
+		return s.Pins | session.PinOpaque, false // the state is safe where it is, and that server is never lent again
+	}
+	ex.server.settings = s.Settings
+	if s.Pins&^pins&session.PinOpaque != 0 {
+		ex.server.doubted = true // DISCARD ALL does not undo everything
+	}
+	for _, e := range warnings {
+		out := ex.out.open()
+		*out = wire.Append(*out, &pgproto3.NoticeResponse{
+			Severity: "WARNING", SeverityUnlocalized: "WARNING", Code: e.Code, Message: e.Message, Hint: e.Hint,
+			Detail: "The safest value is used instead.",
+		})
+	}
+	return pins, true
+}
+
+// discardAll resets the server of a client that has left.
+func (ex *exchange) discardAll() {
+	ex.session.Turn = session.Turn{}
+	ex.ask("DISCARD ALL")
+	s := ex.server
+	s.settings, s.sequences, s.needsDiscard = session.NoSettings, 0, false
+	s.prepared.shared, s.prepared.aliases = nil, nil
+}

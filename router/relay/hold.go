@@ -1,0 +1,74 @@
+package relay
+
+import (
+	"time"
+
+	"pgtandem/pipeline"
+)
+
+// currval and lastval cannot be copied to another server. So a client that drew
+// from a sequence keeps its server for holdTime, or until others have waited for
+// holdPatience.
+const (
+	holdTime     = 750 * time.Millisecond
+	holdPatience = 100 * time.Millisecond
+)
+
+// A heldServer is an idle server that a client still owns, or nil.
+type heldServer struct {
+	*server
+	since time.Duration
+}
+
+// hold keeps the client's server aside for it, and reports whether it has. Until
+// a pool is seen to use currval or lastval, that is done only where it costs nobody anything.
+func (c *Client) hold() bool {
+	g, s := c.group, c.server
+	size := g.rules().PoolSize
+	spare := int(g.holding.Load()) < size/2 && s.pool.Load() <= size
+	if !spare && !g.usesCurrval.Load() || !c.ex.serverReusable() || !s.state.primary {
+		return false
+	}
+	c.releaseHeld()
+	g.holding.Add(1)
+	c.held = heldServer{c.detachServer(), pipeline.Now()}
+	return true
+}
+
+// takeHeld returns the held server for a request to p, or nil. Only a request for
+// a sequence value may pass those who wait.
+func (c *Client) takeHeld(p *pool) *server {
+	s := c.held.server
+	if s == nil || s.pool != p {
+		return nil
+	}
+	if !s.keepsRole() || !c.req.plan.ReadsSequence && p.Load() > c.group.rules().PoolSize {
+		c.releaseHeld()
+		return nil
+	}
+	return c.endHold()
+}
+
+// checkHeld ends a hold whose time is up.
+func (c *Client) checkHeld(now time.Duration) {
+	if c.held.server == nil {
+		return
+	}
+	if stats := c.held.pool.Stats(); now-c.held.since >= holdTime || stats.Waiting > 0 && now-stats.Oldest >= holdPatience {
+		c.releaseHeld()
+	}
+}
+
+// releaseHeld returns the held server to its pool, if there is one.
+func (c *Client) releaseHeld() {
+	if c.held.server != nil {
+		c.giveBack(c.endHold())
+	}
+}
+
+func (c *Client) endHold() *server {
+	s := c.held.server
+	c.held = heldServer{}
+	c.group.holding.Add(-1)
+	return s
+}

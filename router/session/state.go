@@ -1,0 +1,122 @@
+package session
+
+import (
+	"slices"
+
+	"github.com/jackc/pgx/v5/pgproto3"
+
+	"pgtandem/pipeline"
+	"pgtandem/pipeline/wire"
+	"pgtandem/router/classify"
+)
+
+// State is all that a server would know about one client.
+type State struct {
+	Status     byte // the transaction status that the client was last told
+	Settings   *Settings
+	Statements Statements
+	Pins       Pins
+	Channels   *Channels // nil unless the client listens
+	// Sequences names the client's currval and lastval, which are on the server
+	// that has the same number. 0 means that it has none.
+	Sequences uint64
+
+	// These two start afresh whenever the client is idle.
+	Transaction Transaction
+	Turn        Turn
+
+	Dialect  classify.Dialect // how its SQL is to be read
+	Encoding string           // client_encoding
+
+	profile *Profile
+	startup *Settings         // what RESET returns to
+	told    pipeline.Settings // ParameterStatus values, where they are not the profile's
+}
+
+// New returns the state of a client that has just logged in. own are further
+// startup settings, which a server takes and reports just as they are.
+func New(p *Profile, own pipeline.Settings) State {
+	s := State{Status: wire.Idle, profile: p, startup: p.Settings, told: own}
+	for _, setting := range own {
+		s.startup = s.startup.With(setting.Name, setting.Value)
+	}
+	s.Settings = s.startup
+	for _, parameter := range p.Parameters {
+		s.followDialect(parameter.Name, parameter.Value)
+	}
+	return s
+}
+
+// Defaults returns what the client's next transaction gets unless it says otherwise.
+func (s *State) Defaults() Defaults { return s.profile.Defaults.With(s.Settings) }
+
+// Parameters returns the ParameterStatus values as the client knows them.
+func (s *State) Parameters() pipeline.Settings {
+	list := slices.Clone(s.profile.Parameters)
+	for i, p := range list {
+		list[i].Value = s.parameter(p.Name)
+	}
+	return list
+}
+
+func (s *State) parameter(name string) string {
+	value, ok := s.told.Lookup(name)
+	if !ok {
+		value, _ = s.profile.Parameters.Lookup(name)
+	}
+	return value
+}
+
+// AppendParameters tells the client of the parameters that the turn has changed,
+// as a server does just before ReadyForQuery. A server's own ParameterStatus
+// messages cannot be relayed, since they also reflect other clients' settings.
+func (s *State) AppendParameters(dst []byte, onServer pipeline.Settings) []byte {
+	for _, name := range s.Turn.reported {
+		if value, _ := onServer.Lookup(name); value != s.parameter(name) {
+			s.told.Set(name, value)
+			s.followDialect(name, value)
+			dst = wire.Append(dst, &pgproto3.ParameterStatus{Name: name, Value: value})
+		}
+	}
+	return dst
+}
+
+func (s *State) followDialect(parameter, value string) {
+	switch parameter {
+	case "standard_conforming_strings":
+		s.Dialect.BackslashEscapes = value == "off"
+	case "client_encoding":
+		s.Dialect.Encoding, s.Encoding = classify.EncodingOf(value), value
+	}
+}
+
+// EndTurn is for a client that is idle again. It appends the notifications that
+// were waiting for that.
+func (s *State) EndTurn(dst []byte) []byte {
+	s.Turn, s.Transaction = Turn{}, Transaction{}
+	return s.AppendNotifications(dst)
+}
+
+// AppendNotifications appends the notifications that the client has yet to get.
+func (s *State) AppendNotifications(dst []byte) []byte {
+	if s.Channels == nil {
+		return dst
+	}
+	dst = s.Channels.appendQueued(dst)
+	if s.Channels.Len() == 0 {
+		s.Channels = nil
+	}
+	return dst
+}
+
+// TurnChanged reports whether the turn has changed something that outlasts it
+// if it commits, and that has yet to be read back.
+func (s *State) TurnChanged() bool {
+	return s.Turn.ChangedSettings() || s.Channels.OnServer() || s.Turn.Discarded
+}
+
+// OnServer reports whether the client's server may hold state that its
+// Settings do not describe.
+func (s *State) OnServer() bool {
+	return s.Pins|PinsFor(s.Turn.Effects) != 0 || s.Turn.ChangedSettings() || s.Channels.OnServer()
+}

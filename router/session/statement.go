@@ -1,0 +1,166 @@
+package session
+
+import (
+	"encoding/binary"
+	"slices"
+	"unique"
+
+	"github.com/jackc/pgx/v5/pgproto3"
+
+	"pgtandem/pipeline"
+	"pgtandem/pipeline/wire"
+	"pgtandem/router/classify"
+)
+
+// A Statement is one of a client's prepared statements.
+type Statement struct {
+	Name  string
+	Text  string
+	Types []uint32        // as the client gave them
+	Query *classify.Query // what a Bind of it runs
+	BySQL bool            // Text is the PREPARE that made it
+	// Description is what a server first said of it. The client may rely on that
+	// for good, so a server that differs must not run it.
+	Description Description
+
+	source     unique.Handle[source] // of a named one
+	serial     uint64                // of a named one; higher for a later one
+	parsedWith *Settings             // what its text was first read with, if that is known
+}
+
+type source struct{ text, types string }
+
+// maxUnsettled bounds Statements.unsettled, since a pipeline can be endless.
+const maxUnsettled = 1000
+
+// NewStatement returns the statement that a Parse makes, without defining it.
+func (s *State) NewStatement(name string, sql []byte, types wire.Types, q *classify.Query) *Statement {
+	st := &Statement{Name: name, Types: types.OIDs(), Query: q}
+	if last := s.Statements.unnamed; last != nil && last.Text == string(sql) {
+		st.Text = last.Text
+	} else {
+		st.Text = string(sql)
+	}
+	if name != "" { // all clients that prepare one text share its memory
+		st.source, st.serial = unique.Make(source{st.Text, string(types)}), pipeline.NextID()
+		st.Text = st.source.Value().text
+	}
+	if s.Turn.parseKey == 0 {
+		st.parsedWith = s.Settings
+	} else if len(s.Statements.unsettled) < maxUnsettled {
+		s.Statements.unsettled = append(s.Statements.unsettled, st)
+	}
+	return st
+}
+
+// NewSQLStatement returns the statement that a PREPARE makes, without defining it.
+func (s *State) NewSQLStatement(sql []byte, prepare *classify.Statement) *Statement {
+	q := &classify.Query{Statements: []classify.Statement{{Reason: classify.Unparsed, Effects: classify.Effects{Flags: classify.Opaque}}}}
+	if prepare.Prepared != nil {
+		q.Statements[0] = *prepare.Prepared
+	}
+	st := s.NewStatement(prepare.Name, sql, nil, q)
+	st.BySQL = true
+	return st
+}
+
+// SettleStatements records how the statements of an answered request were read,
+// where the turn had changed that. The server reports the settings that matter.
+func (s *State) SettleStatements(onServer pipeline.Settings) {
+	if len(s.Statements.unsettled) == 0 {
+		return
+	}
+	list := slices.Clone(s.Settings.list)
+	for _, name := range s.Turn.reported {
+		value, _ := onServer.Lookup(name)
+		list = withSetting(list, FoldName(name), value, true)
+	}
+	with := newSettings(list)
+	for _, st := range s.Statements.unsettled {
+		st.parsedWith = with
+	}
+	s.Statements.unsettled = nil
+}
+
+// Facts returns the facts of the statement's SQL, or nil unless that is exactly
+// one statement.
+func (st *Statement) Facts() *classify.Statement {
+	if st.Query == nil || len(st.Query.Statements) != 1 {
+		return nil
+	}
+	return &st.Query.Statements[0]
+}
+
+// ResolvedTypes returns the parameter types to parse the statement again with.
+// They are the ones first inferred, which a change of schema does not change.
+func (st *Statement) ResolvedTypes() []uint32 {
+	if !st.Description.Known() {
+		return st.Types
+	}
+	return wire.Types(st.Description.handle.Value().parameters).OIDs()
+}
+
+// A StatementKey is equal for named statements, of any clients, that one copy on
+// a server can stand for.
+type StatementKey struct {
+	source   unique.Handle[source]
+	literals unique.Handle[string]
+	path     unique.Handle[string] // the server would parse again by itself, but slowly
+	turn     uint64                // not 0 if the settings are not known
+}
+
+// KeyOf returns the key of one of the client's named statements, as of now.
+func (s *State) KeyOf(st *Statement) StatementKey {
+	key := StatementKey{st.source, s.Settings.literals, s.Settings.path, s.Turn.parseKey}
+	if st.parsedWith != nil && key.turn == 0 {
+		key.literals = st.parsedWith.literals
+	}
+	return key
+}
+
+// AroundParse returns the statements to run before and after st is parsed again,
+// so that its literals are read as they first were. There are none unless the
+// client has changed DateStyle or the like since.
+func (s *State) AroundParse(st *Statement) (before, after []string) {
+	then, now, facts := st.parsedWith, s.Settings, st.Facts()
+	if then == nil || then.literals == now.literals || s.Turn.parseKey != 0 || s.Status == wire.Failed ||
+		facts != nil && !facts.Kind.ReadsData() && then.sameTokens(now) {
+		return nil, nil
+	}
+	return switchLiteralsSQL(now, then), switchLiteralsSQL(then, now)
+}
+
+// A Description is the parameters and result columns of a statement. Equal
+// descriptions compare equal, and the zero value means unknown.
+type Description struct{ handle unique.Handle[description] }
+
+type description struct {
+	parameters string // the body of the ParameterDescription
+	columns    string // empty if it returns no rows
+}
+
+// Describe takes the bodies of a ParameterDescription and of the RowDescription
+// behind it, which is empty for NoData.
+func Describe(parameters string, rowDescription []byte) Description {
+	var columns []byte
+	var row pgproto3.RowDescription
+	if row.Decode(rowDescription) == nil {
+		columns = append(columns, wire.RowDescription)
+		for _, f := range row.Fields {
+			columns = append(append(columns, f.Name...), 0)
+			columns = binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint32(columns, f.DataTypeOID), uint32(f.TypeModifier))
+		}
+	}
+	return Description{unique.Make(description{parameters, string(columns)})}
+}
+
+// Known reports whether d is not the zero value.
+func (d Description) Known() bool { return d != Description{} }
+
+// HasColumns reports whether the statement is known to return rows.
+func (d Description) HasColumns() bool { return d.Known() && d.handle.Value().columns != "" }
+
+// SameColumns reports whether two known descriptions have the same result.
+func (d Description) SameColumns(other Description) bool {
+	return d.handle.Value().columns == other.handle.Value().columns
+}

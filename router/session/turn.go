@@ -1,0 +1,136 @@
+package session
+
+import (
+	"cmp"
+	"slices"
+
+	"pgtandem/pipeline"
+	"pgtandem/router/classify"
+)
+
+// A Turn is what may have happened to the session since it was last idle.
+type Turn struct {
+	Effects     classify.Effect // of all its statements
+	Wrote       bool
+	AsyncCommit bool // its commit may not wait for the WAL to be flushed
+	Undone      bool // part of it may have been rolled back
+	Discarded   bool // it ran DISCARD ALL
+	Committed   bool // one of its transactions has
+	// Prepared are the statements that its PREPAREs made, which have yet to be described.
+	Prepared []*Statement
+
+	touched  []touched // in the order of their last change
+	locals   []string  // settings that are changed until the transaction ends
+	reported []string  // parameters whose change a server has announced
+	restores []restore
+	// parseKey is 0 until a setting that affects parsing may have changed. Each
+	// such change gives it a value that no other turn has.
+	parseKey uint64
+}
+
+// touched is a setting that has to be read back, unless it is sure to be reset.
+type touched struct {
+	name string
+	how  touch
+}
+
+type touch uint8
+
+const (
+	bySet touch = iota
+	byReset
+	byCode // at a moment that we do not know, so a later RESET does not settle it
+)
+
+// Expect records what a statement that is being sent may do. reason is why it
+// needs the primary, or Read.
+func (t *Turn) Expect(st *classify.Statement, reason classify.Reason, e *classify.Effects) {
+	if t.Effects&classify.DefinesOpaque != 0 && e.Flags&classify.ChangesCatalog == 0 && len(st.Names.Functions)+len(st.Names.Writes) > 0 {
+		t.Effects |= classify.Opaque // it may call that function, which the catalog cannot see yet
+	}
+	t.Effects |= e.Flags
+	switch reason {
+	case classify.Read, classify.NodeLocal:
+	case classify.SessionState:
+		t.Wrote = t.Wrote || st.Kind.ReadsData()
+	default:
+		t.Wrote = true
+	}
+	if e.Flags&(classify.Opaque|classify.SetsUnknownLocal) != 0 {
+		t.AsyncCommit, t.parseKey = true, pipeline.NextID()
+	}
+	if st.Kind == classify.ResetAll || st.Kind == classify.DiscardAll {
+		t.parseKey = pipeline.NextID()
+	}
+	for _, name := range e.Locals {
+		t.expectChange(name)
+		if !slices.Contains(t.locals, name) {
+			t.locals = append(t.locals, name)
+		}
+	}
+	for _, name := range e.Settings {
+		t.expectChange(name)
+		// SET and RESET count only when they succeed, because a name that they
+		// refuse might not be readable either.
+		if st.Kind != classify.Set && st.Kind != classify.Reset {
+			t.touch(name, byCode)
+		}
+	}
+}
+
+func (t *Turn) expectChange(setting string) {
+	if setting == "synchronous_commit" {
+		t.AsyncCommit = true
+	} else if AffectsLiterals(setting) {
+		t.parseKey = pipeline.NextID()
+	}
+}
+
+// formerNames still work, as aliases.
+var formerNames = map[string]string{"sort_mem": "work_mem", "vacuum_mem": "maintenance_work_mem"}
+
+func (t *Turn) touch(name string, how touch) {
+	name = cmp.Or(formerNames[name], name)
+	if i := t.indexOf(name); i >= 0 {
+		if t.touched[i].how == byCode {
+			how = byCode
+		}
+		t.touched = slices.Delete(t.touched, i, i+1)
+	}
+	t.touched = append(t.touched, touched{name, how})
+	if name == "session_authorization" { // it resets the role, so that has to be replayed behind it
+		t.touch("role", how)
+	}
+}
+
+func (t *Turn) indexOf(setting string) int {
+	return slices.IndexFunc(t.touched, func(s touched) bool { return s.name == setting })
+}
+
+// ChangedSettings reports whether a setting may have changed beyond the transaction.
+func (t *Turn) ChangedSettings() bool { return len(t.touched) > 0 }
+
+// settableParameters are the settings whose changes a server announces.
+var settableParameters = []string{
+	"application_name", "client_encoding", "datestyle", "default_transaction_read_only", "intervalstyle",
+	"search_path", "standard_conforming_strings", "timezone",
+}
+
+// ParameterChanged takes the name in a ParameterStatus. If that came while the
+// client's own statements ran, code that we could not see into may have set it.
+func (t *Turn) ParameterChanged(parameter string, byClient bool) {
+	if !slices.Contains(t.reported, parameter) {
+		t.reported = append(t.reported, parameter)
+	}
+	name := FoldName(parameter)
+	if byClient && slices.Contains(settableParameters, name) && !slices.Contains(t.locals, name) && t.indexOf(name) < 0 {
+		t.touch(name, byCode)
+	}
+}
+
+// ChangedParameters reports whether a server has announced a change in this turn.
+func (t *Turn) ChangedParameters() bool { return len(t.reported) > 0 }
+
+// Lose forgets a turn whose server was lost. The client may have been told of
+// parameters that the next server has to correct, so their names stay.
+func (t *Turn) Lose() { *t = Turn{reported: t.reported} }
