@@ -31,6 +31,7 @@ const (
 	stack       = "stack"
 	unbatched   = "pgtandem-unbatched"
 	global      = "pgtandem-global"
+	baseline    = "baseline" // another build of pgtandem
 	subject     = "pgtandem" // the one that the others are compared with
 )
 
@@ -43,6 +44,7 @@ var contenders = []contender{
 	{name: stack, title: "the stack", chain: []proxy{{pgpool, startPgpoolBehindPooler, pgpoolVersion}, pgbouncers(1)}},
 	{name: unbatched, title: "pgtandem without batching", chain: []proxy{pgtandem("router { max_batch = 1 }")}},
 	{name: global, title: "pgtandem with global consistency", chain: []proxy{pgtandem(`database "app" { consistency = "global" }`)}},
+	{name: baseline, title: "the baseline", chain: []proxy{pgtandemBuild(baseline, "", func(o *options) string { return o.baseline })}},
 	{name: subject, title: "pgtandem", chain: []proxy{pgtandem("")}},
 }
 
@@ -74,6 +76,10 @@ func pgbouncers(processes int) proxy {
 
 // pgtandem runs with default settings, but for those given.
 func pgtandem(settings string) proxy {
+	return pgtandemBuild(subject, settings, func(o *options) string { return o.pgtandem })
+}
+
+func pgtandemBuild(program, settings string, binary func(*options) string) proxy {
 	start := func(ctx context.Context, d *deployment, w workload) error {
 		front, variant := d.path("front.hcl"), d.path("variant.hcl")
 		config := fmt.Appendf(nil, "front {\nauth = %q\nmax_clients = %d\n}\n", w.method(), max(10000, w.clients+spareConnections))
@@ -81,7 +87,7 @@ func pgtandem(settings string) proxy {
 			return err
 		}
 		daemon, err := rig.Appliance{
-			Binary: d.pgtandem, PoolSize: d.poolSize, Configs: slices.Concat([]string{front}, d.configs, []string{variant}),
+			Binary: binary(d.options), PoolSize: d.poolSize, Configs: slices.Concat([]string{front}, d.configs, []string{variant}),
 			LogFile: d.path("pgtandem.log"), Port: d.ports.pgtandem, AdminPort: d.ports.admin,
 		}.Start(ctx, d.cluster)
 		if err != nil {
@@ -91,7 +97,7 @@ func pgtandem(settings string) proxy {
 		d.adminPort = d.ports.admin
 		return nil
 	}
-	return proxy{subject, start, func(ctx context.Context, o *options) (string, error) { return version(ctx, o.pgtandem, "version") }}
+	return proxy{program, start, func(ctx context.Context, o *options) (string, error) { return version(ctx, binary(o), "version") }}
 }
 
 // A deployment is a contender's processes, started anew for each run so that

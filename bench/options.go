@@ -25,8 +25,8 @@ type options struct {
 	maxClients                 int
 	ownDriver                  bool
 
-	pgtandem, pgbouncer, pgpool string
-	configs                     []string
+	pgtandem, baseline, pgbouncer, pgpool string
+	configs                               []string
 
 	target, direct string // connection strings
 	overwrite      bool
@@ -56,6 +56,7 @@ func parseOptions(args []string, stderr io.Writer) (*options, error) {
 	flags.IntVar(&o.maxClients, "max-clients", 0,
 		"the clients of sweep-max; workloads with more are left out (default 50000, or 1000 with -target, within the limit on open files)")
 	flags.BoolVar(&o.ownDriver, "own-driver", false, "use the built-in driver in place of pgbench wherever it can do the same work")
+	flags.StringVar(&o.baseline, "baseline", "", "`binary` of another build of pgtandem, which then takes turns with the others")
 	flags.StringVar(&o.pgtandem, "pgtandem", "./pgtandem", "pgtandem's `binary`")
 	flags.StringVar(&o.pgbouncer, "pgbouncer", "pgbouncer", "PgBouncer's `binary`; prepared workloads need 1.21 or later")
 	flags.StringVar(&o.pgpool, "pgpool", "pgpool", "Pgpool-II's `binary`")
@@ -101,7 +102,7 @@ func (o *options) validate(flags *flag.FlagSet) (err error) {
 			if _, bad := driver.NewTarget(f.Value.String()); bad != nil || f.Value.String() == "" {
 				err = fmt.Errorf("-%s is not a valid connection string", f.Name)
 			}
-		case "pool", "config", "pgtandem", "pgbouncer", "pgpool":
+		case "pool", "config", "pgtandem", "baseline", "pgbouncer", "pgpool":
 			if o.target != "" {
 				err = fmt.Errorf("-%s has no effect with -target, which starts no proxy", f.Name)
 			}
@@ -132,7 +133,7 @@ func describeCommand(flags *flag.FlagSet, args []string) string {
 			continue
 		case "target", "direct":
 			value = "DSN"
-		case "pgtandem", "pgbouncer", "pgpool", "config":
+		case "pgtandem", "baseline", "pgbouncer", "pgpool", "config":
 			value = "PATH/" + filepath.Base(value)
 		}
 		if strings.ContainsAny(value, "*?[ ") {

@@ -128,7 +128,7 @@ func (o *options) entrants(w workload) []contender {
 	return slices.DeleteFunc(slices.Clone(contenders), func(c contender) bool {
 		// With no peers to compare, direct is the only reference for writes.
 		standIn := o.target != "" && c.name == directBest && w.protocol != "" && w.writes
-		return !standIn && !slices.Contains(w.contenders, c.name)
+		return !standIn && (c.name != baseline || o.baseline == "") && !slices.Contains(w.contenders, c.name)
 	})
 }
 
