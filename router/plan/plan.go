@@ -62,10 +62,11 @@ type planner struct {
 	parsedUnnamed *Judgement
 	parsedNamed   map[string]*Judgement
 
-	ran           bool // a statement has
-	usedOldPortal bool
-	anchors       bool // it leaves something that ties the transaction to its server
-	hasEffects    bool // it does more to the session than a plain read
+	ran              bool // a statement has
+	didMoreThanBegin bool
+	usedOldPortal    bool
+	anchors          bool // it leaves something that ties the transaction to its server
+	hasEffects       bool // it does more to the session than a plain read
 }
 
 // Make plans a request. If there are unknown statements, the plan is a cautious
@@ -87,6 +88,9 @@ func Make(r Request, cat Catalog) (p Plan, unknown []*classify.Statement) {
 		pl.needPrimary(classify.Transaction)
 	}
 	pl.Repeatable = pl.Reason == classify.Read || pl.Reason == classify.Hinted && pl.PreparesOnly
+	if s.Status == wire.Idle && pl.ran && !pl.didMoreThanBegin {
+		pl.Repeatable = true // wherever its transaction has to run
+	}
 	pl.MayUseSequences = pl.MayUseSequences || pl.mode.Open || s.Status != wire.Idle
 	if pl.defaults.Isolation == classify.Serializable {
 		pl.needPrimary(classify.Transaction) // a replica would refuse even what we send to prepare it
@@ -183,7 +187,7 @@ func (p *planner) needPrimary(reason classify.Reason) {
 
 // expectAnything accounts for a part of the request that cannot be looked into.
 func (p *planner) expectAnything(reason classify.Reason) {
-	p.PreparesOnly, p.MayUseSequences = false, true
+	p.PreparesOnly, p.MayUseSequences, p.didMoreThanBegin = false, true, true
 	p.needPrimary(reason)
 }
 
@@ -223,6 +227,7 @@ func (p *planner) run(j *Judgement, values wire.Values) {
 		p.ReadsSequence = p.ReadsSequence || flags&classify.ReadsSequence != 0
 		p.MayUseSequences = p.MayUseSequences || flags&(classify.SequenceEffects|classify.ChangesCatalog) != 0 || session.PinsFor(flags) != 0
 
+		p.didMoreThanBegin = p.didMoreThanBegin || st.Kind != classify.Begin && st.Kind != classify.SetTransaction
 		p.Continues = p.Continues || p.Ends
 		p.Ends = p.Ends || st.Kind == classify.Commit || st.Kind == classify.Rollback
 		p.Commits = p.Commits || st.Kind == classify.Commit

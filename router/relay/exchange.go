@@ -60,11 +60,12 @@ type request struct {
 	// refusal is an error that the client gets in place of its next message.
 	refusal *wire.Error
 
-	extended  bool // messages have been forwarded ahead of its end
-	sent      bool // its end has been forwarded
-	inBlock   bool // a transaction block is open after the statements sent so far
-	mayCommit bool // it has a COMMIT, or a statement outside a transaction block
-	failed    bool // the client has been given an error
+	extended    bool // messages have been forwarded ahead of its end
+	sent        bool // its end has been forwarded
+	inBlock     bool // a transaction block is open after the statements sent so far
+	toldInBlock bool // and after those whose completion the client has been told of
+	mayCommit   bool // it has a COMMIT, or a statement outside a transaction block
+	failed      bool // the client has been given an error
 	// heldNotice means that a notice is among what is held back for a retry.
 	heldNotice bool
 	uncounted  uncounted
@@ -144,6 +145,7 @@ func (ex *exchange) start(r retry) {
 	ex.req.retry, ex.req.before = r, ex.session.Transaction
 	ex.req.serial = ex.server.prepared.nextSerial()
 	ex.req.inBlock = ex.session.Status != wire.Idle
+	ex.req.toldInBlock = ex.req.inBlock
 	ex.session.Channels.DropEarly()
 }
 

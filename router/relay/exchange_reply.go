@@ -257,6 +257,8 @@ func (ex *exchange) completed(d *wire.Debt[note], tag []byte) {
 	}
 	switch st := &q.Statements[index]; st.Kind {
 	case classify.Other:
+	case classify.Begin:
+		req.toldInBlock = true
 	case classify.Set, classify.Reset, classify.ResetAll:
 		s.SettingChanged(st, req.script.hidden > 0)
 	case classify.DiscardAll:

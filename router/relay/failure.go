@@ -139,8 +139,11 @@ func (c *Client) failTurn(l loss) {
 	}
 
 	s.Transaction, s.Status = session.Transaction{}, wire.Idle
-	if ex.req.inBlock {
-		s.Status = wire.Failed // what the client has sent behind this request must not run outside its block
+	// A driver that sees its BEGIN fail sends no ROLLBACK, so the block must then be
+	// closed. But what a client has sent behind it must not run outside the block.
+	sentMore := !l.synced || len(ex.in.unread()) > 0
+	if ex.req.inBlock && (ex.req.toldInBlock || sentMore) {
+		s.Status = wire.Failed
 	}
 	if !ex.req.failed {
 		ex.tell(outcome)

@@ -99,7 +99,7 @@ func (c *Client) timeout() (time.Duration, *wire.Error) {
 	running := ex.stage == forwarding && ex.ledger.Owed() > 0
 	if idle := ex.stage == between || ex.stage == discarding || ex.stage == forwarding && !running; !idle {
 		t.idleSince = 0
-	} else if t.idleSince <= t.heard {
+	} else if t.idleSince < t.heard || t.idleSince == 0 {
 		t.idleSince = pipeline.Now()
 	}
 	if !running {
@@ -108,7 +108,7 @@ func (c *Client) timeout() (time.Duration, *wire.Error) {
 		t.runningSince, t.running = pipeline.Now(), ex.req.completed
 	}
 	switch inTransaction := ex.session.Status != wire.Idle || ex.stage == forwarding; {
-	case running && rules.StatementTimeout > 0 && ex.req.interrupted != errStatementTimeout:
+	case running && rules.StatementTimeout > 0:
 		return t.runningSince + rules.StatementTimeout, errStatementTimeout
 	case t.idleSince == 0:
 	case inTransaction && rules.IdleTransactionTimeout > 0:
@@ -147,8 +147,11 @@ func (c *Client) checkTimeout(now time.Duration) {
 	switch at, e := c.timeout(); {
 	case e == nil || now < at:
 	case e == errStatementTimeout:
-		if s := c.interrupt(e); s != nil {
-			c.sendCancelLater(s)
+		// A server ignores a cancel that comes before it has read the statement, so
+		// another follows if that goes on.
+		c.timer.runningSince += now - at + WatchInterval
+		if c.server.cancels == 0 {
+			c.sendCancelLater(c.interrupt(e))
 		}
 	default:
 		c.warn(e)
