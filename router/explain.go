@@ -67,16 +67,14 @@ func Explain(ctx context.Context, config *conf.Config, database, user, sql strin
 func (r *Router) explain(account *login.Account, state session.State, sql string) Explanation {
 	data := wire.Append(nil, &pgproto3.Query{String: sql})
 	j := &plan.Judgement{Query: r.classifier.Classify([]byte(sql), state.Dialect)}
-	request := plan.Request{
-		Messages: []plan.Message{{Message: wire.Message{Kind: wire.Query, Size: len(data), Data: data}, Judgement: j}},
-		Session:  &state, Rules: account.Rules(),
-	}
+	request := []plan.Message{{Message: wire.Message{Kind: wire.Query, Size: len(data), Data: data}, Judgement: j}}
+	client := plan.Client{Session: &state, Rules: account.Rules()}
 	cat := account.Database.Catalog
-	_, unknown := plan.Make(request, cat)
+	_, unknown := plan.Make(request, client, cat)
 	learned := make(chan struct{})
 	cat.Learn(unknown, func() { close(learned) })
 	<-learned
-	p, _ := plan.Make(request, cat)
+	p, _ := plan.Make(request, client, cat)
 	return Explanation{p.Reason, notesOn(&p, j, account.Rules().Consistency)}
 }
 

@@ -14,12 +14,10 @@ import (
 	"pgtandem/router/session"
 )
 
-// A Request is what a plan is made from.
-type Request struct {
-	// Messages are whole. Each Query and Parse has been parsed, unless it is too large.
-	Messages []Message
-	Session  *session.State
-	Rules    *conf.Database
+// A Client is what a plan depends on, besides the request and the catalog.
+type Client struct {
+	Session *session.State
+	Rules   *conf.Database
 	// Outpaced says that other clients keep making writes that this one must see.
 	// Its later statements would then wait for a replica, whose replay an open
 	// cursor can hold up.
@@ -69,22 +67,23 @@ type planner struct {
 	hasEffects       bool // it does more to the session than a plain read
 }
 
-// Make plans a request. If there are unknown statements, the plan is a cautious
-// one, and a look-up of their names in the catalog can give a better.
-func Make(r Request, cat Catalog) (p Plan, unknown []*classify.Statement) {
-	s := r.Session
+// Make plans a request. Its messages must be whole, and each Query and Parse must
+// have been parsed unless it is too large. If there are unknown statements, the plan
+// is a cautious one, and a look-up of their names in the catalog can give a better.
+func Make(messages []Message, c Client, cat Catalog) (p Plan, unknown []*classify.Statement) {
+	s := c.Session
 	pl := planner{
 		Plan: Plan{PreparesOnly: true}, catalog: cat, prepared: &s.Statements,
-		policy: r.Rules.ReplicaTransactions, defaults: s.Defaults(), mode: s.Transaction.Mode,
+		policy: c.Rules.ReplicaTransactions, defaults: s.Defaults(), mode: s.Transaction.Mode,
 	}
 	pl.checkMode()
-	pl.walk(r.Messages)
-	if len(r.Messages) == 0 || !r.Messages[len(r.Messages)-1].EndsRequest() {
+	pl.walk(messages)
+	if len(messages) == 0 || !messages[len(messages)-1].EndsRequest() {
 		pl.expectAnything(classify.Incomplete)
 	}
 
 	readCommitted := pl.mode.Isolation == classify.ReadCommitted
-	if pl.Continues || pl.mode.Open && pl.anchors && (!pl.mode.ReadOnly || readCommitted && r.Outpaced) {
+	if pl.Continues || pl.mode.Open && pl.anchors && (!pl.mode.ReadOnly || readCommitted && c.Outpaced) {
 		pl.needPrimary(classify.Transaction)
 	}
 	pl.Repeatable = pl.Reason == classify.Read || pl.Reason == classify.Hinted && pl.PreparesOnly
@@ -95,11 +94,11 @@ func Make(r Request, cat Catalog) (p Plan, unknown []*classify.Statement) {
 	if pl.defaults.Isolation == classify.Serializable {
 		pl.needPrimary(classify.Transaction) // a replica would refuse even what we send to prepare it
 	}
-	if s.Settings.Route(r.Rules) == conf.RoutePrimary {
+	if s.Settings.Route(c.Rules) == conf.RoutePrimary {
 		pl.needPrimary(classify.Configured)
 	}
 
-	pl.Single = single(r.Messages, &s.Statements)
+	pl.Single = single(messages, &s.Statements)
 	pl.Single.PlainRead = pl.Single.Query != nil && pl.Single.Query.Statements[0].Kind == classify.Other &&
 		pl.Repeatable && !pl.hasEffects && !pl.MayUseSequences
 	return pl.Plan, pl.unknown

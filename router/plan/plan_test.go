@@ -59,13 +59,22 @@ func call(name string) messages {
 	return messages{&pgproto3.Bind{PreparedStatement: name}, &pgproto3.Describe{ObjectType: 'P'}, &pgproto3.Execute{}, &pgproto3.Sync{}}
 }
 
+type testRequest struct {
+	Client
+	Messages []Message
+}
+
+func (r testRequest) plan(cat Catalog) (Plan, []*classify.Statement) {
+	return Make(r.Messages, r.Client, cat)
+}
+
 // request returns a request of a client that has prepared "read" and "write".
-func request(list messages) Request {
+func request(list messages) testRequest {
 	s := session.New(&session.Profile{Settings: session.NoSettings, Defaults: session.Defaults{Isolation: classify.ReadCommitted}}, nil)
 	for name, sql := range map[string]string{"read": "SELECT 1", "write": "DELETE FROM t"} {
 		s.Statements.Define(name, s.NewStatement(name, []byte(sql), nil, classifier.Classify([]byte(sql), classify.Dialect{})))
 	}
-	r := Request{Session: &s, Rules: &conf.Database{ReplicaTransactions: conf.TransactionsReadOnly}}
+	r := testRequest{Client: Client{Session: &s, Rules: &conf.Database{ReplicaTransactions: conf.TransactionsReadOnly}}}
 	for _, m := range list {
 		for m := range wire.Messages(wire.Append(nil, m)) {
 			j := new(Judgement)
@@ -96,21 +105,21 @@ func describe(p Plan) string {
 }
 
 func TestMake(t *testing.T) {
-	policy := func(p conf.ReplicaTransactions) func(*Request) {
-		return func(r *Request) { r.Rules.ReplicaTransactions = p }
+	policy := func(p conf.ReplicaTransactions) func(*testRequest) {
+		return func(r *testRequest) { r.Rules.ReplicaTransactions = p }
 	}
-	setting := func(name, value string) func(*Request) {
-		return func(r *Request) {
+	setting := func(name, value string) func(*testRequest) {
+		return func(r *testRequest) {
 			r.Session.Settings = session.StartupSettings(pipeline.Settings{{Name: name, Value: value}})
 		}
 	}
-	inReadOnly := func(r *Request) {
+	inReadOnly := func(r *testRequest) {
 		r.Session.Status, r.Session.Transaction.Mode = wire.InTransaction, session.Mode{Open: true, ReadOnly: true, Isolation: classify.ReadCommitted}
 	}
 	const cursor = "BEGIN READ ONLY; DECLARE c CURSOR FOR SELECT 1"
 	for i, c := range []struct {
 		messages messages
-		change   func(*Request)
+		change   func(*testRequest)
 		want     string
 	}{
 		{query("SELECT a FROM t"), nil, "read repeatable fresh plain"},
@@ -126,7 +135,7 @@ func TestMake(t *testing.T) {
 		{query("EXECUTE read"), nil, "read repeatable fresh"},
 		{query("EXECUTE write"), nil, "write fresh"},
 		{messages{&pgproto3.FunctionCall{}}, nil, "utility"},
-		{query("SELECT 1"), func(r *Request) { r.Messages[0].TooLarge, r.Messages[0].Judgement.Query = true, nil }, "utility"},
+		{query("SELECT 1"), func(r *testRequest) { r.Messages[0].TooLarge, r.Messages[0].Judgement.Query = true, nil }, "utility"},
 
 		// Hints and settings.
 		{query("/* pgtandem: primary */ SELECT 1"), nil, "hint fresh"},
@@ -154,7 +163,7 @@ func TestMake(t *testing.T) {
 		{query("BEGIN; SELECT 1"), policy(conf.TransactionsUntilWrite), "read repeatable fresh"},
 		{query("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1"), policy(conf.TransactionsUntilWrite), "transaction fresh"},
 		{query(cursor), nil, "read repeatable fresh"},
-		{query(cursor), func(r *Request) { r.Outpaced = true }, "transaction fresh"},
+		{query(cursor), func(r *testRequest) { r.Outpaced = true }, "transaction fresh"},
 		{query("SELECT 1"), inReadOnly, "read repeatable fresh"},
 		{query("SET TRANSACTION READ WRITE"), inReadOnly, "transaction"},
 		{query("SELECT set_config('app.a', a, true) FROM t"), inReadOnly, "session_state fresh"},
@@ -166,7 +175,7 @@ func TestMake(t *testing.T) {
 		if c.change != nil {
 			c.change(&r)
 		}
-		p, unknown := Make(r, newCatalog())
+		p, unknown := r.plan(newCatalog())
 		testkit.WantEqual(t, fmt.Sprintf("case %d, %q", i, r.Messages[0].Data), describe(p), c.want)
 		testkit.WantEqual(t, "unknown statements", len(unknown), 0)
 	}
@@ -197,7 +206,7 @@ func TestSingle(t *testing.T) {
 		{append(messages{parse}, call("read")...), ""},
 		{append(messages{&pgproto3.Parse{Name: "a", Query: "BEGIN"}}, call("a")...), ""},
 	} {
-		p, _ := Make(request(c.messages), newCatalog())
+		p, _ := request(c.messages).plan(newCatalog())
 		got := ""
 		if s := p.Single; s.Query != nil {
 			mark := func(set bool, letter string) string { return map[bool]string{true: letter}[set] }
@@ -210,7 +219,7 @@ func TestSingle(t *testing.T) {
 func TestAJudgementLastsUntilSomethingItRestsOnChanges(t *testing.T) {
 	r, cat := request(extended("TABLE new")), newCatalog()
 	for range 2 {
-		_, unknown := Make(r, cat)
+		_, unknown := r.plan(cat)
 		testkit.WantEqual(t, "unknown statements", len(unknown), 1)
 	}
 	j, prepared := r.Messages[1].Judgement, &r.Session.Statements
@@ -231,6 +240,6 @@ func TestAJudgementLastsUntilSomethingItRestsOnChanges(t *testing.T) {
 
 func TestExecuteFollowsAPrepareInTheSameString(t *testing.T) {
 	r := request(query("DEALLOCATE read; PREPARE read AS SELECT pg_advisory_lock(1); EXECUTE read"))
-	Make(r, newCatalog())
+	r.plan(newCatalog())
 	testkit.WantEqual(t, "effects", r.Messages[0].Judgement.Verdict(2, nil).Effects.Flags, classify.TakesLock)
 }

@@ -211,13 +211,14 @@ func (s *server) receiveBatch(p []byte) (settled bool) {
 	}
 	b.mu.Unlock()
 
+	if settled {
+		s.lend() // first, so that the server works while we write to the clients
+	}
 	for _, t := range b.answered {
 		t.finishBatchedRead()
 	}
 	clear(b.answered)
-	if settled {
-		s.lend()
-	} else if err != nil {
+	if err != nil {
 		s.pool.wakeIdle()
 	}
 	return settled

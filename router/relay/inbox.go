@@ -31,12 +31,16 @@ type inbox struct {
 }
 
 type inboxStore struct {
-	bytes    []byte
-	judged   []judged       // in the order of their offsets
-	messages []plan.Message // storage for the result of inbox.messages
+	bytes  []byte
+	judged []judged // in the order of their offsets
 	// lent means that a worker is reading bytes without the client's lock. They
 	// must stay as they are, though more may be appended.
 	lent bool
+
+	// A usual request fits in here. A client that has waited in a queue is out of
+	// the processor's cache, and each further allocation would be another miss.
+	fewBytes  [256]byte
+	fewJudged [3]judged
 }
 
 // judged is the judgement of the message that begins at an offset.
@@ -45,7 +49,11 @@ type judged struct {
 	plan.Judgement
 }
 
-var inboxStores = sync.Pool{New: func() any { return new(inboxStore) }}
+var inboxStores = sync.Pool{New: func() any {
+	s := new(inboxStore)
+	s.bytes, s.judged = s.fewBytes[:0], s.fewJudged[:0]
+	return s
+}}
 
 func (in *inbox) add(p []byte) {
 	if in.store == nil {
@@ -116,7 +124,6 @@ func (in *inbox) judgement(offset int) *plan.Judgement {
 // An extent is how much of the next request an inbox has.
 type extent struct {
 	size  int  // of its whole messages, within the window
-	count int  // of those messages
 	whole bool // they include its end
 	// stops means that the client will send no more of it for now, or that what
 	// follows cannot be read.
@@ -130,7 +137,7 @@ func (in *inbox) measure() (e extent) {
 		if e.size >= window || wire.CheckHeader(m.Kind, m.Size) != nil {
 			break
 		}
-		e.size, e.count, e.whole = e.size+m.Size, e.count+1, m.EndsRequest()
+		e.size, e.whole = e.size+m.Size, m.EndsRequest()
 		if e.whole || m.Kind == wire.Terminate || m.Kind == wire.Flush && e.size == len(p) {
 			e.stops = true
 			return e
@@ -141,16 +148,18 @@ func (in *inbox) measure() (e extent) {
 	return e
 }
 
-// messages returns those that measure has found.
-func (in *inbox) messages(e extent) []plan.Message {
+// appendMessages appends those that measure has found.
+func (in *inbox) appendMessages(dst []plan.Message, e extent) []plan.Message {
 	s, offset := in.store, in.next
-	s.judged = slices.Grow(s.judged, e.count) // so that no judgement moves while we point to it
-	s.messages = s.messages[:0]
+	start, storage := len(dst), cap(s.judged)
 	for m := range wire.Messages(in.unread()[:e.size]) {
-		s.messages = append(s.messages, in.message(m, offset))
+		dst = append(dst, in.message(m, offset))
 		offset += m.Size
 	}
-	return s.messages
+	if cap(s.judged) != storage { // the first judgements have moved to make room for the last
+		return in.appendMessages(dst[:start], e)
+	}
+	return dst
 }
 
 // consume takes m out of the inbox. What has yet to arrive of it goes to the
@@ -199,7 +208,7 @@ func (in *inbox) clear() {
 
 func (in *inbox) dropStore() {
 	const worthKeeping = 64 // messages
-	if s := in.store; s != nil && !s.lent && max(cap(s.judged), cap(s.messages)) <= worthKeeping {
+	if s := in.store; s != nil && !s.lent && cap(s.judged) <= worthKeeping {
 		clear(s.judged)
 		s.bytes, s.judged = pipeline.Reuse(s.bytes), s.judged[:0]
 		inboxStores.Put(s)

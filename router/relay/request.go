@@ -98,7 +98,9 @@ func (c *Client) begin() bool {
 	case c.req.progress == arriving:
 		return c.measure()
 	case c.req.progress == measured:
-		c.plan()
+		if c.plan() {
+			c.place()
+		}
 	default:
 		c.place()
 	}
@@ -121,19 +123,22 @@ func (c *Client) measure() bool {
 	return true
 }
 
-// plan plans the request, unless it has to wait for a parser or for the catalog.
-func (c *Client) plan() {
-	messages := c.ex.in.messages(c.req.extent)
+// plan plans the request. It reports false if the client has to wait for a parser
+// or for the catalog first.
+func (c *Client) plan() bool {
+	var few [6]plan.Message
+	messages := c.ex.in.appendMessages(few[:0], c.req.extent)
 	if c.awaitParser(messages...) {
-		return
+		return false
 	}
 	level := c.consistency()
-	p, unknown := plan.Make(plan.Request{Messages: messages, Session: &c.ex.session, Rules: c.group.rules(), Outpaced: c.outpaced(level)}, c.group.catalog)
+	p, unknown := plan.Make(messages, plan.Client{Session: &c.ex.session, Rules: c.group.rules(), Outpaced: c.outpaced(level)}, c.group.catalog)
 	if c.awaitCatalog(unknown) {
-		return
+		return false
 	}
 	c.req.plan, c.req.progress = p, planned
 	c.req.need = c.requiredWrites(level)
+	return true
 }
 
 // awaitCatalog has the catalog look up the names in statements, and reports

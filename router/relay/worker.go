@@ -56,7 +56,7 @@ func (c *Client) parse() {
 	in, dialect, wait := &c.ex.in, c.ex.session.Dialect, c.ticket()
 	var texts []text
 	offset := in.next
-	for _, m := range in.messages(in.measure()) {
+	for _, m := range in.appendMessages(nil, in.measure()) {
 		if needsParsing(m) {
 			texts = append(texts, text{offset: offset, sql: m.SQL()})
 		}

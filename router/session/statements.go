@@ -17,8 +17,9 @@ type Statements struct {
 	named   map[string]*Statement
 	unnamed *Statement
 
-	changes   []change // of the present request, oldest first
-	confirmed int      // how many of those
+	changes   []change  // of the present request, oldest first
+	confirmed int       // how many of those
+	first     [1]change // storage for changes, of which a usual request has one
 	// unsettled were parsed in the present request, under settings that are not known yet.
 	unsettled []*Statement
 }
@@ -69,6 +70,9 @@ func (s *Statements) Change(name string, st *Statement) {
 	previous := s.unnamed
 	if name != "" {
 		previous = s.named[name]
+	}
+	if s.changes == nil {
+		s.changes = s.first[:0]
 	}
 	s.changes = append(s.changes, change{name, previous})
 	s.Define(name, st)
