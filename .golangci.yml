@@ -5,6 +5,7 @@ linters:
   enable:
     - bodyclose
     - copyloopvar
+    - depguard
     - durationcheck
     - errorlint
     - gocheckcompilerdirectives
@@ -19,6 +20,70 @@ linters:
     - usestdlibvars
     - wastedassign
   settings:
+    depguard:
+      # Imports run one way; docs/architecture.md has the order. Each rule names what
+      # its packages may import of the router.
+      rules:
+        shared:
+          files: ["${config-path}/pipeline/**", "${config-path}/conf/**", "${config-path}/frontpool/**", "!$test"]
+          list-mode: lax
+          deny:
+            - {pkg: pgtandem/router, desc: "only the appliance joins the stages"}
+            - {pkg: pgtandem/frontpool, desc: "only the appliance joins the stages"}
+            - {pkg: pgtandem/cmd, desc: "commands import the stages"}
+        back:
+          files: ["${config-path}/router/**", "!$test"]
+          list-mode: lax
+          deny:
+            - {pkg: pgtandem/frontpool, desc: "only the appliance joins the stages"}
+            - {pkg: pgtandem/cmd, desc: "commands import the stages"}
+        grammar:
+          files: ["!${config-path}/router/classify/**"]
+          list-mode: lax
+          deny: [{pkg: github.com/pganalyze, desc: "only classify parses SQL"}]
+        pure:
+          files: ["${config-path}/router/session/**", "${config-path}/router/plan/**", "!$test"]
+          list-mode: lax
+          deny:
+            - {pkg: context, desc: "this package only computes"}
+            - {pkg: net, desc: "this package only computes"}
+            - {pkg: os, desc: "this package only computes"}
+            - {pkg: sync, desc: "this package only computes"}
+            - {pkg: time, desc: "this package only computes"}
+        relay:
+          files: ["${config-path}/router/relay/**", "!$test"]
+          list-mode: lax
+          allow: [pgtandem/router/plan, pgtandem/router/notify, pgtandem/router/login, pgtandem/router/session, pgtandem/router/cluster, pgtandem/router/classify, pgtandem/router/catalog, pgtandem/router/topology, pgtandem/router/backend]
+          deny: [{pkg: pgtandem/router, desc: "imports run one way"}]
+        plan:
+          files: ["${config-path}/router/plan/**", "!$test"]
+          list-mode: lax
+          allow: [pgtandem/router/session, pgtandem/router/classify, pgtandem/router/catalog]
+          deny: [{pkg: pgtandem/router, desc: "imports run one way"}]
+        connections:
+          files: ["${config-path}/router/login/**", "${config-path}/router/notify/**", "${config-path}/router/tunnel/**", "!$test"]
+          list-mode: lax
+          allow: [pgtandem/router/session, pgtandem/router/cluster, pgtandem/router/topology, pgtandem/router/link]
+          deny: [{pkg: pgtandem/router, desc: "imports run one way"}]
+        cluster:
+          files: ["${config-path}/router/cluster/**", "!$test"]
+          list-mode: lax
+          allow: [pgtandem/router/catalog, pgtandem/router/topology, pgtandem/router/link]
+          deny: [{pkg: pgtandem/router, desc: "imports run one way"}]
+        facts:
+          files: ["${config-path}/router/session/**", "${config-path}/router/catalog/**", "!$test"]
+          list-mode: lax
+          allow: [pgtandem/router/classify]
+          deny: [{pkg: pgtandem/router, desc: "imports run one way"}]
+        topology:
+          files: ["${config-path}/router/topology/**", "!$test"]
+          list-mode: lax
+          allow: [pgtandem/router/link]
+          deny: [{pkg: pgtandem/router, desc: "imports run one way"}]
+        leaves:
+          files: ["${config-path}/router/classify/**", "${config-path}/router/backend/**", "${config-path}/router/link/**", "!$test"]
+          list-mode: lax
+          deny: [{pkg: pgtandem/router, desc: "imports run one way"}]
     errcheck:
       exclude-functions:
         - fmt.Fprint

@@ -91,7 +91,7 @@ func serve(ctx context.Context, hangups <-chan os.Signal, o appliance.Options) e
 		select {
 		case <-hangups:
 			notify(logger, reloadingState())
-			_, _ = app.Reread() // it logs the outcome
+			_, _ = app.Reload() // it logs the outcome
 			notify(logger, "READY=1")
 		case how := <-app.Shutdowns():
 			return stop(how, "SHUTDOWN in the console")

@@ -35,7 +35,7 @@ var families = []family{
 	{"cancel_forward_errors_total", counter, "", "Failures to pass a cancel request to a peer."},
 	{"client_panics_total", counter, "", "Clients that were disconnected by a bug in pgtandem."},
 
-	{"intake_turns", gauge, "", "Turns that wait for a worker."},
+	{"intake_turns", gauge, "", "Requests that wait for a worker."},
 	{"queue_wait_seconds", histogram, "", "Time from a request's arrival until it has a server connection."},
 	{"queue_timeouts_total", counter, "cause", "Requests that failed at queue_timeout: pool_busy or server_down."},
 	{"turn_seconds", histogram, "", "Time of a transaction or autocommit request, from reaching a server to its end."},

@@ -28,7 +28,7 @@ type Options struct {
 	Logger *slog.Logger
 	// Level, unless nil, follows log.level through reloads.
 	Level *slog.LevelVar
-	// Load reads the configuration anew. Only Reread needs it.
+	// Load reads the configuration anew. Only Reload needs it.
 	Load func() (*conf.Config, error)
 	// Version is what the console and the admin listener report.
 	Version string
@@ -78,7 +78,7 @@ func Start(ctx context.Context, o Options) (_ *Appliance, err error) {
 	a.back = router.New(router.Options{Config: cfg, Intake: intake, Logger: logger, Metrics: set, OnEvent: hooks.enqueue})
 	gauge := func(name string) int { return int(set.GetOrCreateGauge(name, nil).Get()) }
 	a.console = console.New(console.Options{
-		Config: cfg, Router: a.back, Logger: logger, Version: o.Version, Reread: a.Reread, Shutdown: a.askToStop,
+		Config: cfg, Router: a.back, Logger: logger, Version: o.Version, Reread: a.Reload, Shutdown: a.askToStop,
 		Census: func() (int, int) { return gauge("pgtandem_clients_connected"), gauge("pgtandem_logins_pending") },
 	})
 	a.stops = []func(){launch(ctx, a.console.Run), launch(ctx, a.back.Run), launch(ctx, hooks.run)}

@@ -11,24 +11,16 @@ import (
 	"pgtandem/conf"
 )
 
-// Reread is Reload with what Options.Load returns.
-func (a *Appliance) Reread() (needRestart []string, err error) {
+// Reload switches to what Options.Load returns, and touches only what differs.
+// After an error it touches nothing. It returns the keys that keep their old values
+// until a restart, and logs the outcome.
+func (a *Appliance) Reload() (needRestart []string, err error) {
 	if a.load == nil {
 		return nil, errors.New("the configuration did not come from files")
 	}
-	return a.reload(a.load)
-}
-
-// Reload switches to cfg and touches only what differs; after an error, nothing.
-// It returns the keys that keep their old values until a restart, and logs the outcome.
-func (a *Appliance) Reload(cfg *conf.Config) (needRestart []string, err error) {
-	return a.reload(func() (*conf.Config, error) { return cfg, nil })
-}
-
-func (a *Appliance) reload(load func() (*conf.Config, error)) (needRestart []string, err error) {
 	a.reloading.Lock()
 	defer a.reloading.Unlock()
-	cfg, err := load()
+	cfg, err := a.load()
 	if err == nil {
 		cfg, needRestart = keepFixed(a.config.Load(), cfg)
 		err = a.apply(cfg)

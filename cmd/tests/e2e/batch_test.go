@@ -34,82 +34,82 @@ const (
 
 var readForms = []string{"simple", "extended", "named"}
 
-// A convoy is clients whose reads are made to queue in a known order.
-type convoy struct {
+// A batchRig is clients whose reads are made to queue in a known order.
+type batchRig struct {
 	*proxy
 	form, sql string
-	riders    []*client
+	readers   []*client
 	tenants   []string
 	asked     []int
 	holders   []*client
 	locker    *client // direct
 	serial    int
-	earlier   bool   // each rider makes an unnamed statement before it queues
+	earlier   bool   // each reader makes an unnamed statement before it queues
 	pid       string // of the server that gets the queue
 }
 
 var convoyShapes atomic.Int32
 
-func newConvoy(p *proxy, form string, tenants ...string) *convoy {
-	v := &convoy{proxy: p, form: form, tenants: tenants, asked: make([]int, len(tenants))}
+func newBatchRig(p *proxy, form string, tenants ...string) *batchRig {
+	v := &batchRig{proxy: p, form: form, tenants: tenants, asked: make([]int, len(tenants))}
 	// A shape of its own has no record from other cases.
 	v.sql = fmt.Sprintf("SELECT answer($1, $2) AS shape%d", convoyShapes.Add(1))
 	for range convoyPool {
 		v.holders = append(v.holders, p.connect("options=-c%20app.tenant%3D"+tenants[0]))
 	}
-	v.riders = make([]*client, len(tenants))
-	for i := range v.riders {
-		v.seat(i)
+	v.readers = make([]*client, len(tenants))
+	for i := range v.readers {
+		v.reconnect(i)
 	}
 	return v
 }
 
-// seat gives place i a new client.
-func (v *convoy) seat(i int) {
-	v.riders[i] = v.connect("options=-c%20app.tenant%3D" + v.tenants[i])
+// reconnect gives place i a new client.
+func (v *batchRig) reconnect(i int) {
+	v.readers[i] = v.connect("options=-c%20app.tenant%3D" + v.tenants[i])
 	if v.form == "named" {
-		v.riders[i].do(parse("read", v.sql), describe("read"), syncMsg).value(v.t)
+		v.readers[i].do(parse("read", v.sql), describe("read"), syncMsg).value(v.t)
 	}
 }
 
-// ask sends rider i's next question, which nobody else asks.
-func (v *convoy) ask(i int, act string) *client {
+// ask sends reader i's next question, which nobody else asks.
+func (v *batchRig) ask(i int, act string) *client {
 	v.serial++
 	v.asked[i] = v.serial
 	n := strconv.Itoa(v.serial)
 	switch v.form {
 	case "simple":
-		return v.riders[i].send(query(strings.NewReplacer("$1", n, "$2", "'"+act+"'").Replace(v.sql)))
+		return v.readers[i].send(query(strings.NewReplacer("$1", n, "$2", "'"+act+"'").Replace(v.sql)))
 	case "extended":
-		return v.riders[i].queue(extended(v.sql, n, act)...).send(syncMsg)
+		return v.readers[i].queue(extended(v.sql, n, act)...).send(syncMsg)
 	}
-	return v.riders[i].send(bind("read", n, act), execute, syncMsg)
+	return v.readers[i].send(bind("read", n, act), execute, syncMsg)
 }
 
-func (v *convoy) expectRow(i int, row string) {
+func (v *batchRig) expectRow(i int, row string) {
 	v.t.Helper()
 	head := map[string][]string{"simple": {"Columns shape"}, "extended": {"ParseComplete", "BindComplete"}, "named": {"BindComplete"}}
-	got := v.riders[i].collect(1)
+	got := v.readers[i].collect(1)
 	got.expect(v.t, append(head[v.form], "Row ", "Complete SELECT 1", "Ready I")...)
-	testkit.MustEqual(v.t, fmt.Sprint("row of rider ", i), got.value(v.t), row)
+	testkit.MustEqual(v.t, fmt.Sprint("row of reader ", i), got.value(v.t), row)
 }
 
-// answered checks that each of these riders gets its own ordinary answer.
-func (v *convoy) answered(riders ...int) {
+// answered checks that each of these readers gets its own ordinary answer.
+func (v *batchRig) answered(readers ...int) {
 	v.t.Helper()
-	for _, i := range riders {
+	for _, i := range readers {
 		v.expectRow(i, fmt.Sprintf("%d for %s", v.asked[i], v.tenants[i]))
 	}
 }
 
-func (v *convoy) answeredHuge(i int) {
+func (v *batchRig) answeredHuge(i int) {
 	v.t.Helper()
 	v.expectRow(i, brief([]byte(strings.Repeat(fmt.Sprint(v.asked[i], ","), 2000000))))
 }
 
-// line fills the pool and queues one read per rider, after enough runs for the
+// line fills the pool and queues one read per reader, after enough runs for the
 // shape to prove quick.
-func (v *convoy) line(practice int, acts ...string) {
+func (v *batchRig) line(practice int, acts ...string) {
 	for _, c := range v.holders[1:] {
 		c.value("BEGIN; SELECT pg_backend_pid()")
 	}
@@ -117,7 +117,7 @@ func (v *convoy) line(practice int, acts ...string) {
 		v.ask(0, "ok")
 		v.answered(0)
 	}
-	for i, c := range v.riders {
+	for i, c := range v.readers {
 		if v.earlier {
 			c.do(parse("", fmt.Sprintf("SELECT $1::text || $2::text || %d", i)), syncMsg).value(v.t)
 		}
@@ -129,10 +129,10 @@ func (v *convoy) line(practice int, acts ...string) {
 	}
 }
 
-func (v *convoy) unlock() { v.locker.value("ROLLBACK") }
+func (v *batchRig) unlock() { v.locker.value("ROLLBACK") }
 
 // release gives the queue to one server, and then frees the rest of the pool.
-func (v *convoy) release() {
+func (v *batchRig) release() {
 	v.holders[0].value("COMMIT")
 	for _, c := range v.holders[1:] {
 		c.value("COMMIT")
@@ -141,7 +141,7 @@ func (v *convoy) release() {
 
 // drive plays a scene until one batch has held at least so many of its reads:
 // on a busy machine a shape may be found too slow. Every round must pass.
-func (v *convoy) drive(least int, acts []string, before, scene func()) {
+func (v *batchRig) drive(least int, acts []string, before, scene func()) {
 	v.t.Helper()
 	practice := 12
 	testkit.Eventually(v.t, func() error {
@@ -151,7 +151,7 @@ func (v *convoy) drive(least int, acts []string, before, scene func()) {
 		before()
 		v.release()
 		scene()
-		for i := range v.riders { // nothing stray is left for anyone
+		for i := range v.readers { // nothing stray is left for anyone
 			v.ask(i, "ok")
 			v.answered(i)
 		}
@@ -170,43 +170,43 @@ func startForConvoys(t *testing.T, overrides ...string) *proxy {
 	return p
 }
 
-// batchScenes have rider 1 of four misbehave.
+// batchScenes have reader 1 of four misbehave.
 var batchScenes = []struct {
 	name, act string
-	play      func(v *convoy)
+	play      func(v *batchRig)
 }{
-	{"fails", "fail", func(v *convoy) {
+	{"fails", "fail", func(v *batchRig) {
 		v.answered(0, 2, 3)
-		v.riders[1].collect(1).fails(v.t, "22012", "division by zero")
+		v.readers[1].collect(1).fails(v.t, "22012", "division by zero")
 	}},
-	{"has a huge result that it does not read", "huge", func(v *convoy) {
+	{"has a huge result that it does not read", "huge", func(v *batchRig) {
 		v.answered(0, 2, 3)
 		v.answeredHuge(1)
 	}},
-	{"loses the server", "block", func(v *convoy) {
+	{"loses the server", "block", func(v *batchRig) {
 		v.answered(0)
 		v.locker.value("SELECT pg_terminate_backend(" + v.pid + ")")
 		v.unlock()
 		v.answered(1, 2, 3)
 		v.awaitBackends(0, "pid = "+v.pid)
 	}},
-	{"blocks", "block", func(v *convoy) {
+	{"blocks", "block", func(v *batchRig) {
 		v.answered(0, 2, 3)
 		v.unlock()
 		v.answered(1)
 	}},
-	{"cancels", "block", func(v *convoy) {
+	{"cancels", "block", func(v *batchRig) {
 		v.answered(0)
-		v.riders[1].cancel()
-		v.riders[1].collect(1).fails(v.t, "57014", "user request")
+		v.readers[1].cancel()
+		v.readers[1].collect(1).fails(v.t, "57014", "user request")
 		v.answered(2, 3)
 	}},
-	{"disconnects", "block", func(v *convoy) {
+	{"disconnects", "block", func(v *batchRig) {
 		v.answered(0)
-		v.riders[1].drop()
+		v.readers[1].drop()
 		v.unlock()
 		v.answered(2, 3)
-		v.seat(1)
+		v.reconnect(1)
 	}},
 }
 
@@ -218,7 +218,7 @@ func TestANeighbourInABatchHarmsNobody(t *testing.T) {
 			p := startForConvoys(t)
 			for _, scene := range batchScenes {
 				p.inCase(scene.name, func(t *testing.T, p *proxy) {
-					v := newConvoy(p, form, "x", "x", "x", "x")
+					v := newBatchRig(p, form, "x", "x", "x", "x")
 					v.locker = p.direct()
 					stalls := p.metric(batchStalls)
 					v.drive(4, []string{"ok", scene.act, "ok", "ok"},
@@ -239,15 +239,15 @@ func TestABatchKeepsEachClientsSession(t *testing.T) {
 	acts := []string{"ok", "ok", "ok", "ok", "ok"}
 	for _, form := range readForms {
 		p.inCase(form, func(_ *testing.T, p *proxy) {
-			v := newConvoy(p, form, "x", "y", "x", "y", "x")
+			v := newBatchRig(p, form, "x", "y", "x", "y", "x")
 			v.drive(2, acts, func() {}, func() { v.answered(0, 1, 2, 3, 4) })
 		})
 		p.inCase(form+" and the unnamed statement", func(t *testing.T, p *proxy) {
-			v := newConvoy(p, form, "x", "x", "x")
+			v := newBatchRig(p, form, "x", "x", "x")
 			v.earlier = true
 			v.drive(3, acts[:3], func() {}, func() {
 				v.answered(0, 1, 2)
-				for i, c := range v.riders {
+				for i, c := range v.readers {
 					switch got := c.do(bind("", "7", "ok"), execute, syncMsg); form {
 					case "simple":
 						got.fails(t, "26000", "unnamed prepared statement")
@@ -266,7 +266,7 @@ func TestMaxBatchOfOneFormsNoBatch(t *testing.T) {
 	t.Parallel()
 	p := startForConvoys(t, routing("max_batch = 1"))
 	for _, form := range readForms {
-		v := newConvoy(p, form, "x", "x", "x", "x")
+		v := newBatchRig(p, form, "x", "x", "x", "x")
 		v.line(12, "ok", "ok", "ok", "ok")
 		v.release()
 		v.answered(0, 1, 2, 3)

@@ -105,3 +105,19 @@ func TestAVerifierAsPasswordAndNoSecretInTheLog(t *testing.T) {
 		}
 	}
 }
+
+func TestALongScriptInATransaction(t *testing.T) {
+	t.Parallel()
+	p := start(t, routing("workers = 2"))
+	p.setup("CREATE TABLE t (a int)")
+	const statements = 40_000
+	var script strings.Builder
+	for i := range statements {
+		fmt.Fprintf(&script, "INSERT INTO t AS shape%d VALUES (%d);", i%500, i)
+	}
+	c := p.connect()
+	c.value("BEGIN")
+	testkit.MustEqual(t, "tags", len(c.query(script.String()).with("Complete INSERT 0 1")), statements)
+	c.value("COMMIT")
+	testkit.MustEqual(t, "rows", c.value("SELECT count(DISTINCT a) FROM t"), fmt.Sprint(statements))
+}

@@ -19,7 +19,6 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"pgtandem/cmd/tests/testkit"
-	"pgtandem/conf"
 	"pgtandem/deploy/sandbox"
 )
 
@@ -73,9 +72,8 @@ func (p *proxy) reconfigure(overrides ...string) {
 	for _, text := range append([]string{p.baseConfig()}, overrides...) {
 		paths = append(paths, saveText(p.t, filepath.Join(p.t.TempDir(), "a.hcl"), text))
 	}
-	cfg, err := conf.Load(paths...)
-	testkit.Must(p.t, err)
-	_, err = p.Reload(cfg)
+	p.paths = paths
+	_, err := p.Reload()
 	testkit.Must(p.t, err)
 }
 

@@ -29,6 +29,7 @@ type proxy struct {
 	log       *testkit.Log
 	overrides []string // as given at the start
 	clients   []*client
+	paths     []string // that a reload reads
 	drained   bool
 }
 
@@ -71,7 +72,7 @@ func startOn(t *testing.T, cluster *sandbox.Cluster, overrides ...string) *proxy
 	logger := slog.New(slog.NewTextHandler(p.log, &slog.HandlerOptions{Level: slog.LevelDebug}))
 	// Goroutines inherit the label, which tells this appliance's from others.
 	pprof.Do(t.Context(), pprof.Labels("proxy", p.dbname), func(ctx context.Context) {
-		p.Appliance, err = appliance.Start(ctx, appliance.Options{Config: cfg, Logger: logger})
+		p.Appliance, err = appliance.Start(ctx, appliance.Options{Config: cfg, Logger: logger, Load: func() (*conf.Config, error) { return conf.Load(p.paths...) }})
 	})
 	testkit.Must(t, err)
 	t.Cleanup(p.finish)
