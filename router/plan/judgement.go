@@ -19,7 +19,7 @@ type Catalog interface {
 // A Message is a client's message, with what has been found out about it.
 type Message struct {
 	wire.Message
-	// Judgement is nil unless the message is a Query, a Parse, a Bind or a Describe.
+	// Judgement is nil unless the message is a Query, a Parse, a Bind or a Describe of a statement.
 	Judgement *Judgement
 	// TooLarge marks SQL that is over the limit, and is never parsed.
 	TooLarge bool

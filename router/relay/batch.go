@@ -188,12 +188,12 @@ func (c *Client) appendToBatch(s *server, now time.Duration) (ok bool) {
 }
 
 // receiveBatch hands the server's replies to the clients whose they are.
-func (s *server) receiveBatch(p []byte) (settled bool) {
+func (s *server) receiveBatch(p []byte) {
 	b := &s.batch
 	b.mu.Lock()
 	if !s.owner.is(ownedByBatch) {
 		b.mu.Unlock()
-		return false
+		return
 	}
 	first := b.next
 	var err error
@@ -201,17 +201,18 @@ func (s *server) receiveBatch(p []byte) (settled bool) {
 		p, err = s.receiveAnswer(p)
 	}
 	b.answered = append(b.answered[:0], b.reads[first:b.next]...)
-	switch settled = err == nil && b.next == len(b.reads); {
+	ended := err == nil && b.next == len(b.reads)
+	switch {
 	case err != nil:
 		b.answered = append(b.answered, s.breakBatch(errors.Is(err, errAnswerTooLarge))...)
-	case settled:
+	case ended:
 		learnCost(&b.reads[0].batch.query.Usage, s.endBatch()/time.Duration(len(b.reads)))
 		clear(b.reads)
 		s.owner.release()
 	}
 	b.mu.Unlock()
 
-	if settled {
+	if ended {
 		s.lend() // first, so that the server works while we write to the clients
 	}
 	for _, t := range b.answered {
@@ -221,7 +222,6 @@ func (s *server) receiveBatch(p []byte) (settled bool) {
 	if err != nil {
 		s.pool.wakeIdle()
 	}
-	return settled
 }
 
 // receiveAnswer takes from p what belongs to the batch's next read, and returns the rest.

@@ -73,8 +73,9 @@ type request struct {
 	serial     uint64          // tells it from the server's other requests
 	shape      *classify.Query // the statement that its time is counted for
 	answerSize int
-	completed  int   // statements
-	marks      []int // the journal's size before each statement
+	completed  int    // statements
+	marks      []int  // the journal's size before each statement
+	fewMarks   [1]int // storage for marks
 	script     script
 	parameters string // of the Describe that is being answered
 
@@ -145,6 +146,7 @@ func (ex *exchange) start(r retry) {
 	ex.req.retry, ex.req.before = r, ex.session.Transaction
 	ex.req.serial = ex.server.prepared.nextSerial()
 	ex.req.inBlock = ex.session.Status != wire.Idle
+	ex.req.marks = ex.req.fewMarks[:0]
 	ex.req.toldInBlock = ex.req.inBlock
 	ex.session.Channels.DropEarly()
 }
@@ -158,14 +160,8 @@ func (ex *exchange) rewind() {
 	ex.resetRequest()
 }
 
-// resetRequest keeps small storage for the next.
 func (ex *exchange) resetRequest() {
-	const worthKeeping = 4
-	marks := ex.req.marks[:0]
 	ex.req, ex.stage, ex.result = request{}, between, result{}
-	if cap(marks) <= worthKeeping {
-		ex.req.marks = marks
-	}
 }
 
 // tell queues an error for the client.

@@ -1,6 +1,7 @@
 package relay
 
 import (
+	"bytes"
 	"slices"
 	"sync"
 
@@ -40,7 +41,7 @@ type inboxStore struct {
 	// A usual request fits in here. A client that has waited in a queue is out of
 	// the processor's cache, and each further allocation would be another miss.
 	fewBytes  [256]byte
-	fewJudged [3]judged
+	fewJudged [2]judged
 }
 
 // judged is the judgement of the message that begins at an offset.
@@ -96,7 +97,7 @@ func (in *inbox) peek() (m plan.Message, ok bool, err *wire.Error) {
 }
 
 func (in *inbox) message(m wire.Message, offset int) plan.Message {
-	if !m.HasSQL() && m.Kind != wire.Bind && m.Kind != wire.Describe {
+	if !m.HasSQL() && m.Kind != wire.Bind && (m.Kind != wire.Describe || !bytes.HasPrefix(m.Body(), []byte{'S'})) {
 		return plan.Message{Message: m}
 	}
 	j := in.judgement(offset)

@@ -92,11 +92,12 @@ func (s *server) run(ctx context.Context) {
 	n.mu.Unlock()
 }
 
-// receive hands what the server has sent to its owner. It reports whether the
-// server has nothing more to say.
+// receive hands what the server has sent to its owner. Its result is as for
+// pipeline.Conn.Serve.
 func (s *server) receive(p []byte) (settled bool) {
 	if s.owner.is(ownedByBatch) {
-		return s.receiveBatch(p)
+		s.receiveBatch(p)
+		return true // should a close come with these bytes, the batch's timer or our next write finds out
 	}
 	c := s.owner.lockClient()
 	if c == nil {
