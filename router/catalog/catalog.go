@@ -55,7 +55,7 @@ type Catalog struct {
 
 	entries    [kinds]sync.Map // from name to *entry; written by Run only
 	generation atomic.Uint64
-	updates    atomic.Uint64 // look-ups that have succeeded
+	updates    atomic.Uint64 // look-ups that have ended
 	period     atomic.Int64  // between refreshes
 	excused    atomic.Int64  // until then look-ups are failing, and old entries must do
 	disconnect atomic.Bool   // Run is to close the connection

@@ -132,6 +132,7 @@ func (c *Catalog) update(ctx context.Context, keys []key) bool {
 		return false
 	}
 	g, err := c.source.lookUp(ctx, keys)
+	defer c.updates.Add(1)
 	if err != nil {
 		if c.failedAt == 0 && ctx.Err() == nil {
 			c.logger.Warn("cannot read the catalog: statements with new names go to the primary", "error", err)
@@ -150,7 +151,6 @@ func (c *Catalog) update(ctx context.Context, keys []key) bool {
 			c.size++
 		}
 	}
-	c.updates.Add(1)
 	c.failedAt = 0
 	c.excused.Store(0)
 	return true

@@ -19,20 +19,27 @@ func New(cacheBytes int) *Classifier {
 
 // Cached returns the facts of sql if its shape is known, and nil otherwise. It
 // costs one lexical pass and no allocation.
-func (c *Classifier) Cached(sql []byte, d Dialect) *Query { return c.find(sql, d, false) }
+func (c *Classifier) Cached(sql []byte, d Dialect) *Query {
+	return c.ClassifyWhile(sql, d, func() bool { return false })
+}
 
 // Classify is Cached, except that it parses a shape that is not known. That takes
 // microseconds for each token. It does not keep sql.
-func (c *Classifier) Classify(sql []byte, d Dialect) *Query { return c.find(sql, d, true) }
+func (c *Classifier) Classify(sql []byte, d Dialect) *Query {
+	return c.ClassifyWhile(sql, d, func() bool { return true })
+}
 
-func (c *Classifier) find(sql []byte, d Dialect, parse bool) *Query {
+// ClassifyWhile is Classify, except that it asks before each statement whether the
+// result is still wanted. If not, it returns nil.
+func (c *Classifier) ClassifyWhile(sql []byte, d Dialect, wanted func() bool) *Query {
 	s, _ := c.shapers.Get().(*shaper)
 	key := s.shape(sql, d)
 	q := c.cache.get(key)
-	if q == nil && parse {
-		q = analyze(key[:len(key)-keyTrailer], d)
-		q.Hint = Hint(key[len(key)-1])
-		q = c.cache.put(key, q)
+	if q == nil && wanted() {
+		if q = analyze(key[:len(key)-keyTrailer], d, wanted); q != nil {
+			q.Hint = Hint(key[len(key)-1])
+			q = c.cache.put(key, q)
+		}
 	}
 	if cap(key) <= maxPooledKey {
 		c.shapers.Put(s)
@@ -42,7 +49,7 @@ func (c *Classifier) find(sql []byte, d Dialect, parse bool) *Query {
 
 // analyze judges each statement by itself, so one that the parser cannot take
 // leaves the facts of the others exact.
-func analyze(sql []byte, d Dialect) *Query {
+func analyze(sql []byte, d Dialect, wanted func() bool) *Query {
 	spans := Split(sql, d)
 	q := &Query{Shape: display(sql, d), Statements: make([]Statement, len(spans))}
 	first := map[string]int{} // a long script mostly repeats a few shapes
@@ -51,6 +58,9 @@ func analyze(sql []byte, d Dialect) *Query {
 		if j, seen := first[string(text)]; seen {
 			q.Statements[i] = q.Statements[j]
 			continue
+		}
+		if !wanted() {
+			return nil
 		}
 		s, ok := parse(text, d)
 		if !ok {

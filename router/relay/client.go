@@ -80,7 +80,7 @@ func (g *Group) newClient(s *pipeline.Session, conn conn, state session.State) *
 // Receive implements pipeline.Handler.
 func (c *Client) Receive(p []byte) pipeline.Flow {
 	c.mu.Lock()
-	defer c.unlock()
+	defer c.unlockAndLend()
 	if c.closed {
 		return pipeline.Flow{}
 	}
@@ -122,7 +122,7 @@ func (c *Client) advanceAndUnlock() {
 
 func (c *Client) unlockAndDispatch() {
 	needsWorker := c.claimWorker()
-	c.unlock()
+	c.unlockAndLend()
 	if !needsWorker {
 		return
 	}
@@ -145,9 +145,9 @@ func (c *Client) claimWorker() bool {
 	return needed
 }
 
-// unlock unlocks the client, and then lends on the servers that it gave up. That
+// unlockAndLend unlocks the client, and then lends on the servers that it gave up. That
 // locks other clients.
-func (c *Client) unlock() {
+func (c *Client) unlockAndLend() {
 	var few [2]*server
 	freed := append(few[:0], c.freed...)
 	clear(c.freed)
@@ -204,7 +204,7 @@ func (c *Client) step() bool {
 	case discarding:
 		return c.discard()
 	default:
-		return c.begin()
+		return c.nextRequest()
 	}
 	return true
 }

@@ -138,7 +138,7 @@ func (c *Client) clean() bool {
 	case ex.server.needsDiscard || ex.session.Turn.ChangedSettings():
 		ex.discardAll()
 	default:
-		ex.markSequences()
+		ex.recordSequences()
 		c.freeServer()
 	}
 	return true

@@ -25,7 +25,7 @@ type Env struct {
 // A Classifier finds the facts of SQL. Its methods are those of classify.Classifier.
 type Classifier interface {
 	Cached(sql []byte, d classify.Dialect) *classify.Query
-	Classify(sql []byte, d classify.Dialect) *classify.Query
+	ClassifyWhile(sql []byte, d classify.Dialect, wanted func() bool) *classify.Query
 }
 
 // A databaseCatalog has the methods of catalog.Catalog that clients need.

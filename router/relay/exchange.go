@@ -1,6 +1,8 @@
 package relay
 
 import (
+	"strings"
+
 	"github.com/jackc/pgx/v5/pgproto3"
 
 	"pgtandem/conf"
@@ -63,21 +65,21 @@ type request struct {
 	extended    bool // messages have been forwarded ahead of its end
 	sent        bool // its end has been forwarded
 	inBlock     bool // a transaction block is open after the statements sent so far
-	toldInBlock bool // and after those whose completion the client has been told of
+	beyondBegin bool // it has a statement other than BEGIN
 	mayCommit   bool // it has a COMMIT, or a statement outside a transaction block
 	failed      bool // the client has been given an error
 	// heldNotice means that a notice is among what is held back for a retry.
 	heldNotice bool
 	uncounted  uncounted
 
-	serial     uint64          // tells it from the server's other requests
-	shape      *classify.Query // the statement that its time is counted for
-	answerSize int
-	completed  int    // statements
-	marks      []int  // the journal's size before each statement
-	fewMarks   [1]int // storage for marks
-	script     script
-	parameters string // of the Describe that is being answered
+	serial       uint64          // tells it from the server's other requests
+	shape        *classify.Query // the statement that its time is counted for
+	answerSize   int
+	completed    int    // statements
+	journalSizes []int  // the journal's size before each statement
+	fewSizes     [1]int // storage for journalSizes
+	script       script
+	parameters   string // of the Describe that is being answered
 
 	finish   finishStep
 	readBack session.ReadBack
@@ -146,8 +148,7 @@ func (ex *exchange) start(r retry) {
 	ex.req.retry, ex.req.before = r, ex.session.Transaction
 	ex.req.serial = ex.server.prepared.nextSerial()
 	ex.req.inBlock = ex.session.Status != wire.Idle
-	ex.req.marks = ex.req.fewMarks[:0]
-	ex.req.toldInBlock = ex.req.inBlock
+	ex.req.journalSizes = ex.req.fewSizes[:0]
 	ex.session.Channels.DropEarly()
 }
 
@@ -211,13 +212,56 @@ func (ex *exchange) reject(e *wire.Error) (ended bool) {
 	if ex.session.Status == wire.InTransaction {
 		ex.session.Status, ex.session.Transaction = wire.Failed, session.Transaction{}
 	}
+	return ex.beginDiscarding()
+}
+
+// beginDiscarding is for a request that has failed before its end was forwarded.
+// It reports whether the next message was all that was left of it.
+func (ex *exchange) beginDiscarding() (ended bool) {
 	ex.stage = discarding
 	m, ok, _ := ex.in.peek() // the next peek meets the same error
-	if ok && m.EndsRequest() {
+	if ok && m.EndsRequest() && !ex.req.extended {
 		ex.in.consume(m, false)
 		return true
 	}
 	return false
+}
+
+// failLostRequest is reject for a request whose server was lost. synced says that
+// the server had all of it.
+func (ex *exchange) failLostRequest(e *wire.Error, synced bool) (ended bool) {
+	req, s := &ex.req, &ex.session
+	// A driver sends no ROLLBACK after a BEGIN that has failed, so no block may stay
+	// open then. But if more has been sent behind the BEGIN, the client counts on the
+	// block, and what follows must not run outside it.
+	countsOnBlock := s.Status != wire.Idle || req.completed > 0 || req.beyondBegin || !synced || len(ex.in.unread()) > 0
+	s.Transaction, s.Status = session.Transaction{}, wire.Idle
+	if req.inBlock && countsOnBlock {
+		s.Status = wire.Failed
+		ex.tellOfBegin()
+	}
+	if !req.failed {
+		ex.tell(e)
+	}
+	return synced || ex.beginDiscarding()
+}
+
+// tellOfBegin completes a BEGIN at the start of a Query whose server was lost
+// before it sent anything. A server holds tags back until the Query ends.
+func (ex *exchange) tellOfBegin() {
+	req := &ex.req
+	if q := req.script.query; q != nil && req.answerSize == 0 && !req.failed && len(q.Statements) > 1 && q.Statements[0].Kind == classify.Begin {
+		out := ex.out.open()
+		*out = wire.Append(*out, &pgproto3.CommandComplete{CommandTag: []byte(beginTag(q))})
+	}
+}
+
+// beginTag returns the command tag of the BEGIN that q starts with.
+func beginTag(q *classify.Query) string {
+	if strings.HasPrefix(strings.TrimLeft(q.Shape, "; "), "start") {
+		return "START TRANSACTION"
+	}
+	return "BEGIN"
 }
 
 // discard drops a message as a server does after an error, and reports whether

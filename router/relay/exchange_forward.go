@@ -131,7 +131,7 @@ func (ex *exchange) forwardQuery(m plan.Message) {
 		span := j.Span(i, sql, ex.session.Dialect)
 		return sql[span.Start:span.End]
 	}
-	ex.req.script = script{}
+	ex.req.script = script{query: q}
 	ex.countFor(q)
 	for i := range q.Statements {
 		st, v := &q.Statements[i], j.Verdict(i, nil)
@@ -166,6 +166,7 @@ func (ex *exchange) countFor(q *classify.Query) {
 func (ex *exchange) expect(st *classify.Statement, v *catalog.Verdict) (record bool) {
 	req, t := &ex.req, &ex.session.Transaction
 	ex.session.Turn.Expect(st, v.Reason, &v.Effects)
+	req.beyondBegin = req.beyondBegin || st.Kind != classify.Begin
 	req.mayCommit = req.mayCommit || st.Kind == classify.Commit || !req.inBlock && st.Kind != classify.Begin
 	switch st.Kind {
 	case classify.Begin:
@@ -179,7 +180,7 @@ func (ex *exchange) expect(st *classify.Statement, v *catalog.Verdict) (record b
 		return false
 	}
 	record = t.Follow(st, &v.Effects, ex.session.Defaults())
-	req.marks = append(req.marks, len(t.Journal))
+	req.journalSizes = append(req.journalSizes, len(t.Journal))
 	return record
 }
 

@@ -56,9 +56,9 @@ func (ex *exchange) discardOthersSequences() {
 	}
 }
 
-// markSequences is for the end of a turn. It records whose currval and lastval
+// recordSequences is for the end of a turn. It records whose currval and lastval
 // the server now has.
-func (ex *exchange) markSequences() {
+func (ex *exchange) recordSequences() {
 	s, own := ex.server, &ex.session
 	switch {
 	case own.Turn.Effects&(classify.AdvancesSequence|classify.Opaque) != 0 && (s.sequences == 0 || s.sequences != own.Sequences):

@@ -15,6 +15,7 @@ import (
 
 // A script follows the statements of a Query or an Execute as they complete.
 type script struct {
+	query    *classify.Query      // of a Query
 	done     int                  // statements of the client's that have completed
 	hidden   int                  // statements that we spliced in and that come next
 	splices  map[int]int          // how many we spliced in behind each of the client's
@@ -201,7 +202,7 @@ func (ex *exchange) requestFailed(d *wire.Debt[note], e *wire.Error, msg []byte)
 		ex.confirmChange() // the unnamed statement is gone even so
 	}
 	ex.session.Statements.Fail(d.Kind == wire.Parse && n.changes)
-	ex.session.Transaction.Fail(len(req.before.Journal), req.marks[min(req.completed, len(req.marks)):])
+	ex.session.Transaction.Fail(len(req.before.Journal), req.journalSizes[min(req.completed, len(req.journalSizes)):])
 	ex.session.Turn.Undone = true
 	req.script, req.refusal = script{}, nil
 
@@ -257,8 +258,6 @@ func (ex *exchange) completed(d *wire.Debt[note], tag []byte) {
 	}
 	switch st := &q.Statements[index]; st.Kind {
 	case classify.Other:
-	case classify.Begin:
-		req.toldInBlock = true
 	case classify.Set, classify.Reset, classify.ResetAll:
 		s.SettingChanged(st, req.script.hidden > 0)
 	case classify.DiscardAll:

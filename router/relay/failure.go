@@ -138,18 +138,7 @@ func (c *Client) failTurn(l loss) {
 		return
 	}
 
-	s.Transaction, s.Status = session.Transaction{}, wire.Idle
-	// A driver that sees its BEGIN fail sends no ROLLBACK, so the block must then be
-	// closed. But what a client has sent behind it must not run outside the block.
-	sentMore := !l.synced || len(ex.in.unread()) > 0
-	if ex.req.inBlock && (ex.req.toldInBlock || sentMore) {
-		s.Status = wire.Failed
-	}
-	if !ex.req.failed {
-		ex.tell(outcome)
-	}
-	ex.stage = discarding
-	if l.synced {
+	if ex.failLostRequest(outcome, l.synced) {
 		c.ready(s.Status)
 	}
 }

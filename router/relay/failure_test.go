@@ -25,27 +25,42 @@ func TestABeginWhoseServerIsLostRunsAgain(t *testing.T) {
 
 // Drivers send no ROLLBACK after a BEGIN that has failed.
 func TestALossLeavesABlockOpenOnlyIfTheClientCountsOnIt(t *testing.T) {
+	begin := &pgproto3.Query{String: "BEGIN"}
 	for name, c := range map[string]struct {
-		behind  []pgproto3.Message // in the same write
-		replies []pgproto3.Message
-		want    []string
+		messages []pgproto3.Message
+		losses   int
+		want     []string
 	}{
-		"not told":  {want: []string{"ERROR 40001", "Ready I"}},
-		"told":      {replies: []pgproto3.Message{complete("BEGIN")}, want: []string{"BEGIN", "ERROR 40001", "Ready E"}},
-		"pipelined": {behind: extended("DELETE FROM u"), want: []string{"ERROR 40001", "Ready E"}},
+		"alone":       {[]pgproto3.Message{begin}, 2, []string{"ERROR 40001", "Ready I"}},
+		"pipelined":   {append([]pgproto3.Message{begin}, extended("DELETE FROM t")...), 2, []string{"ERROR 40001", "Ready E"}},
+		"in a string": {[]pgproto3.Message{&pgproto3.Query{String: "BEGIN; DELETE FROM t"}}, 1, []string{"BEGIN", "ERROR 40001", "Ready E"}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			scripted(t, poolOfOne, func(r *rig) {
+			scripted(t, withReplica, func(r *rig) {
 				client := r.connect()
-				client.send(append([]pgproto3.Message{&pgproto3.Query{String: "BEGIN; DELETE FROM t"}}, c.behind...)...)
-				s := r.server(1, "a")
-				s.reply(c.replies...)
-				s.lose()
-				r.probe()
+				client.send(c.messages...)
+				for n := range c.losses {
+					r.server(n+1, "a").lose()
+					r.probe()
+				}
 				client.expect(c.want...)
 			})
 		})
 	}
+}
+
+func TestAServerIsLostWhileAQueryWaitsToBeParsed(t *testing.T) {
+	scripted(t, poolOfOne, func(r *rig) {
+		c, s := r.begin(1)
+		release := r.holdParser()
+		c.query("DELETE FROM t")
+		s.lose()
+		r.probe()
+		c.expect("ERROR 40001", "Ready E")
+		release()
+		c.query("ROLLBACK")
+		c.expect("ROLLBACK", "Ready I")
+	})
 }
 
 func TestAReadWhoseReplicaIsLostRunsOnceMore(t *testing.T) {

@@ -80,7 +80,7 @@ func (c *Client) finishTurn() {
 func (c *Client) endTurn() {
 	ex := &c.ex
 	drewFromSequence := ex.session.Turn.Effects&classify.AdvancesSequence != 0
-	ex.markSequences()
+	ex.recordSequences()
 	switch {
 	case c.listensInOtherEncoding():
 		c.close(errListenerEncoding)

@@ -20,7 +20,7 @@ func (c *Client) forward() bool {
 	if !ok {
 		return c.closed
 	}
-	if !c.ex.willSend(m) || c.admit(m) {
+	if !c.ex.willSend(m) || c.allow(m) {
 		c.ex.forward(m)
 	}
 	return true
@@ -37,28 +37,28 @@ func (c *Client) forwardCopy() bool {
 	return true
 }
 
-// admit reports whether m may be sent now. If not, the client either waits for
+// allow reports whether m may be sent now. If not, the client either waits for
 // something, or m has been failed.
-func (c *Client) admit(m plan.Message) bool {
+func (c *Client) allow(m plan.Message) bool {
 	switch m.Kind {
 	case wire.Parse:
-		return !c.awaitParser(m)
+		return !c.classifyOrWait(m)
 	case wire.Query:
-		return !c.awaitParser(m) && c.admitStatements(m, m.Judgement.Query, nil)
+		return !c.classifyOrWait(m) && c.allowStatements(m, m.Judgement.Query, nil)
 	case wire.Bind:
 		_, name, values, ok := m.Bind()
 		st := c.ex.session.Statements.Lookup(name)
-		return !ok || st == nil || c.admitStatements(m, st.Query, values)
+		return !ok || st == nil || c.allowStatements(m, st.Query, values)
 	case wire.FunctionCall:
 		v := c.ex.judgeCall(m)
-		return c.admitStatement(m, &classify.Statement{}, &v)
+		return c.allowStatement(m, &classify.Statement{}, &v)
 	}
 	return true
 }
 
-// admitStatements is admit for a message that runs q. A request that was planned
+// allowStatements is allow for a message that runs q. A request that was planned
 // has its verdicts already, unless the catalog has changed since.
-func (c *Client) admitStatements(m plan.Message, q *classify.Query, values wire.Values) bool {
+func (c *Client) allowStatements(m plan.Message, q *classify.Query, values wire.Values) bool {
 	var unknown []*classify.Statement
 	if m.Judgement.Update(q, &c.ex.session.Statements, c.group.catalog) {
 		unknown = m.Judgement.Unknown
@@ -67,14 +67,14 @@ func (c *Client) admitStatements(m plan.Message, q *classify.Query, values wire.
 		return false
 	}
 	for i := range q.Statements {
-		if v := m.Judgement.Verdict(i, values); !c.admitStatement(m, &q.Statements[i], &v) {
+		if v := m.Judgement.Verdict(i, values); !c.allowStatement(m, &q.Statements[i], &v) {
 			return false
 		}
 	}
 	return !c.awaitSubscription(q)
 }
 
-func (c *Client) admitStatement(m plan.Message, st *classify.Statement, v *catalog.Verdict) bool {
+func (c *Client) allowStatement(m plan.Message, st *classify.Statement, v *catalog.Verdict) bool {
 	if e := c.refusal(st, v); e != nil {
 		c.ex.fail(m, e)
 		return false

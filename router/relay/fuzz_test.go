@@ -185,6 +185,9 @@ func (m *model) take(request wire.Message) (code string) {
 		if _, exists := m.statements[string(name)]; !exists {
 			return "26000"
 		}
+		if m.status == wire.Failed { // as a server does for a statement that returns rows
+			return "25P02"
+		}
 		m.say(&pgproto3.ParameterDescription{}, &pgproto3.NoData{})
 	case wire.Close:
 		if _, isStatement := request.Statement(); isStatement {

@@ -1,8 +1,6 @@
 package relay
 
 import (
-	"strings"
-
 	"pgtandem/conf"
 	"pgtandem/pipeline/wire"
 	"pgtandem/router/classify"
@@ -23,10 +21,7 @@ func (c *Client) answerLocally(primary *pool, reason classify.Reason) bool {
 		if st.Kind != classify.Begin || !c.deferBegin(st, primary, reason) {
 			return false
 		}
-		tag, status = "BEGIN", wire.InTransaction
-		if strings.Contains(single.Query.Shape, "start") {
-			tag = "START TRANSACTION"
-		}
+		tag, status = beginTag(single.Query), wire.InTransaction
 	case st.Kind != classify.Commit && st.Kind != classify.Rollback,
 		st.Reason != classify.Read || st.Effects.Flags != 0 || s.Turn.ChangedParameters():
 		return false

@@ -134,7 +134,7 @@ func (c *Client) stayOrMove() {
 		s.Transaction.Record("BEGIN READ ONLY", nil, wire.NoValues)
 		c.move(p.Reason)
 	case c.req.need == 0 || !takesSnapshot || n.Fresh(c.req.need):
-		c.start(p.Repeatable) // admit refuses what a replica must not run
+		c.start(p.Repeatable) // allow refuses what a replica must not run
 	case c.awaitReplay(n.AwaitFresh):
 	case movable:
 		c.move(classify.Read)

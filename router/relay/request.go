@@ -65,8 +65,8 @@ func (c *Client) next() (m plan.Message, ok bool) {
 	return m, ok
 }
 
-// begin takes the step for a request that has yet to start on a server.
-func (c *Client) begin() bool {
+// nextRequest takes the step for a request that has yet to start on a server.
+func (c *Client) nextRequest() bool {
 	ex := &c.ex
 	if c.dismissal != nil && ex.session.Status == wire.Idle && c.req.arrived == 0 {
 		c.close(c.dismissal)
@@ -128,7 +128,7 @@ func (c *Client) measure() bool {
 func (c *Client) plan() bool {
 	var few [6]plan.Message
 	messages := c.ex.in.appendMessages(few[:0], c.req.extent)
-	if c.awaitParser(messages...) {
+	if c.classifyOrWait(messages...) {
 		return false
 	}
 	level := c.consistency()

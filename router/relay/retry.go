@@ -5,8 +5,8 @@ import "pgtandem/pipeline/wire"
 // maxHeldBack is how much of an answer is held back for the sake of a retry.
 const maxHeldBack = 32 << 10
 
-// A retry says in which cases a request would be run again. Only a read gets
-// any. For as long as there is such a case, the request stays in the inbox and
+// A retry says in which cases a request would be run again. Only a read or a
+// BEGIN gets any. For as long as there is such a case, the request stays in the inbox and
 // its answer is held back, so that the client never learns of the first attempt.
 type retry uint8
 

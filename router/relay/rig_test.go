@@ -254,16 +254,16 @@ func (c *scriptedCatalog) Learn(_ []*classify.Statement, done func()) { c.lookUp
 // A gatedClassifier lets a test stop a worker in the middle of parsing.
 type gatedClassifier struct {
 	*classify.Classifier
-	gate   atomic.Pointer[func()] // runs in the next call of Classify alone
+	gate   atomic.Pointer[func()] // runs in the next call of ClassifyWhile alone
 	parsed atomic.Int64
 }
 
-func (g *gatedClassifier) Classify(sql []byte, d classify.Dialect) *classify.Query {
+func (g *gatedClassifier) ClassifyWhile(sql []byte, d classify.Dialect, wanted func() bool) *classify.Query {
 	g.parsed.Add(1)
 	if gate := g.gate.Swap(nil); gate != nil {
 		(*gate)()
 	}
-	return g.Classifier.Classify(sql, d)
+	return g.Classifier.ClassifyWhile(sql, d, wanted)
 }
 
 // holdParser stops the next parse until the result is called.

@@ -23,9 +23,9 @@ func (c *Client) Route() {
 	c.unlockAndDispatch()
 }
 
-// awaitParser gives messages the facts of their SQL from the cache. If one is
+// classifyOrWait gives messages the facts of their SQL from the cache. If one is
 // not there, it reports that the client now waits for a worker to parse it.
-func (c *Client) awaitParser(messages ...plan.Message) (waiting bool) {
+func (c *Client) classifyOrWait(messages ...plan.Message) (waiting bool) {
 	size := 0
 	for _, m := range messages {
 		if !needsParsing(m) {
@@ -66,9 +66,12 @@ func (c *Client) parse() {
 	store := in.store
 	store.lent = true
 	c.whileUnlocked(func() {
-		for i := 0; i < len(texts) && wait.Live(); i++ {
-			t := &texts[i]
-			t.parsed = plan.Parsed(c.env.Classifier.Classify(t.sql, dialect), t.sql, dialect)
+		for i, t := range texts {
+			q := c.env.Classifier.ClassifyWhile(t.sql, dialect, wait.Live)
+			if q == nil {
+				return
+			}
+			texts[i].parsed = plan.Parsed(q, t.sql, dialect)
 		}
 	})
 	store.lent = false
@@ -83,7 +86,7 @@ func (c *Client) parse() {
 
 // whileUnlocked has the client locked again afterwards, also after a panic.
 func (c *Client) whileUnlocked(work func()) {
-	c.unlock()
+	c.unlockAndLend()
 	defer c.mu.Lock()
 	work()
 }

@@ -15,7 +15,7 @@ import (
 )
 
 func TestConsoleReload(t *testing.T) {
-	d := openDesk(t)
+	d := openConsole(t)
 	watcher := d.connect("watcher", "pgbouncer")
 	d.edit("pool_size ", "pool_sise ")
 	if err := d.boss.Exec(d.ctx, "RELOAD").Close(); testkit.SQLState(err) != "F0000" || !strings.Contains(err.Error(), "pool_sise") {
@@ -33,7 +33,7 @@ func TestConsoleReload(t *testing.T) {
 }
 
 func TestWarningsAreLogged(t *testing.T) {
-	d := openDesk(t, "pool_size   = 2", `server_user = "keyless"`, "# more", `user "keyless" {}`, "max_clients = 77", `auth = "trust"`)
+	d := openConsole(t, "pool_size   = 2", `server_user = "keyless"`, "# more", `user "keyless" {}`, "max_clients = 77", `auth = "trust"`)
 	warnings := d.app.config.Load().Warnings()
 	if len(warnings) == 0 {
 		t.Fatal("the configuration deserves a warning")
@@ -44,7 +44,7 @@ func TestWarningsAreLogged(t *testing.T) {
 }
 
 func TestReconnect(t *testing.T) {
-	d := openDesk(t)
+	d := openConsole(t)
 	conn := d.reader()
 	pid := d.value(conn, "BEGIN; SELECT pg_backend_pid()")
 	d.do("RECONNECT app")
@@ -61,7 +61,7 @@ func TestReconnect(t *testing.T) {
 }
 
 func TestKill(t *testing.T) {
-	d := openDesk(t, "# more", `user "postgres" { password = "any" }`)
+	d := openConsole(t, "# more", `user "postgres" { password = "any" }`)
 	idle, busy := d.reader(), d.connect("app", "app")
 	stream, err := pgconn.Connect(d.ctx, fmt.Sprintf("postgres://postgres:any@%s/app?replication=database", d.app.Addrs()[0]))
 	testkit.Must(t, err)
@@ -88,7 +88,7 @@ func TestKill(t *testing.T) {
 }
 
 func TestDisable(t *testing.T) {
-	d := openDesk(t)
+	d := openConsole(t)
 	conn := d.connect("app", "app")
 	d.do("DISABLE app; RELOAD")
 	_, err := d.dial("app", "app")
@@ -101,7 +101,7 @@ func TestDisable(t *testing.T) {
 }
 
 func TestDrainAndAttach(t *testing.T) {
-	d := openDesk(t)
+	d := openConsole(t)
 	conn, other := d.reader(), d.connect("app", "app")
 	const columns = "node_id status pg_status role lb_weight load_balance_node"
 	testkit.WantEqual(t, "nodes", d.show("POOL_NODES", columns), "0 up up primary 0.000000 false; 1 up up standby 1.000000 true")
@@ -136,7 +136,7 @@ func TestDrainAndAttach(t *testing.T) {
 
 // Reports and commands run beside traffic, which must not notice.
 func TestConsoleUnderLoad(t *testing.T) {
-	d := openDesk(t)
+	d := openConsole(t)
 	var clients sync.WaitGroup
 	var done atomic.Bool
 	defer clients.Wait()
@@ -160,7 +160,7 @@ func TestShutdown(t *testing.T) {
 		"SHUTDOWN": console.AtOnce, "shutdown wait_for_servers": console.DrainNow, "SHUTDOWN WAIT_FOR_CLIENTS": console.DrainLater,
 	} {
 		t.Run(command, func(t *testing.T) {
-			d := openDesk(t)
+			d := openConsole(t)
 			conn := d.connect("app", "app")
 			d.value(conn, "BEGIN; SELECT 1")
 			stopped := make(chan console.Shutdown, 1)

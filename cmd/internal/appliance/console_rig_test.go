@@ -38,8 +38,8 @@ func TestMain(m *testing.M) {
 
 const consolePassword = "console-secret"
 
-// A desk is an appliance, its configuration file, and an admin at its console.
-type desk struct {
+// A consoleRig is an appliance, its configuration file, and an admin at its console.
+type consoleRig struct {
 	t      *testing.T
 	ctx    context.Context
 	app    *Appliance
@@ -49,14 +49,14 @@ type desk struct {
 	notice testkit.Log
 }
 
-// openDesk takes pairs of old and new text for the file.
-func openDesk(t *testing.T, edits ...string) *desk {
+// openConsole takes pairs of old and new text for the file.
+func openConsole(t *testing.T, edits ...string) *consoleRig {
 	var err error
 	servers, err = startServers()
 	testkit.Must(t, err)
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	t.Cleanup(cancel)
-	d := &desk{t: t, ctx: ctx}
+	d := &consoleRig{t: t, ctx: ctx}
 	d.file.Store(new(fmt.Sprintf(`
 		front {
 		  listen      = "127.0.0.1:0"
@@ -96,11 +96,11 @@ func openDesk(t *testing.T, edits ...string) *desk {
 	return d
 }
 
-func (d *desk) edit(pairs ...string) {
+func (d *consoleRig) edit(pairs ...string) {
 	d.file.Store(new(strings.NewReplacer(pairs...).Replace(*d.file.Load())))
 }
 
-func (d *desk) dial(user, database string) (*pgconn.PgConn, error) {
+func (d *consoleRig) dial(user, database string) (*pgconn.PgConn, error) {
 	password := consolePassword
 	if user == "app" {
 		password = sandbox.AppPassword
@@ -116,7 +116,7 @@ func (d *desk) dial(user, database string) (*pgconn.PgConn, error) {
 	return conn, err
 }
 
-func (d *desk) connect(user, database string) *pgconn.PgConn {
+func (d *consoleRig) connect(user, database string) *pgconn.PgConn {
 	d.t.Helper()
 	conn, err := d.dial(user, database)
 	testkit.Must(d.t, err)
@@ -124,7 +124,7 @@ func (d *desk) connect(user, database string) *pgconn.PgConn {
 }
 
 // reader returns a client whose reads have begun to reach the replica.
-func (d *desk) reader() *pgconn.PgConn {
+func (d *consoleRig) reader() *pgconn.PgConn {
 	conn := d.connect("app", "app")
 	testkit.Eventually(d.t, func() error {
 		d.value(conn, "SELECT 1")
@@ -134,24 +134,24 @@ func (d *desk) reader() *pgconn.PgConn {
 }
 
 // try returns the SQLSTATE, or "" after a success.
-func (d *desk) try(conn *pgconn.PgConn, sql string) string {
+func (d *consoleRig) try(conn *pgconn.PgConn, sql string) string {
 	return testkit.SQLState(conn.Exec(d.ctx, sql).Close())
 }
 
-func (d *desk) do(command string) {
+func (d *consoleRig) do(command string) {
 	d.t.Helper()
 	testkit.Must(d.t, d.boss.Exec(d.ctx, command).Close())
 }
 
 // begin is try in the background.
-func (d *desk) begin(conn *pgconn.PgConn, sql string) <-chan string {
+func (d *consoleRig) begin(conn *pgconn.PgConn, sql string) <-chan string {
 	outcome := make(chan string, 1)
 	go func() { outcome <- d.try(conn, sql) }()
 	return outcome
 }
 
 // value returns the first value of the last result.
-func (d *desk) value(conn *pgconn.PgConn, sql string) string {
+func (d *consoleRig) value(conn *pgconn.PgConn, sql string) string {
 	d.t.Helper()
 	results, err := conn.Exec(d.ctx, sql).ReadAll()
 	testkit.Must(d.t, err)
@@ -160,7 +160,7 @@ func (d *desk) value(conn *pgconn.PgConn, sql string) string {
 
 // show returns some columns of the rows that meet each "column=value", with
 // spaces between values and semicolons between rows.
-func (d *desk) show(view, columns string, where ...string) string {
+func (d *consoleRig) show(view, columns string, where ...string) string {
 	d.t.Helper()
 	result := d.boss.ExecParams(d.ctx, "SHOW "+view, nil, nil, nil, nil).Read()
 	testkit.Must(d.t, result.Err)
@@ -185,7 +185,7 @@ func (d *desk) show(view, columns string, where ...string) string {
 	return strings.Join(lines, "; ")
 }
 
-func (d *desk) figure(view, column string, where ...string) float64 {
+func (d *consoleRig) figure(view, column string, where ...string) float64 {
 	d.t.Helper()
 	n, err := strconv.ParseFloat(d.show(view, column, where...), 64)
 	testkit.Must(d.t, err)
@@ -193,7 +193,7 @@ func (d *desk) figure(view, column string, where ...string) float64 {
 }
 
 // await waits until show returns want.
-func (d *desk) await(want, view, columns string, where ...string) {
+func (d *consoleRig) await(want, view, columns string, where ...string) {
 	d.t.Helper()
 	testkit.Eventually(d.t, func() error {
 		return testkit.Equal(columns+" of SHOW "+view, d.show(view, columns, where...), want)
@@ -201,7 +201,7 @@ func (d *desk) await(want, view, columns string, where ...string) {
 }
 
 // awaitExit waits until a backend of the primary has ended.
-func (d *desk) awaitExit(pid string) {
+func (d *consoleRig) awaitExit(pid string) {
 	d.t.Helper()
 	testkit.Eventually(d.t, func() error {
 		rows, err := servers.Nodes[0].Query(d.ctx, "postgres", "SELECT 1 FROM pg_stat_activity WHERE pid = "+pid)
@@ -210,7 +210,7 @@ func (d *desk) awaitExit(pid string) {
 	})
 }
 
-func (d *desk) stillWaits(outcome <-chan string) {
+func (d *consoleRig) stillWaits(outcome <-chan string) {
 	d.t.Helper()
 	if len(outcome) > 0 {
 		d.t.Fatalf("ended too early, with %q", <-outcome)

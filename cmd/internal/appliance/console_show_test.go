@@ -12,7 +12,7 @@ import (
 )
 
 func TestShowStats(t *testing.T) {
-	d := openDesk(t)
+	d := openConsole(t)
 	testkit.WantEqual(t, "before any client", d.show("STATS", "database total_query_count avg_query_time"), "app 0 0")
 	conn := d.connect("app", "app")
 	for _, sql := range []string{"BEGIN", "SELECT pg_sleep(0.05)", "COMMIT", "SELECT repeat('x', 50000) -- " + strings.Repeat("y", 3000)} {
@@ -47,7 +47,7 @@ func TestShowStats(t *testing.T) {
 }
 
 func TestShowConnections(t *testing.T) {
-	d := openDesk(t)
+	d := openConsole(t)
 	first, second, third := d.reader(), d.connect("app", "app"), d.connect("app", "app")
 	pid := d.value(first, "BEGIN; SELECT pg_backend_pid()")
 	d.value(second, "BEGIN; SELECT 1")
@@ -78,7 +78,7 @@ func TestShowConnections(t *testing.T) {
 }
 
 func TestShowShapesAndPins(t *testing.T) {
-	d := openDesk(t)
+	d := openConsole(t)
 	conn := d.reader()
 	for i := range 3 {
 		d.value(conn, fmt.Sprintf("SELECT %d, 'private' AS label", i))
@@ -117,7 +117,7 @@ func TestShowShapesAndPins(t *testing.T) {
 }
 
 func TestEveryViewServesAStatsUser(t *testing.T) {
-	d := openDesk(t, "max_clients = 77", "max_clients = 77\npeers = [\"127.0.0.1:1\"]")
+	d := openConsole(t, "max_clients = 77", "max_clients = 77\npeers = [\"127.0.0.1:1\"]")
 	d.value(d.reader(), "SELECT pg_advisory_lock(2)")
 	watcher := d.connect("watcher", "pgbouncer")
 	for usage := range strings.SplitSeq(d.show("HELP", "command"), "; ") {
@@ -143,7 +143,7 @@ func TestEveryViewServesAStatsUser(t *testing.T) {
 // These are the commands of prometheus-community's pgbouncer_exporter, as it
 // spells them, and the columns that it reads.
 func TestCommunityExporterQueries(t *testing.T) {
-	d := openDesk(t)
+	d := openConsole(t)
 	d.reader()
 	watcher := d.connect("watcher", "pgbouncer")
 	for command, columns := range map[string]string{

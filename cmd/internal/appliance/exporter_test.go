@@ -14,7 +14,7 @@ import (
 )
 
 func TestToolDebianExporter(t *testing.T) {
-	d := openDesk(t)
+	d := openConsole(t)
 	d.reader()
 	address := freeAddress(t)
 	_, own, _ := net.SplitHostPort(address)
