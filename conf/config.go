@@ -169,6 +169,10 @@ type Database struct {
 	Route       Route
 	// ReplicaTransactions says which transactions may run on a replica.
 	ReplicaTransactions ReplicaTransactions
+	// ResetBetweenClients resets a server connection for each new client, whatever the last one ran.
+	ResetBetweenClients bool
+	// HarmlessFunctions are functions that leave the session alone, though we cannot see that.
+	HarmlessFunctions []string
 	// SessionFunctions are compiled functions that change the session.
 	SessionFunctions  []string
 	CatalogRefresh    time.Duration

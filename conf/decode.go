@@ -140,6 +140,8 @@ func decodeDatabase(b *block, clusters map[string]*Cluster) *Database {
 		Route:               choice(b, "route", RouteAuto, RouteAuto, RoutePrimary),
 		ReplicaTransactions: choice(b, "replica_transactions", TransactionsReadOnly, TransactionsNone, TransactionsReadOnly, TransactionsUntilWrite),
 		SessionFunctions:    b.list("session_functions"),
+		HarmlessFunctions:   b.list("harmless_functions"),
+		ResetBetweenClients: b.flag("reset_between_clients"),
 		CatalogRefresh:      b.period("catalog_refresh", time.Second),
 		ServerLifetime:      b.timeout("server_lifetime", time.Hour),
 		ServerIdleTimeout:   b.timeout("server_idle_timeout", 10*time.Minute),

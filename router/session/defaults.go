@@ -10,10 +10,11 @@ type Defaults struct {
 	Isolation   classify.Isolation
 	ReadOnly    bool
 	AsyncCommit bool
+	SearchPath  string
 }
 
 // DefaultNames are the settings that Defaults is made of.
-var DefaultNames = []string{"default_transaction_isolation", "default_transaction_read_only", "synchronous_commit"}
+var DefaultNames = []string{"default_transaction_isolation", "default_transaction_read_only", "synchronous_commit", "search_path"}
 
 // Set takes a setting's value as the server shows it, and ignores names that
 // are not in DefaultNames.
@@ -32,6 +33,8 @@ func (d *Defaults) Set(name, value string) {
 		d.ReadOnly = value == "on"
 	case "synchronous_commit":
 		d.AsyncCommit = value == "off"
+	case "search_path":
+		d.SearchPath = value
 	}
 }
 

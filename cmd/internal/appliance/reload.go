@@ -73,6 +73,7 @@ func keepFixed(old, wanted *conf.Config) (next *conf.Config, kept []string) {
 			db := new(*wanted.Databases[name])
 			keep(&kept, fmt.Sprintf("database.%s.catalog_refresh", name), &db.CatalogRefresh, was.CatalogRefresh)
 			keep(&kept, fmt.Sprintf("database.%s.session_functions", name), &db.SessionFunctions, was.SessionFunctions)
+			keep(&kept, fmt.Sprintf("database.%s.harmless_functions", name), &db.HarmlessFunctions, was.HarmlessFunctions)
 			next.Databases[name] = db
 		}
 	}

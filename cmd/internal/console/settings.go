@@ -119,6 +119,7 @@ func databaseSettings(db *conf.Database) []setting {
 		live("auth_user", db.AuthUser), live("auth_dbname", db.AuthDatabase),
 		live("consistency", db.Consistency), live("route", db.Route), live("replica_transactions", db.ReplicaTransactions),
 		fixed("session_functions", list(db.SessionFunctions)), fixed("catalog_refresh", db.CatalogRefresh),
+		fixed("harmless_functions", list(db.HarmlessFunctions)), live("reset_between_clients", db.ResetBetweenClients),
 		live("server_lifetime", db.ServerLifetime), live("server_idle_timeout", db.ServerIdleTimeout),
 		live("statement_timeout", db.StatementTimeout), live("idle_transaction_timeout", db.IdleTransactionTimeout),
 		live("client_idle_timeout", db.ClientIdleTimeout),
