@@ -68,12 +68,13 @@ func (r *Router) explain(account *login.Account, state session.State, sql string
 	data := wire.Append(nil, &pgproto3.Query{String: sql})
 	j := &plan.Judgement{Query: r.classifier.Classify([]byte(sql), state.Dialect)}
 	request := []plan.Message{{Message: wire.Message{Kind: wire.Query, Size: len(data), Data: data}, Judgement: j}}
-	client := plan.Client{Session: &state, Rules: account.Rules()}
+	client := plan.Client{Session: &state, User: account.User, Rules: account.Rules()}
 	cat := account.Database.Catalog
 	_, unknown := plan.Make(request, client, cat)
 	learned := make(chan struct{})
-	cat.Learn(unknown, func() { close(learned) })
-	<-learned
+	if cat.Learn(unknown, func() { close(learned) }) {
+		<-learned
+	}
 	p, _ := plan.Make(request, client, cat)
 	return Explanation{p.Reason, notesOn(&p, j, account.Rules().Consistency)}
 }
@@ -95,6 +96,9 @@ func notesOn(p *plan.Plan, j *plan.Judgement, level conf.Consistency) (notes []s
 	}
 	if len(effects.Settings) > 0 {
 		notes = append(notes, "These settings are read back and follow the client: "+strings.Join(effects.Settings, ", ")+".")
+	}
+	if effects.Flags&classify.Unproved != 0 {
+		notes = append(notes, "It may run code that pgtandem cannot read, so its server is asked afterwards what it left.")
 	}
 	for label := range session.PinsFor(effects.Flags).Labels() {
 		notes = append(notes, "It may pin the client to its server: "+label+".")

@@ -99,7 +99,7 @@ func (r *Router) groupLocked(name, user string, config *conf.Database) *relay.Gr
 func (r *Router) databaseLocked(cl *relay.Cluster, name string, config *conf.Database) *database {
 	key := databaseKey{cl.Cluster, name}
 	if r.databases[key] == nil {
-		db := cl.NewDatabase(name, config, r.env.Log)
+		db := cl.NewDatabase(name, config, &r.catalogMemory, r.env.Log)
 		paused := func() bool { return isPaused(cl, db) }
 		r.databases[key] = &database{
 			Database: db, stop: r.env.Tasks.Start(db.Catalog.Run),

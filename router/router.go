@@ -17,6 +17,7 @@ import (
 	"pgtandem/conf"
 	"pgtandem/pipeline"
 	"pgtandem/pipeline/wire"
+	"pgtandem/router/catalog"
 	"pgtandem/router/classify"
 	"pgtandem/router/cluster"
 	"pgtandem/router/relay"
@@ -39,11 +40,12 @@ type Options struct {
 
 // A Router is the back stage. It implements pipeline.Gate.
 type Router struct {
-	current    atomic.Pointer[conf.Config]
-	env        *relay.Env
-	classifier *classify.Classifier
-	metrics    *metrics.Set
-	onEvent    func(cluster.Event)
+	current       atomic.Pointer[conf.Config]
+	env           *relay.Env
+	classifier    *classify.Classifier
+	metrics       *metrics.Set
+	onEvent       func(cluster.Event)
+	catalogMemory catalog.Memory
 
 	mu        sync.Mutex        // no client is locked while this is held
 	clusters  []*runningCluster // also removed ones, until nobody uses them

@@ -1,13 +1,14 @@
 // Package catalog judges the names in a statement from one database's system
-// catalog. It looks a name up when it is first used, and again in the
-// background for as long as it stays in use.
+// catalog. It looks a name up when it is first used, and keeps what it finds until
+// a scan of the system catalog shows that something has changed.
+//
+// A verdict is proved only if all the code that the statement can reach has been
+// read. Whatever is not known makes it classify.Unproved.
 package catalog
 
 import (
 	"context"
 	"log/slog"
-	"math"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -22,55 +23,79 @@ import (
 type Options struct {
 	// Connect opens a connection to the database, on the primary if there is one.
 	Connect func(context.Context) (*pgconn.PgConn, error)
-	// Refresh is how often names in use are looked up again; zero means every
-	// second. It stretches when that would take over a tenth of the time.
+	// Crowded, unless nil, reports whether others need that connection's place.
+	Crowded func() bool
+	// Refresh is the time between scans while the catalog is in use; zero means a
+	// second. It stretches for a database with very many objects.
 	Refresh time.Duration
-	// SessionFunctions are compiled functions that change the session.
-	SessionFunctions []string
-	Logger           *slog.Logger // nil discards
+	// SessionFunctions keep state in the session, and HarmlessFunctions are to be
+	// taken as leaving it alone.
+	SessionFunctions, HarmlessFunctions []string
+	Memory                              *Memory      // nil gives it one of its own
+	Logger                              *slog.Logger // nil discards
 }
 
 // A Verdict is where a statement may run, and what it may do to its session.
 type Verdict struct {
-	Reason  classify.Reason
-	Effects classify.Effects
+	Reason classify.Reason
 	// Nominal means that the only reason is a function declared volatile, as
 	// functions are by default, whose source does nothing that needs the primary.
 	Nominal bool
-
+	// UserCode means that it reaches a function that a user has defined, and could replace.
+	UserCode         bool
 	declaredVolatile bool
+
+	Effects classify.Effects
+	Proof   Proof
 }
 
-func (v *Verdict) add(other Verdict) {
+func (v *Verdict) because(r classify.Reason, flags classify.Effect) {
+	v.Reason, v.Effects.Flags = v.Reason.Join(r), v.Effects.Flags|flags
+}
+
+func (v *Verdict) add(other *Verdict) {
 	v.Reason = v.Reason.Join(other.Reason)
 	v.Effects.Add(other.Effects)
-	v.declaredVolatile = v.declaredVolatile || other.declaredVolatile
+	v.Proof.reach.Add(other.Proof.reach)
+	v.UserCode, v.declaredVolatile = v.UserCode || other.UserCode, v.declaredVolatile || other.declaredVolatile
 }
 
 // A Catalog is safe for concurrent use. Learn and Disconnect need Run.
 type Catalog struct {
-	refresh time.Duration
-	logger  *slog.Logger
-	wake    chan struct{}
+	o        Options
+	wake     chan struct{}
+	learners learners
+	settings settingNames
 
-	entries    [kinds]sync.Map // from name to *entry; written by Run only
-	generation atomic.Uint64
-	updates    atomic.Uint64 // look-ups that have ended
-	period     atomic.Int64  // between refreshes
-	excused    atomic.Int64  // until then look-ups are failing, and old entries must do
-	disconnect atomic.Bool   // Run is to close the connection
+	version     atomic.Uint64
+	corrections atomic.Uint64
+	used        atomic.Bool // since the last scan
+	disconnect  atomic.Bool // Run is to close the connection
 
-	mu       sync.Mutex
-	learners []learner
-	stopped  bool
+	mu      sync.RWMutex
+	entries map[Scope]map[nameKey]*entry // only Run changes them
+	general general
+	changes changes
+	// checkedUntil is when the last scan becomes too old to prove anything.
+	checkedUntil time.Duration
+	failing      bool // the last look-up did
 
-	// Owned by Run.
-	source   source
-	size     int
-	failedAt time.Duration // zero after a success
+	// These are Run's own.
+	reader
+	progress
 }
 
-// A kind is a way to use a name. The values are known to lookup.sql.
+// general is what is known of the database as a whole.
+type general struct {
+	untraced Verdict // of the code that any statement may reach unseen
+	// unary are the names of the user's functions that can be called as if they were columns.
+	unary map[string]bool
+	// harmlessPlans means that no IMMUTABLE function seems to depend on the session.
+	harmlessPlans bool
+	eventTriggers bool
+}
+
+// A kind is a way to use a name. The values are known to facts.sql.
 type kind uint8
 
 const (
@@ -78,106 +103,133 @@ const (
 	writeRelation
 	insertRelation
 	function
-	operator
-	eventTriggers // whose one name is empty
 	kinds
 )
 
-type key struct {
+type nameKey struct {
 	kind kind
-	name string
+	classify.Name
 }
 
 // An entry is the verdict on a name and on all that it leads to.
 type entry struct {
 	Verdict
-	absent     bool
-	generation uint64        // when its look-up began
-	begun      time.Duration // likewise
-	used       atomic.Bool   // since the last refresh
-}
-
-type learner struct {
-	statements []*classify.Statement
-	done       func()
+	absent  bool
+	buckets []bucket
 }
 
 // New returns a Catalog that knows nothing yet.
 func New(o Options) *Catalog {
-	c := &Catalog{refresh: o.Refresh, logger: o.Logger, wake: make(chan struct{}, 1)}
-	if c.refresh <= 0 {
-		c.refresh = time.Second
+	if o.Refresh <= 0 {
+		o.Refresh = time.Second
 	}
-	if c.logger == nil {
-		c.logger = slog.New(slog.DiscardHandler)
+	if o.Logger == nil {
+		o.Logger = slog.New(slog.DiscardHandler)
 	}
-	c.period.Store(int64(c.refresh))
-	c.source = source{connect: o.Connect, standbyLife: c.refresh, sessionFunctions: map[string]bool{}}
-	for _, name := range o.SessionFunctions {
-		name = name[strings.LastIndexByte(name, '.')+1:]
-		c.source.sessionFunctions[name] = true
-		c.source.sessionFunctions[strings.ToLower(name)] = true
+	if o.Memory == nil {
+		o.Memory = new(Memory)
 	}
+	c := &Catalog{o: o, wake: make(chan struct{}, 1), entries: map[Scope]map[nameKey]*entry{}, changes: changes{tick: 1}}
+	c.reader = newReader(&c.o)
 	return c
 }
 
-var unnamed = []string{""}
-
-// namesOf lists what must be known to judge s, by kind.
-func namesOf(s *classify.Statement) [kinds][]string {
-	n := &s.Names
-	names := [kinds][]string{n.Reads, n.Writes, n.Inserts, n.Functions, n.Operators}
-	if s.Effects.Flags&(classify.ChangesCatalog|classify.CreatesTemp) != 0 {
-		names[eventTriggers] = unnamed
+// eachName calls visit for each name that must be known to judge s.
+func (g *general) eachName(n *classify.Names, visit func(k nameKey, guessed bool)) {
+	for i, names := range [kinds][]classify.Name{n.Reads, n.Writes, n.Inserts, n.Functions} {
+		for _, name := range names {
+			visit(nameKey{kind(i), name}, n.Guessed)
+		}
 	}
-	return names
+	for _, name := range n.Fields {
+		if g.unary[name.Name] {
+			visit(nameKey{function, name}, true)
+		}
+	}
 }
 
-// Judge returns the statement's own facts together with those of its names.
-// It takes no lock. The caller must not change the verdict's slices.
+// runsCode reports whether a statement evaluates any expression.
+func runsCode(s *classify.Statement) bool {
+	return s.Kind.ReadsData() || s.Kind == classify.CopyIn
+}
+
+// Judge returns the statement's own facts together with those of its names. The
+// caller must not change the verdict's slices.
 //
-// When known is false, Learn can do better, and v is a cautious answer: it
-// names the primary, and a function that was never seen is Opaque.
-func (c *Catalog) Judge(s *classify.Statement) (v Verdict, known bool) {
+// When known is false, Learn can do better. v is then a cautious answer, which is
+// not proved, and which names the primary if the statement has names.
+func (c *Catalog) Judge(scope Scope, s *classify.Statement) (v Verdict, known bool) {
+	c.settings.addFromClient(s.Names.Settings)
 	v, known = Verdict{Effects: s.Effects}, true
-	var at standard
-	names := namesOf(s)
-	for kind := range kinds {
-		for _, name := range names[kind] {
-			if at == (standard{}) {
-				at = c.standard()
-			}
-			k := key{kind, name}
-			e := c.entry(k)
-			if e == nil {
-				v.Effects.Flags |= unseen(k)
-				known = false
-				continue
-			}
-			if !e.used.Load() {
-				e.used.Store(true)
-				c.signal()
-			}
-			v.add(e.Verdict)
-			if e.absent && !s.Names.Guessed {
-				v.Reason = v.Reason.Join(classify.UnknownName)
-			}
-			known = known && at.accepts(e, k, s)
-		}
+	if runsCode(s) {
+		known = c.judgeNames(scope, s, &v)
 	}
 	if v.declaredVolatile {
 		v.Nominal = known && v.Reason == classify.Read && s.Reason == classify.Read
 		v.Reason = v.Reason.Join(classify.VolatileFunction)
 	}
-	switch {
-	case s.Reason == classify.NodeLocal: // which must not hide a write
+	switch s.Reason {
+	case classify.Read:
+	case classify.NodeLocal: // which must not hide a write
 		v.Reason = v.Reason.Join(s.Reason)
-	case s.Reason != classify.Read:
+	default:
 		v.Reason = s.Reason
-	case !known:
-		v.Reason = v.Reason.Join(classify.UnknownName)
 	}
-	return v, known
+	// An event trigger may just have been made, whose settings the client must keep.
+	return v, known && !s.DDL
+}
+
+func (c *Catalog) judgeNames(scope Scope, s *classify.Statement, v *Verdict) (known bool) {
+	if !c.used.Load() {
+		c.used.Store(true)
+		c.signal()
+	}
+	now := pipeline.Now()
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	v.Proof = Proof{anyDDL, c.changes.tick}
+	v.add(&c.general.untraced)
+	named, missing := false, false
+	entries := c.entries[scope]
+	c.general.eachName(&s.Names, func(k nameKey, guessed bool) {
+		named = true
+		switch e := entries[k]; {
+		case e == nil:
+			missing = true
+		case e.absent && !guessed:
+			v.add(&e.Verdict)
+			v.because(classify.UnknownName, classify.Unproved)
+		default:
+			v.add(&e.Verdict)
+		}
+	})
+
+	// While look-ups fail, facts that are merely old still say where to run.
+	old := now >= c.checkedUntil
+	known = !missing && !c.changes.outdated(v.Proof.reach) && (!old || c.failing)
+	if !known && named {
+		v.because(classify.UnknownName, 0)
+	}
+	if !known || old || v.Proof.reach.meets(c.changes.underWay) {
+		v.because(classify.Read, classify.Unproved)
+	}
+	if v.Effects.Flags&classify.Unproved != 0 {
+		v.Proof = Proof{}
+		if !c.general.harmlessPlans || old {
+			v.because(classify.Read, classify.FreezesValues)
+		}
+	}
+	return known
+}
+
+// Changes returns the reach of a statement that has the effect ChangesCatalog.
+func (c *Catalog) Changes(s *classify.Statement) Reach {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	if len(s.Changes) == 0 || c.general.eventTriggers {
+		return Everything
+	}
+	return reachOf(s.Changes...)
 }
 
 // A Version stands for what a Catalog knows at some time. The zero Version stands
@@ -191,51 +243,8 @@ type Version struct {
 // the same, there is no point in judging the same statement again. It changes
 // with DDL, with each look-up, and at least once in each refresh period.
 func (c *Catalog) Version() Version {
-	return Version{1 + c.generation.Load() + c.updates.Load(), pipeline.Now() / c.refresh}
+	return Version{1 + c.version.Load(), pipeline.Now() / c.o.Refresh}
 }
-
-func (c *Catalog) entry(k key) *entry {
-	found, _ := c.entries[k.kind].Load(k.name)
-	e, _ := found.(*entry)
-	return e
-}
-
-// A standard is what an entry must meet to be known.
-type standard struct {
-	generation uint64
-	oldest     time.Duration
-}
-
-func (c *Catalog) standard() standard {
-	at, now := standard{generation: c.generation.Load(), oldest: math.MinInt64}, pipeline.Now()
-	if int64(now) >= c.excused.Load() {
-		at.oldest = now - time.Duration(c.period.Load())*5/2
-	}
-	return at
-}
-
-// accepts never trusts the absence of a function, which may be created at any
-// moment and do anything.
-func (at standard) accepts(e *entry, k key, s *classify.Statement) bool {
-	return e.generation == at.generation && e.begun >= at.oldest && (!e.absent || k.kind != function || s.Names.Guessed)
-}
-
-// Learn looks up the names of the statements and then calls done, exactly once
-// and from another goroutine, also after a failure or when Run has ended. It
-// never blocks, and nor may done.
-func (c *Catalog) Learn(statements []*classify.Statement, done func()) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.stopped {
-		go done()
-		return
-	}
-	c.learners = append(c.learners, learner{statements, done})
-	c.signal()
-}
-
-// Invalidate follows DDL: nothing from a look-up begun before it is known.
-func (c *Catalog) Invalidate() { c.generation.Add(1) }
 
 // Disconnect has the connection closed soon, and never blocks. Only further use
 // of the Catalog opens another.

@@ -1,134 +1,192 @@
 package catalog
 
 import (
-	"strconv"
-	"strings"
+	"slices"
 
 	"pgtandem/router/classify"
 )
 
-// A graph is the result of one look-up. Every edge leads to one of its nodes.
-type graph map[key]*node
-
-// A node holds what is true of any object of one name, in whichever schema.
-type node struct {
-	Verdict
-	absent bool
-	edges  map[key]bool
+// A graph is what has been read of the system catalog: what names mean, and what
+// objects lead to. Verdicts are drawn from it without a server.
+type graph struct {
+	meanings map[meaningKey]*meaning
+	objects  map[objectKey]*object
 }
 
-func newNode(k key, sessionFunctions map[string]bool) *node {
-	n := &node{absent: k.kind < operator, edges: map[key]bool{}}
-	switch k.kind {
-	case readRelation:
-		n.Reason = classify.SystemRelation(k.name)
-	case writeRelation:
-		n.edges[key{readRelation, k.name}] = true
-	case insertRelation:
-		n.edges[key{writeRelation, k.name}] = true
-	case function:
-		n.because(classify.Builtin(k.name))
-		if sessionFunctions[k.name] {
-			n.because(classify.SessionState, classify.Opaque)
-		}
-		n.absent = !newSyntax[k.name]
-	default:
-	}
-	return n
+// A meaningKey is a name in one schema, or in anySchema.
+type meaningKey struct {
+	function bool
+	classify.Name
 }
 
-func (n *node) because(r classify.Reason, flags classify.Effect) {
-	n.add(Verdict{Reason: r, Effects: classify.Effects{Flags: flags}})
+// maxMeanings is known to resolve.sql.
+const maxMeanings = 100
+
+// A meaning is the objects that have a name.
+type meaning struct {
+	oids    []uint32 // 0 stands for a type
+	unclear bool     // there are too many, or the name cannot be put to the server
+	buckets []bucket
 }
 
-// note takes one row of lookup.sql.
-func (n *node) note(k key, fact, a, b string) {
-	n.absent = false
-	switch fact {
-	case "exists":
-	case "primary":
-		n.because(classify.PrimaryRelation, 0)
-	case "identity":
-		n.because(classify.Read, classify.AdvancesSequence)
-	case "writes":
-		n.because(classify.Write, 0)
-	case "uses": // a is the kind and b the name
-		if b != "" {
-			n.edges[key{kind(a[0] - '0'), b}] = true
-		}
-	case "sets", "shows": // a is the first argument, if that is a constant
-		call := classify.SettingCall(fact == "sets", constantText(a))
-		n.add(Verdict{Reason: call.Reason, Effects: call.Effects})
-	case "volatile", "stable": // a is the language and b the source
-		builtin, _ := classify.Builtin(k.name)
-		switch compiled := a == "internal" || a == "c"; {
-		case fact == "stable" || compiled && (harmless[k.name] || builtin == classify.NodeLocal):
-		case a == "sql" || a == "plpgsql":
-			n.declaredVolatile = true
-		default:
-			n.because(classify.VolatileFunction, 0)
-		}
-		n.runs(classify.Code(a, b))
-	}
+// wanted is what a graph lacks.
+type wanted struct {
+	meanings map[meaningKey]bool
+	objects  map[objectKey]bool
 }
 
-func (n *node) runs(code classify.Statement) {
-	if code.Reason == classify.Write || code.Reason == classify.Utility {
-		code.Reason = classify.VolatileFunction // the write may be in a branch that is not taken
-	}
-	n.add(Verdict{Reason: code.Reason, Effects: code.Effects})
-	names := namesOf(&code)
-	for kind := range kinds {
-		for _, name := range names[kind] {
-			n.edges[key{kind, name}] = true
+func newWanted() wanted { return wanted{map[meaningKey]bool{}, map[objectKey]bool{}} }
+
+func (w wanted) empty() bool { return len(w.meanings)+len(w.objects) == 0 }
+
+// A walk gathers all that one name leads to. Its entry is complete only if it has
+// added nothing to wanted.
+type walk struct {
+	entry
+	graph   *graph
+	general *general
+	wanted  wanted
+
+	// A function that has a search_path or a role of its own passes them on to what it
+	// calls. So each name in a source is looked for under all that the walk has met.
+	scope    Scope
+	paths    []string
+	roles    []string
+	schemas  []string
+	seen     map[step]bool
+	pathSets bool // some code sets search_path or the role
+}
+
+// A step is an object, and how the walk has come to it.
+type step struct {
+	objectKey
+	inImmutable, vouchedFor bool
+}
+
+// walkFrom returns the entry for what start visits.
+func (g *graph) walkFrom(scope Scope, general *general, wanted wanted, start func(*walk)) *entry {
+	w := walk{graph: g, general: general, wanted: wanted, scope: scope, paths: []string{scope.SearchPath}, roles: []string{scope.Role}}
+	for before := -1; len(w.schemas) != before; {
+		before = len(w.schemas)
+		if w.widen(); len(w.schemas) != before {
+			w.entry, w.seen = entry{}, map[step]bool{}
+			start(&w)
 		}
 	}
+	slices.Sort(w.buckets)
+	w.buckets = slices.Clone(slices.Compact(w.buckets))
+	return new(w.entry)
 }
 
-// settle follows the last note. A table that we cannot see may be one that its
-// user's transaction has just created, with a serial column.
-func (n *node) settle(k key) {
-	if n.absent && k.kind == insertRelation {
-		n.because(classify.Read, classify.AdvancesSequence)
-	}
-}
-
-// unreadable stands in for a look-up of a name that cannot be put to the server.
-func (n *node) unreadable(k key) {
-	n.absent = false
-	clear(n.edges)
-	n.because(classify.UnknownName, unseen(k))
-}
-
-// verdict is the union of all that the root leads to.
-func (g graph) verdict(root key) Verdict {
-	var v Verdict
-	seen := map[key]bool{root: true}
-	for queue := []key{root}; len(queue) > 0; queue = queue[1:] {
-		n := g[queue[0]]
-		v.add(n.Verdict)
-		for k := range n.edges {
-			if !seen[k] {
-				seen[k] = true
-				queue = append(queue, k)
+// widen adds the schemas of the paths and roles that have been met.
+func (w *walk) widen() {
+	add := func(schemas []string) {
+		for _, schema := range schemas {
+			if !slices.Contains(w.schemas, schema) {
+				w.schemas = append(w.schemas, schema)
 			}
 		}
 	}
-	return v
+	if w.scope == AnySchema || w.pathSets {
+		add(AnySchema.schemas())
+		return
+	}
+	for _, path := range w.paths {
+		for _, role := range w.roles {
+			add(Scope{path, role}.schemas())
+		}
+	}
 }
 
-// constantText decodes a stored text constant, which is a list of bytes that
-// begins with a header of four.
-func constantText(datum string) string {
-	const header = 4
-	fields := strings.Fields(datum)
-	var text []byte
-	for _, field := range fields[min(header, len(fields)):] {
-		b, err := strconv.ParseInt(field, 10, 16) // signed or not, as the server's char is
-		if err != nil {
-			return ""
-		}
-		text = append(text, byte(b&0xff))
+// name visits what a name means, and reports whether it means anything.
+func (w *walk) name(k nameKey, from step) (found bool) {
+	schemas := w.schemas
+	if k.Schema != "" {
+		schemas = []string{k.Schema}
 	}
-	return string(text)
+	if k.kind != function {
+		w.Proof.reach.Add(reachOf(k.Name.Name))
+	}
+	for _, schema := range schemas {
+		key := meaningKey{k.kind == function, classify.Name{Schema: schema, Name: k.Name.Name}}
+		m := w.graph.meanings[key]
+		if m == nil {
+			w.wanted.meanings[key] = true
+			continue
+		}
+		w.buckets = append(w.buckets, m.buckets...)
+		if m.unclear {
+			w.because(classify.UnknownName, classify.Unproved)
+		}
+		found = found || m.unclear || len(m.oids) > 0
+		for _, oid := range m.oids {
+			if oid != 0 {
+				w.visit(objectKey{k.kind, oid}, from)
+			}
+		}
+	}
+	return found || k.kind == function && newSyntax[k.Name.Name]
+}
+
+func (w *walk) visit(k objectKey, from step) {
+	from.objectKey = k
+	if w.seen[from] {
+		return
+	}
+	w.seen[from] = true
+	if k.kind == writeRelation || k.kind == insertRelation {
+		w.visit(objectKey{k.kind - 1, k.oid}, from) // an insert is a write, and a write is a read
+	}
+	o := w.graph.objects[k]
+	if o == nil {
+		w.wanted.objects[k] = true
+		return
+	}
+	from.vouchedFor, from.inImmutable = from.vouchedFor || o.vouchedFor, from.inImmutable || o.immutable
+	w.take(o, from)
+	for _, used := range o.uses {
+		w.visit(used, from)
+	}
+	if o.names != nil {
+		// A name in a source that means nothing is a variable, an alias or the like.
+		w.general.eachName(o.names, func(k nameKey, _ bool) { w.name(k, from) })
+	}
+}
+
+// take adds what is true of o itself.
+func (w *walk) take(o *object, at step) {
+	v := o.Verdict
+	if o.name == "" { // it was dropped while we were reading
+		v.because(classify.UnknownName, classify.Unproved)
+	}
+	if at.inImmutable && (o.readsSession || at.kind != function || v.Effects.Flags&classify.Unproved != 0 && o.names != nil) {
+		v.Effects.Flags |= classify.FreezesValues
+	}
+	if at.vouchedFor {
+		v.Effects = classify.Effects{Flags: v.Effects.Flags & (classify.SequenceEffects | classify.WritesUnflushed | classify.ChangesCatalog)}
+	}
+	w.add(&v)
+	w.buckets = append(w.buckets, o.buckets...)
+
+	if o.searchPath != "" && !slices.Contains(w.paths, o.searchPath) {
+		w.paths = append(w.paths, o.searchPath)
+	}
+	if o.owner != "" && !slices.Contains(w.roles, o.owner) {
+		w.roles = append(w.roles, o.owner)
+	}
+	w.pathSets = w.pathSets || v.Effects.ChangesSearchPath()
+}
+
+// harmful reduces the verdict on code that any statement may reach unseen to what
+// it means for every statement.
+func harmful(v *Verdict) (all Verdict) {
+	const harmless = classify.OpensCursor | classify.FreezesValues | classify.WritesUnflushed
+	writes := v.Reason == classify.Write || v.Reason == classify.VolatileFunction
+	if writes || v.Effects.Flags&^harmless != 0 || len(v.Effects.Settings)+len(v.Effects.Locals) > 0 {
+		all.because(classify.Read, classify.Unproved)
+	}
+	if v.Reason == classify.SessionState || v.Effects.Flags&(classify.TakesLock|classify.Opaque|classify.ListensInCode) != 0 {
+		all.because(classify.SessionState, 0) // a replica cannot keep such state
+	}
+	return all
 }

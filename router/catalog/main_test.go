@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"log"
+	"log/slog"
 	"os"
 	"testing"
 	"time"
@@ -68,6 +69,9 @@ func start(t testing.TB, o Options) (c *Catalog, stop func()) {
 	if o.Refresh == 0 {
 		o.Refresh = time.Hour
 	}
+	if o.Logger == nil {
+		o.Logger = slog.New(slog.NewTextHandler(t.Output(), nil))
+	}
 	c = New(o)
 	ctx, cancel := context.WithCancel(context.Background())
 	ended := make(chan struct{})
@@ -84,10 +88,27 @@ func statement(sql string) *classify.Statement {
 	return &classifier.Classify([]byte(sql), classify.Dialect{}).Statements[0]
 }
 
-func learn(c *Catalog, statements ...*classify.Statement) {
+// usual is the scope of a client that uses the test's schema.
+var usual = Scope{SearchPath: `"$user", s, public`, Role: "app"}
+
+func learn(c *Catalog, scope Scope, statements ...*classify.Statement) {
+	var questions []Question
+	for _, s := range statements {
+		questions = append(questions, Question{scope, s})
+	}
 	done := make(chan struct{})
-	c.Learn(statements, func() { close(done) })
-	<-done
+	if c.Learn(questions, func() { close(done) }) {
+		<-done
+	}
+}
+
+// judge judges as the router does.
+func judge(c *Catalog, scope Scope, sql string) (v Verdict, known bool) {
+	s := statement(sql)
+	if _, known := c.Judge(scope, s); !known {
+		learn(c, scope, s)
+	}
+	return c.Judge(scope, s)
 }
 
 func describe(v Verdict, known bool) string {
@@ -97,6 +118,7 @@ func describe(v Verdict, known bool) string {
 			text += " " + name
 		}
 	}
+	if v.Effects.Flags&classify.Unproved != 0 { text += " unproved" }
 	if len(v.Effects.Settings) > 0 {
 		text += fmt.Sprint(" ", v.Effects.Settings)
 	}
@@ -106,14 +128,15 @@ func describe(v Verdict, known bool) string {
 	return text
 }
 
-// expect judges as the router does. A question mark in want means that the verdict is not known.
+// expect checks a verdict in the usual scope. A question mark in want means that it is not known.
 func expect(t *testing.T, c *Catalog, sql, want string) {
 	t.Helper()
-	s := statement(sql)
-	if _, known := c.Judge(s); !known {
-		learn(c, s)
-	}
-	if got := describe(c.Judge(s)); got != want {
-		t.Errorf("%s: got %q, want %q", sql, got, want)
+	expectIn(t, c, usual, sql, want)
+}
+
+func expectIn(t *testing.T, c *Catalog, scope Scope, sql, want string) {
+	t.Helper()
+	if got := describe(judge(c, scope, sql)); got != want {
+		t.Errorf("%s in %v: got %q, want %q", sql, scope, got, want)
 	}
 }

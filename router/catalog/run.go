@@ -1,10 +1,7 @@
 package catalog
 
 import (
-	"cmp"
 	"context"
-	"iter"
-	"maps"
 	"slices"
 	"time"
 
@@ -13,194 +10,299 @@ import (
 )
 
 const (
-	lookupTimeout = 2 * time.Second
+	lookUpTimeout = 15 * time.Second
 	failFast      = 500 * time.Millisecond // no look-up is tried for this long after a failure
-	idleTimeout   = time.Minute
-	maxEntries    = 20_000
-	refreshBatch  = 200 // names; those who wait to learn are served between batches
-	refreshShare  = 10  // refreshing may take one part in this many of the time
+	idleTimeout   = 5 * time.Second        // of the connection
 )
+
+// progress is Run's own part of a Catalog.
+type progress struct {
+	scannedAt  time.Duration // when the last scan began
+	failedAt   time.Duration // 0 after a success
+	entryBytes int
+	accounted  int64 // in the Memory
+}
 
 // Run owns the connection, and does all look-ups until ctx ends.
 func (c *Catalog) Run(ctx context.Context) {
-	defer c.stop()
+	c.o.Memory.catalogs.Add(1)
+	defer func() {
+		c.source.close()
+		c.learners.giveUp()
+		c.o.Memory.catalogs.Add(-1)
+		c.o.Memory.bytes.Add(-c.accounted)
+	}()
 	timer := time.NewTimer(idleTimeout)
 	defer timer.Stop()
-	var nextRefresh time.Duration
-	for active := false; ; {
+	for {
 		select {
 		case <-ctx.Done():
 			return
 		case <-c.wake:
-			active = true
 		case <-timer.C:
 		}
-		c.serve(ctx)
-		if now := pipeline.Now(); active && now >= nextRefresh {
-			active = c.refreshUsed(ctx)
-			nextRefresh = now + time.Duration(c.period.Load())
+		disconnect := c.disconnect.Swap(false)
+		if questions, awaited := c.learners.begin(); awaited || len(questions) > 0 || c.used.Load() && c.scanDue() && !disconnect {
+			c.serve(ctx, questions)
 		}
-		idle := time.Since(c.source.lastUsed)
-		if idle >= idleTimeout {
+		if disconnect {
+			c.used.Store(false)
+		}
+		if disconnect || pipeline.Now()-c.lastUsed >= idleTimeout || c.o.Crowded != nil && c.o.Crowded() {
 			c.source.close()
 		}
-		switch {
-		case active:
-			timer.Reset(nextRefresh - pipeline.Now())
-		case c.source.conn != nil:
-			timer.Reset(idleTimeout - idle)
+		switch now := pipeline.Now(); {
+		case c.used.Load():
+			timer.Reset(min(max(c.scannedAt+c.period(), c.failedAt+failFast)-now, crowdCheck))
+		case c.conn != nil:
+			timer.Reset(crowdCheck)
 		}
 	}
 }
 
-func (c *Catalog) stop() {
-	c.source.close()
-	c.mu.Lock()
-	c.stopped = true
-	c.mu.Unlock()
-	for _, l := range c.take() {
-		l.done()
-	}
+// crowdCheck is how often an idle connection asks whether its place is needed.
+const crowdCheck = 250 * time.Millisecond
+
+func (c *Catalog) period() time.Duration {
+	return max(c.o.Refresh, time.Duration(c.fingerprint.rows)*timePerRow)
 }
 
-func (c *Catalog) take() (learners []learner) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	learners, c.learners = c.learners, nil
-	return learners
-}
+func (c *Catalog) scanDue() bool { return c.scannedAt == 0 || pipeline.Now() >= c.scannedAt+c.period() }
 
-// serve answers all who wait, with one look-up. It reports whether it disconnected.
-func (c *Catalog) serve(ctx context.Context) bool {
-	learners, disconnect := c.take(), c.disconnect.Swap(false)
-	wanted, at := map[key]bool{}, c.standard()
-	at.oldest = pipeline.Now() - time.Duration(c.period.Load()) // so that nothing expires before the caller judges
-	for k, s := range keysOf(learners) {
-		if e := c.entry(k); e == nil || !at.accepts(e, k, s) {
-			wanted[k] = true
-		}
-	}
-	if len(wanted) > 0 {
-		c.makeRoom(len(wanted), learners)
-		c.update(ctx, slices.Collect(maps.Keys(wanted)))
-	}
-	for _, l := range learners {
-		l.done()
-	}
-	if !disconnect {
-		return false
-	}
-	c.source.close()
-	c.each(func(_ key, e *entry) { e.used.Store(false) })
-	return true
-}
-
-// refreshUsed looks up again what was used, and reports whether there was any.
-func (c *Catalog) refreshUsed(ctx context.Context) (active bool) {
-	var due []key
-	recent := pipeline.Now() - c.refresh/2
-	c.each(func(k key, e *entry) {
-		if !e.used.Load() {
-			return
-		}
-		if active = true; e.begun < recent {
-			e.used.Store(false)
-			due = append(due, k)
-		}
-	})
-	var spent time.Duration
-	for batch := range slices.Chunk(due, refreshBatch) {
-		begun := pipeline.Now()
-		if !c.update(ctx, batch) {
-			return active
-		}
-		spent += pipeline.Now() - begun
-		if c.serve(ctx) {
-			return active
-		}
-	}
-	if len(due) > 0 {
-		c.period.Store(int64(max(c.refresh, spent*refreshShare)))
-	}
-	return active
-}
-
-// update looks the keys up, and reports whether it could.
-func (c *Catalog) update(ctx context.Context, keys []key) bool {
-	generation, begun := c.generation.Load(), pipeline.Now()
-	if c.failedAt != 0 && begun < c.failedAt+failFast {
-		return false
-	}
-	g, err := c.source.lookUp(ctx, keys)
-	defer c.updates.Add(1)
-	if err != nil {
-		if c.failedAt == 0 && ctx.Err() == nil {
-			c.logger.Warn("cannot read the catalog: statements with new names go to the primary", "error", err)
-		}
-		c.failedAt = pipeline.Now()
-		// Long enough for the next attempt to fail as well.
-		c.excused.Store(int64(c.failedAt+failFast+lookupTimeout) + 2*c.period.Load())
-		return false
-	}
-	if c.failedAt != 0 {
-		c.logger.Info("the catalog can be read again")
-	}
-	for _, k := range keys {
-		e := &entry{Verdict: g.verdict(k), absent: g[k].absent, generation: generation, begun: begun}
-		if _, had := c.entries[k.kind].Swap(k.name, e); !had {
-			c.size++
-		}
-	}
-	c.failedAt = 0
-	c.excused.Store(0)
-	return true
-}
-
-// makeRoom forgets a quarter of a full cache, the least recently looked up
-// first, but nothing that is about to be judged.
-func (c *Catalog) makeRoom(more int, learners []learner) {
-	if c.size+more <= maxEntries {
+// serve brings the facts up to date, looks up the questions, and answers those who wait.
+func (c *Catalog) serve(ctx context.Context, questions []Question) {
+	defer c.learners.end()
+	if c.failedAt != 0 && pipeline.Now() < c.failedAt+failFast {
 		return
 	}
-	begun := make(map[key]time.Duration, c.size)
-	c.each(func(k key, e *entry) { begun[k] = e.begun })
-	for k := range keysOf(learners) {
-		delete(begun, k)
+	gaveUp := make(chan struct{})
+	overdue := time.AfterFunc(patience, func() {
+		defer close(gaveUp)
+		c.setFailing(true)
+		c.learners.giveUp()
+	})
+	err := c.lookUpOnAnyConnection(ctx, questions)
+	if !overdue.Stop() {
+		<-gaveUp
 	}
-	for _, k := range slices.SortedFunc(maps.Keys(begun), func(a, b key) int { return cmp.Compare(begun[a], begun[b]) }) {
-		if c.size+more <= maxEntries*3/4 {
-			return
-		}
-		c.entries[k.kind].Delete(k.name)
-		c.size--
+	c.setFailing(err != nil)
+	switch {
+	case err != nil && c.failedAt == 0 && ctx.Err() == nil:
+		c.o.Logger.Warn("cannot read the catalog: statements with new names go to the primary, and every turn is checked afterwards", "error", err)
+	case err == nil && c.failedAt != 0:
+		c.o.Logger.Info("the catalog can be read again")
+	}
+	c.failedAt = 0
+	if err != nil {
+		c.failedAt = pipeline.Now()
 	}
 }
 
-// keysOf yields each name that the learners ask about, with its statement.
-func keysOf(learners []learner) iter.Seq2[key, *classify.Statement] {
-	return func(yield func(key, *classify.Statement) bool) {
-		for _, l := range learners {
-			for _, s := range l.statements {
-				names := namesOf(s)
-				for kind := range kinds {
-					for _, name := range names[kind] {
-						if !yield(key{kind, name}, s) {
-							return
-						}
-					}
-				}
+func (c *Catalog) setFailing(failing bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.failing = failing
+	c.version.Add(1)
+}
+
+func (c *Catalog) lookUpOnAnyConnection(ctx context.Context, questions []Question) error {
+	ctx, cancel := context.WithTimeout(ctx, lookUpTimeout)
+	defer cancel()
+	if c.onStandby() && pipeline.Now()-c.opened > c.o.Refresh {
+		c.source.close() // a replica's catalog may lag, so we keep asking for the primary
+	}
+	for {
+		reused := c.conn != nil
+		err := c.lookUp(ctx, questions)
+		if err == nil {
+			return nil
+		}
+		c.source.close()
+		if !reused || ctx.Err() != nil { // or else it may have died while it was idle
+			return err
+		}
+	}
+}
+
+func (c *Catalog) lookUp(ctx context.Context, questions []Question) error {
+	c.account()
+	scan := c.scanDue()
+	if slices.ContainsFunc(questions, func(q Question) bool { return q.Statement.DDL }) {
+		found, err := c.hasEventTriggers(ctx)
+		if err != nil {
+			return err
+		}
+		c.mu.Lock()
+		c.general.eventTriggers = found
+		c.mu.Unlock()
+		scan = scan || found
+	}
+	// DDL is not proved anyway, so a migration need not wait for a scan at each step.
+	questions = slices.DeleteFunc(slices.Clone(questions), func(q Question) bool { return q.Statement.DDL && !hasNames(q.Statement) })
+	if !scan && len(questions) == 0 {
+		return nil
+	}
+	if err := c.catchUp(ctx, scan || c.fingerprint.rows <= fewRows); err != nil {
+		return err
+	}
+	return c.answer(ctx, questions)
+}
+
+// catchUp forgets what DDL has changed. Without scan, it relies on what is known of
+// the DDL that passed through this process, if that is enough.
+func (c *Catalog) catchUp(ctx context.Context, scan bool) error {
+	c.mu.Lock()
+	c.changes.reading.Add(c.changes.unread)
+	c.changes.unread = Reach{}
+	reach := c.changes.reading
+	c.mu.Unlock()
+
+	if reach != (Reach{}) && !reach.meets(anyDDL) {
+		c.graph.forget(new(bucketSet), reach)
+		c.forgetEntries(func(e *entry) bool { return e.Proof.reach.meets(reach) })
+	}
+	if scan || reach.meets(anyDDL) {
+		if err := c.scanForChanges(ctx); err != nil {
+			return err
+		}
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.changes.reading = Reach{}
+	return nil
+}
+
+func (c *Catalog) scanForChanges(ctx context.Context) error {
+	began := pipeline.Now()
+	c.used.Store(false)
+	now, changed, err := c.scan(ctx, c.fingerprint)
+	if err == nil && changed != nil {
+		err = c.followChanges(ctx, changed)
+	}
+	if err != nil {
+		c.used.Store(true)
+		return err
+	}
+	c.fingerprint, c.scannedAt = now, began
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.checkedUntil = max(began+c.period()*5/2, pipeline.Now()+c.period())
+	return nil
+}
+
+// followChanges forgets what rests on the changed buckets, and reads again what is
+// known of the database as a whole.
+func (c *Catalog) followChanges(ctx context.Context, changed *bucketSet) error {
+	c.graph.forget(changed, Reach{})
+	if c.forgetEntries(func(e *entry) bool { return changed.hasAny(e.buckets) }) {
+		c.correct()
+	}
+	old, first := c.general, c.fingerprint.buckets == nil
+	g := old
+	g.harmlessPlans = g.harmlessPlans || first
+	if err := c.readCode(ctx, changed, &g, &c.settings); err != nil {
+		return err
+	}
+	untraced, culprit, err := c.readUntraced(ctx, &g)
+	if err != nil {
+		return err
+	}
+	g.untraced = untraced
+	c.mu.Lock()
+	c.general = g
+	c.mu.Unlock()
+
+	worse := untraced.Effects.Flags&^old.untraced.Effects.Flags != 0
+	if worse {
+		c.o.Logger.Warn("any statement may reach a function through a cast, an operator, a type or an index, and it may change the session; "+
+			"every turn is checked afterwards, unless it is listed in harmless_functions", "function", culprit)
+	}
+	if len(g.unary) > len(old.unary) { // a name in some source that was taken for a column may now be a call
+		c.forgetEntries(func(e *entry) bool { return e.UserCode })
+	}
+	if worse && !first {
+		c.correct()
+	}
+	return nil
+}
+
+// correct is for verdicts that have turned out to be out of date.
+func (c *Catalog) correct() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.changes.mark(Everything, 0)
+	c.corrections.Add(1)
+	c.version.Add(1)
+}
+
+// forgetEntries reports whether there were any to forget.
+func (c *Catalog) forgetEntries(outdated func(*entry) bool) (forgot bool) {
+	type key struct {
+		scope Scope
+		nameKey
+	}
+	var keys []key
+	for scope, entries := range c.entries { // nobody else writes, so this needs no lock
+		for k, e := range entries {
+			if outdated(e) {
+				keys = append(keys, key{scope, k})
+				c.entryBytes -= e.size(k)
 			}
 		}
 	}
-}
-
-func (c *Catalog) each(visit func(key, *entry)) {
-	for kind := range kinds {
-		for name, value := range c.entries[kind].Range {
-			k := key{kind: kind}
-			k.name, _ = name.(string)
-			e, _ := value.(*entry)
-			visit(k, e)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, k := range keys {
+		delete(c.entries[k.scope], k.nameKey)
+		if len(c.entries[k.scope]) == 0 {
+			delete(c.entries, k.scope)
+			c.entryBytes -= k.scope.size()
 		}
 	}
+	return len(keys) > 0
+}
+
+// answer makes an entry for each name in the questions.
+func (c *Catalog) answer(ctx context.Context, questions []Question) error {
+	found := map[Scope]map[nameKey]*entry{}
+	for _, q := range questions {
+		c.general.eachName(&q.Statement.Names, func(k nameKey, _ bool) {
+			if c.entries[q.Scope][k] == nil {
+				put(found, q.Scope, k, nil)
+			}
+		})
+	}
+	err := c.complete(ctx, func(wanted wanted) {
+		for scope, entries := range found {
+			for k := range entries {
+				entries[k] = c.walkFrom(scope, &c.general, wanted, func(w *walk) { w.absent = !w.name(k, step{}) })
+			}
+		}
+	})
+	if err != nil {
+		return err
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for scope, entries := range found {
+		if c.entries[scope] == nil {
+			c.entryBytes += scope.size()
+		}
+		for k, e := range entries {
+			put(c.entries, scope, k, e)
+			c.entryBytes += e.size(k)
+		}
+	}
+	return nil
+}
+
+func put(entries map[Scope]map[nameKey]*entry, scope Scope, k nameKey, e *entry) {
+	if entries[scope] == nil {
+		entries[scope] = map[nameKey]*entry{}
+	}
+	entries[scope][k] = e
+}
+
+func hasNames(s *classify.Statement) bool {
+	return len(s.Names.Reads)+len(s.Names.Writes)+len(s.Names.Functions) > 0
 }

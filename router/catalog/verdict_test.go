@@ -163,7 +163,7 @@ func TestMigrationLocksBlockNoLookUp(t *testing.T) {
 func TestNameOutsideTheEncodingFailsNoOther(t *testing.T) {
 	exec(t, "create database latin encoding LATIN1 locale 'C' template template0")
 	c, _ := start(t, Options{Connect: connector(0, "latin")})
-	learn(c, statement("table 日本"), statement("table pg_class"))
+	learn(c, usual, statement("table 日本"), statement("table pg_class"))
 	expect(t, c, "table pg_class", "read")
 	expect(t, c, "table 日本", "unknown_name")
 

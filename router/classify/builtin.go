@@ -19,9 +19,12 @@ func Builtin(name string) (Reason, Effect) {
 	case "pg_advisory_xact_lock", "pg_advisory_xact_lock_shared", "pg_try_advisory_xact_lock",
 		"pg_try_advisory_xact_lock_shared", "pg_listening_channels":
 		return SessionState, 0
-	case "setseed", "dblink_connect", "dblink_connect_u", "pg_backup_start", "pg_replication_origin_session_setup",
-		"pg_create_physical_replication_slot", "pg_create_logical_replication_slot": // a slot may be temporary
+	case "setseed", "dblink_connect", "dblink_connect_u", "pg_backup_start", "pg_start_backup", "pg_replication_origin_session_setup",
+		"hypopg_create_index", "hypopg_hide_index", "pg_create_physical_replication_slot", "pg_create_logical_replication_slot",
+		"pg_copy_physical_replication_slot", "pg_copy_logical_replication_slot": // a slot may be temporary
 		return SessionState, Opaque
+	case "ts_stat", "ts_rewrite": // they run SQL
+		return VolatileFunction, Unproved
 	case "pg_notify":
 		return Utility, 0
 	case "pg_is_in_recovery", "pg_backend_pid", "pg_postmaster_start_time", "pg_conf_load_time", "pg_lock_status",
@@ -31,6 +34,9 @@ func Builtin(name string) (Reason, Effect) {
 		return NodeLocal, 0
 	case "pg_relation_size", "pg_table_size", "pg_indexes_size", "pg_total_relation_size", "pg_database_size":
 		return NodeLocal, 0 // a replica has no files for unlogged and temporary tables
+	}
+	if hasPrefix(name, "query_to_xml", "cursor_to_xml", "table_to_xml", "schema_to_xml", "database_to_xml") { // likewise
+		return VolatileFunction, Unproved
 	}
 	if hasPrefix(name, "pg_stat_", "pg_current_", "txid_current", "pg_last_", "pg_xact_", "pg_wal", "pg_is_wal_",
 		"pg_get_wal_", "pg_control_", "pg_ls_", "pg_replication_", "pg_buffercache") {
@@ -72,7 +78,7 @@ func isTransactionSetting(name string) bool {
 // isNodeLocalSetting tells the settings that describe a server, not a session.
 func isNodeLocalSetting(name string) bool {
 	switch name {
-	case "all", "transaction_read_only", "in_hot_standby", "port", "listen_addresses", "cluster_name",
+	case "all", "transaction_read_only", "default_transaction_read_only", "in_hot_standby", "port", "listen_addresses", "cluster_name",
 		"data_directory", "config_file", "hba_file", "ident_file", "external_pid_file", "restore_command",
 		"max_connections", "max_prepared_transactions", "max_replication_slots", "max_worker_processes",
 		"max_locks_per_transaction", "superuser_reserved_connections", "fsync", "full_page_writes":

@@ -3,6 +3,7 @@ package classify
 import (
 	"hash/maphash"
 	"math/bits"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"unsafe"
@@ -95,13 +96,11 @@ func (c *cache) sweepLocked() {
 // size estimates the memory that s holds.
 func (s *Statement) size() int {
 	n := int(unsafe.Sizeof(*s)) + len(s.Name)
-	for _, names := range [][]string{
-		s.Effects.Settings, s.Effects.Locals,
-		s.Names.Reads, s.Names.Writes, s.Names.Inserts, s.Names.Functions, s.Names.Operators,
-	} {
-		for _, name := range names {
-			n += int(unsafe.Sizeof(name)) + len(name)
-		}
+	for _, name := range slices.Concat(s.Effects.Settings, s.Effects.Locals, s.Names.Settings, s.Changes) {
+		n += int(unsafe.Sizeof(name)) + len(name)
+	}
+	for _, name := range slices.Concat(s.Names.Reads, s.Names.Writes, s.Names.Inserts, s.Names.Functions, s.Names.Fields) {
+		n += int(unsafe.Sizeof(name)) + len(name.Schema) + len(name.Name)
 	}
 	for _, call := range s.SetConfigs {
 		n += int(unsafe.Sizeof(call)) + len(call.Name)

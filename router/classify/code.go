@@ -6,7 +6,8 @@ import (
 )
 
 // Code returns what the source of a function may do when it runs: a Reason,
-// Effects and guessed Names. Compiled languages yield nothing.
+// Effects and guessed Names. Compiled languages yield nothing. Languages
+// other than SQL and PL/pgSQL are Unproved.
 func Code(language, source string) Statement { return judgeCode(language, source, Dialect{}) }
 
 func judgeCode(language, source string, d Dialect) Statement {
@@ -30,7 +31,7 @@ func (s *scanner) code(language, source string) {
 // nested scans SQL or PL/pgSQL that was held in a string.
 func (s *scanner) nested(source string) {
 	if s.budget -= len(source); s.depth >= maxCodeDepth || s.budget < 0 {
-		s.because(SessionState, Opaque)
+		s.because(Unparsed, Unproved)
 		return
 	}
 	s.inCode = true
@@ -57,7 +58,8 @@ var (
 		reason  Reason
 		flags   Effect
 	}{
-		{regexp.MustCompile(quoteStart + `(set|reset|prepare|deallocate|discard|load)\s|\bset_config\b`), SessionState, Opaque},
+		{regexp.MustCompile(quoteStart + `(prepare|deallocate|discard|load)\s`), SessionState, Opaque},
+		{regexp.MustCompile(quoteStart + `(set|reset)\s|\bset_config\b`), SessionState, 0},
 		{regexp.MustCompile(quoteStart + `listen\s`), SessionState, ListensInCode},
 		{regexp.MustCompile(quoteStart + `(drop|close|unlisten)\s`), Write, Releases},
 		{regexp.MustCompile(quoteStart + `(create|alter|drop)\s`), Write, ChangesCatalog},
@@ -70,20 +72,35 @@ var (
 	foreignWrite = regexp.MustCompile(`(?i)\b(?:into|update|delete\s+from)\s+(?:\w+\.)?(\w+)`)
 )
 
-// foreignCode looks for the tell-tale words of SQL in another language.
+// foreignCode looks for the tell-tale words of SQL in another language, which say
+// where it had better run.
 func (s *scanner) foreignCode(source string) {
+	s.because(Read, Unproved)
 	for _, t := range telltales {
 		if t.pattern.MatchString(source) {
 			s.because(t.reason, t.flags)
 		}
 	}
 	for _, m := range foreignCall.FindAllStringSubmatch(source, -1) {
-		s.calls("", strings.ToLower(m[1]))
+		s.calls(Name{Name: strings.ToLower(m[1])})
 	}
 	for _, m := range foreignRead.FindAllStringSubmatch(source, -1) {
-		s.reads("", strings.ToLower(m[1]))
+		s.reads(Name{Name: strings.ToLower(m[1])})
 	}
 	for _, m := range foreignWrite.FindAllStringSubmatch(source, -1) {
-		s.writes(strings.ToLower(m[1]), false)
+		s.writes(Name{Name: strings.ToLower(m[1])}, false)
+	}
+}
+
+// execute judges an EXECUTE in code, where l is just behind the keyword. Its text
+// is not known, so it is not proved. If the text begins with a string, that still
+// tells of DDL and of state that has to pin the client.
+func (s *scanner) execute(l lexer) {
+	s.because(UnknownName, Unproved)
+	for l.tok == '(' || l.tok == '.' || l.is("pg_catalog", "format", "concat") {
+		l.next()
+	}
+	if l.tok == tString {
+		s.nested(l.value())
 	}
 }

@@ -1,6 +1,7 @@
 package classify
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
@@ -37,12 +38,8 @@ func (r Reason) Join(other Reason) Reason {
 	return r
 }
 
-const (
-	// primaryEffects concern state that is kept on the primary.
-	primaryEffects = CreatesTemp | HoldsCursor | TakesLock | ListensInCode | Opaque | ReadsSequence
-	// checkableEffects are those that the server can be asked about afterwards.
-	checkableEffects = CreatesTemp | HoldsCursor | TakesLock | ListensInCode | Releases | AdvancesSequence
-)
+// primaryEffects concern state that is kept on the primary.
+const primaryEffects = CreatesTemp | HoldsCursor | TakesLock | ListensInCode | Opaque | ReadsSequence
 
 // A collector gathers the facts of a statement, from a tree or from tokens.
 // Its methods take names in the client's encoding.
@@ -56,9 +53,13 @@ func (c *collector) because(r Reason, flags Effect) {
 	c.Effects.Flags |= flags
 }
 
-// list adds a name as the catalog spells it.
-func (c *collector) list(to *[]string, name string) {
-	name = Encoding(0).clip(c.dialect.Encoding.toUTF8(name), wire.MaxName)
+// spelt returns a name as the catalog spells it.
+func (c *collector) spelt(name string) string {
+	return Encoding(0).clip(c.dialect.Encoding.toUTF8(name), wire.MaxName)
+}
+
+func (c *collector) list(to *[]Name, name Name) {
+	name = Name{c.spelt(name.Schema), c.spelt(name.Name)}
 	if n := len(*to); n == 0 || (*to)[n-1] != name {
 		*to = append(*to, name)
 	}
@@ -68,17 +69,17 @@ func isTempSchema(schema string) bool {
 	return schema == "pg_temp" || strings.HasPrefix(schema, "pg_temp_")
 }
 
-func (c *collector) reads(schema, name string) {
-	if isTempSchema(schema) {
+func (c *collector) reads(name Name) {
+	if isTempSchema(name.Schema) {
 		c.because(PrimaryRelation, 0)
 	}
-	c.because(SystemRelation(name), 0)
+	c.because(SystemRelation(name.Name), 0)
 	c.list(&c.Names.Reads, name)
 }
 
-func (c *collector) writes(name string, defaults bool) {
+func (c *collector) writes(name Name, defaults bool) {
 	c.because(Write, 0)
-	if name == "pg_settings" {
+	if name.Name == "pg_settings" {
 		c.because(SessionState, Opaque)
 	}
 	c.list(&c.Names.Writes, name)
@@ -87,15 +88,36 @@ func (c *collector) writes(name string, defaults bool) {
 	}
 }
 
-func (c *collector) calls(schema, name string) {
-	if isTempSchema(schema) {
+func (c *collector) calls(name Name) {
+	if isTempSchema(name.Schema) {
 		c.because(SessionState, 0)
 	}
-	if name == "set_limit" { // of pg_trgm, which is compiled
+	if name.Name == "set_limit" { // of pg_trgm, which is compiled
 		c.sets("pg_trgm.similarity_threshold", false)
 	}
-	c.because(Builtin(name))
+	c.because(Builtin(name.Name))
 	c.list(&c.Names.Functions, name)
+}
+
+// selects records a name behind a dot.
+func (c *collector) selects(field string) {
+	if _, effects := Builtin(field); effects&^SequenceEffects != 0 {
+		c.calls(Name{Name: field})
+	} else {
+		c.list(&c.Names.Fields, Name{Name: field})
+	}
+}
+
+// defines records DDL.
+func (c *collector) defines(flags Effect) {
+	c.DDL = true
+	c.because(Write, flags|Unproved)
+}
+
+func (c *collector) mentions(setting string) {
+	if strings.Contains(setting, ".") {
+		c.Names.Settings = append(c.Names.Settings, setting)
+	}
 }
 
 // sets records a change of a setting. An empty name is one that cannot be told.
@@ -104,7 +126,9 @@ func (c *collector) sets(name string, local bool) {
 	if local {
 		to = &c.Effects.Locals
 	}
-	switch name = c.dialect.Encoding.lower(name); {
+	name = c.dialect.Encoding.lower(name)
+	c.mentions(name)
+	switch {
 	case name == "" && local:
 		c.because(Read, SetsUnknownLocal)
 	case name == "", name == "seed":
@@ -119,7 +143,9 @@ func (c *collector) sets(name string, local bool) {
 }
 
 func (c *collector) shows(name string) {
-	if name == "" || isNodeLocalSetting(c.dialect.Encoding.lower(name)) {
+	name = c.dialect.Encoding.lower(name)
+	c.mentions(name)
+	if name == "" || isNodeLocalSetting(name) {
 		c.because(NodeLocal, 0)
 	}
 }
@@ -154,20 +180,10 @@ func (c *collector) runs(code *Statement) {
 	n.Writes = append(n.Writes, from.Writes...)
 	n.Inserts = append(n.Inserts, from.Inserts...)
 	n.Functions = append(n.Functions, from.Functions...)
-	n.Operators = append(n.Operators, from.Operators...)
+	n.Fields = append(n.Fields, from.Fields...)
+	n.Settings = append(n.Settings, from.Settings...)
+	c.DDL = c.DDL || code.DDL
 	n.Guessed = n.Guessed || from.Guessed
-}
-
-// defines adds what can be checked afterwards of a function's body, because
-// the catalog cannot see the function until its transaction commits.
-func (c *collector) defines(body *Statement) {
-	c.runs(&Statement{Names: body.Names, Effects: Effects{
-		Flags: body.Effects.Flags & checkableEffects, Settings: body.Effects.Settings, Locals: body.Effects.Locals,
-	}})
-	if body.Effects.Flags&Opaque != 0 {
-		c.Effects.Flags |= DefinesOpaque
-	}
-	c.Names.Guessed = true // they need not exist yet
 }
 
 func (c *collector) finish() Statement {
@@ -175,11 +191,34 @@ func (c *collector) finish() Statement {
 		c.Reason = SessionState
 	}
 	n := &c.Names
-	for _, names := range []*[]string{
-		&c.Effects.Settings, &c.Effects.Locals, &n.Reads, &n.Writes, &n.Inserts, &n.Functions, &n.Operators,
-	} {
-		slices.Sort(*names)
-		*names = slices.Clip(slices.Clone(slices.Compact(*names)))
+	for _, names := range []*[]string{&c.Effects.Settings, &c.Effects.Locals, &n.Settings, &c.Changes} {
+		*names = distinct(*names, strings.Compare)
+	}
+	for _, names := range []*[]Name{&n.Reads, &n.Writes, &n.Inserts, &n.Functions, &n.Fields} {
+		*names = distinct(*names, func(a, b Name) int {
+			return cmp.Or(strings.Compare(a.Name, b.Name), strings.Compare(a.Schema, b.Schema))
+		})
 	}
 	return c.Statement
+}
+
+// distinct returns the sorted list without repeats, in storage of just that size.
+func distinct[T comparable](list []T, compare func(a, b T) int) []T {
+	slices.SortFunc(list, compare)
+	return slices.Clip(slices.Clone(slices.Compact(list)))
+}
+
+// ChangesSearchPath reports whether names may mean something else afterwards.
+func (e *Effects) ChangesSearchPath() bool {
+	return e.Flags&(SetsUnknownLocal|Opaque) != 0 || e.changes("search_path", "role", "session_authorization")
+}
+
+// ChangesDialect reports whether SQL may be cut into other tokens afterwards.
+func (e *Effects) ChangesDialect() bool {
+	return e.changes("standard_conforming_strings", "client_encoding")
+}
+
+func (e *Effects) changes(settings ...string) bool {
+	listed := func(name string) bool { return slices.Contains(settings, name) }
+	return slices.ContainsFunc(e.Settings, listed) || slices.ContainsFunc(e.Locals, listed)
 }

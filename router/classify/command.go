@@ -8,7 +8,7 @@ func (s *scanner) command(l lexer) {
 	if l.tok != tWord {
 		return
 	}
-	word, routine := l.name(), l.createsRoutine()
+	word := l.name()
 	if l.next(); l.tok == tAssign || l.tok == '.' || l.isOperator("=") {
 		return
 	}
@@ -19,16 +19,19 @@ func (s *scanner) command(l lexer) {
 		name, _ := settingName(&l)
 		s.shows(name)
 	case "create":
-		s.create(l, routine)
+		s.create(l)
 	case "alter", "import":
-		s.because(Write, ChangesCatalog)
+		s.defines(ChangesCatalog | loginsIfAbout(l))
 	case "drop":
-		s.because(Write, Releases)
+		s.defines(Releases | loginsIfAbout(l))
 		s.drops = true
 	case "truncate":
 		l.accept("table")
 		for s.target(&l, false); l.tok == ','; s.target(&l, false) {
 			l.next()
+		}
+		if s.seek(&l, "cascade") {
+			s.because(Write, Unproved)
 		}
 	case "copy":
 		if ahead := l; s.seek(&ahead, "from") {
@@ -38,9 +41,16 @@ func (s *scanner) command(l lexer) {
 		s.because(Utility, 0)
 		body := s.routineBody(l)
 		s.runs(&body)
-	case "grant", "revoke", "comment", "refresh", "notify", "lock", "call", "analyze", "reindex", "cluster":
+	case "notify", "lock", "call":
 		if l.isName() && !l.is("end", "else", "when") {
 			s.because(Utility, 0)
+		}
+	case "grant", "revoke", "reassign", "comment", "security", "refresh", "analyze", "analyse", "vacuum", "reindex", "cluster":
+		if !l.is("end", "else", "when") {
+			s.because(Utility, Unproved)
+		}
+		if word == "revoke" {
+			s.because(Utility, ChangesLogins)
 		}
 	case "load":
 		if l.tok == tString {
@@ -51,6 +61,14 @@ func (s *scanner) command(l lexer) {
 			s.hiddenCommand(word, l)
 		}
 	}
+}
+
+// loginsIfAbout judges what follows ALTER or DROP.
+func loginsIfAbout(l lexer) Effect {
+	if l.is("role", "user", "group", "database") {
+		return ChangesLogins
+	}
+	return 0
 }
 
 // hiddenCommand judges what the router follows by Kind when a client sends it.
@@ -65,7 +83,7 @@ func (s *scanner) hiddenCommand(word string, l lexer) {
 		s.because(Read, OpensCursor)
 	case word == "close" && named:
 		s.because(Read, Releases)
-	case word == "deallocate" && named, word == "discard" && l.is("all", "plans", "sequences", "temp", "temporary", hole):
+	case word == "deallocate" && named, word == "discard" && l.is("all", "plans", "sequences", "temp", "temporary"):
 		s.because(SessionState, Opaque)
 	case word == "prepare" && named:
 		if s.seek(&l, "as") {
@@ -79,7 +97,7 @@ func (s *scanner) set(l lexer) {
 	case l.is("constraints"):
 	case l.is("all"): // RESET ALL
 		if s.inCode {
-			s.because(SessionState, Opaque)
+			s.because(SessionState, Unproved)
 		}
 	case l.acceptAll("session", "characteristics"):
 		for _, mode := range []string{"isolation", "read_only", "deferrable"} {
@@ -114,36 +132,28 @@ func settingName(l *lexer) (name string, local bool) {
 		if l.next(); l.tok != '.' {
 			break
 		}
-		l.next()
+		if l.next(); !l.isName() { // the rest is computed
+			return "", local
+		}
 	}
-	if name = strings.Join(parts, "."); strings.Contains(name, hole) {
-		return "", local
-	}
+	name = strings.Join(parts, ".")
 	return l.Encoding.lower(name), local
 }
 
-func (s *scanner) create(l lexer, routine bool) {
+func (s *scanner) create(l lexer) {
 	l.acceptAll("or", "replace")
 	l.accept("global", "local")
-	switch {
-	case routine:
-		s.because(Write, ChangesCatalog)
-		body := s.routineBody(l)
-		s.defines(&body)
-	case l.is("temp", "temporary"):
-		if s.because(Write, 0); !s.seek(&l, "on", "commit", "drop") {
-			s.because(Write, CreatesTemp)
-		}
-	case l.is("index", "unique", "statistics", "role", "user"):
-		s.because(Write, 0)
-	case l.is(hole):
-		s.because(Write, ChangesCatalog|CreatesTemp)
+	switch temp := l.is("temp", "temporary"); {
+	case temp && s.seek(&l, "on", "commit", "drop"):
+		s.defines(0)
+	case temp:
+		s.defines(CreatesTemp)
 	default:
-		s.because(Write, ChangesCatalog)
+		s.defines(ChangesCatalog)
 	}
 }
 
-// routineBody judges the source in the rest of a DO or CREATE FUNCTION.
+// routineBody judges the source in the rest of a DO.
 func (s *scanner) routineBody(l lexer) Statement {
 	language, source := "plpgsql", ""
 	for more, named := true, false; more; more = s.step(&l) {

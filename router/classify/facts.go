@@ -2,6 +2,8 @@
 // without a database. It is the only user of the SQL grammar.
 package classify
 
+import "slices"
+
 // A Query is the facts of one query string. All strings of one shape share it,
 // so nothing but Usage may change.
 type Query struct {
@@ -36,6 +38,10 @@ type Statement struct {
 	Effects Effects // likewise
 	Names   Names
 
+	DDL bool // it may fire event triggers
+	// Changes, if not empty, are the only relations that its ChangesCatalog is about.
+	Changes []string
+
 	Isolation Isolation // what a Begin or SetTransaction asks for
 	Access    Access    // likewise
 
@@ -45,14 +51,26 @@ type Statement struct {
 	Prepared   *Statement // what a Prepare prepares
 }
 
-// Names are the objects that a statement uses, sorted, without their schemas,
-// and in UTF-8 if the client's encoding can be converted.
+// A Name is that of a relation or a function, in UTF-8 if the client's encoding
+// can be converted. Schema is empty unless the SQL has one.
+type Name struct{ Schema, Name string }
+
+// Has reports whether one of the names is name, in whichever schema.
+func Has(names []Name, name string) bool {
+	return slices.ContainsFunc(names, func(n Name) bool { return n.Name == name })
+}
+
+// Names are the objects that a statement uses. Each list is sorted.
 type Names struct {
-	Reads     []string // relations
-	Writes    []string // relations whose triggers and rules may run
-	Inserts   []string // those of Writes whose defaults may run too
-	Functions []string // and procedures
-	Operators []string
+	Reads     []Name // relations
+	Writes    []Name // relations whose triggers and rules may run
+	Inserts   []Name // those of Writes whose defaults may run too
+	Functions []Name // and procedures
+	// Fields are names behind a dot. They are columns, unless there is a function of
+	// that name that takes one argument.
+	Fields []Name
+	// Settings are the custom settings that it reads or changes.
+	Settings []string
 	// Guessed is set when they were found without the grammar, so that some
 	// may be variables, aliases or keywords.
 	Guessed bool
@@ -139,7 +157,7 @@ type Effects struct {
 }
 
 // Effect is a set of things that a statement may do.
-type Effect uint16
+type Effect uint32
 
 // The effects.
 const (
@@ -148,14 +166,17 @@ const (
 	TakesLock                           // a session-level advisory lock
 	ListensInCode                       // LISTEN inside a function or DO
 	Releases                            // may end one of the above: DROP, CLOSE, an unlock, DISCARD, UNLISTEN
-	Opaque                              // may change the session in a way that cannot be read back
+	Opaque                              // is known to leave state that the server cannot be asked about
 	AdvancesSequence                    // may set what currval and lastval return
 	ReadsSequence                       // currval or lastval
 	ChangesCatalog                      // DDL on anything but temporary objects
 	SetsUnknownLocal                    // changes a setting that we cannot name, until the transaction ends
 	OpensCursor                         // may leave a cursor open in the transaction
 	Chains                              // COMMIT or ROLLBACK AND CHAIN
-	DefinesOpaque                       // creates a function whose calls are Opaque
+	Unproved                            // may run code that has not been read, and so do anything at all
+	FreezesValues                       // may leave one client's values in a plan that the server keeps
+	WritesUnflushed                     // may write WAL that no commit flushes
+	ChangesLogins                       // changes a role or a database, or who may connect
 
 	// SequenceEffects concern currval and lastval.
 	SequenceEffects = AdvancesSequence | ReadsSequence

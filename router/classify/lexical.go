@@ -1,7 +1,6 @@
 package classify
 
 import (
-	"bytes"
 	"strconv"
 	"strings"
 )
@@ -12,7 +11,7 @@ type scanner struct {
 	collector
 	inCode bool // a function or DO, whose statements the router does not see
 	drops  bool
-	depth  int // of code within strings, and of variables made from variables
+	depth  int // of code within strings
 	budget int // bytes left for looking ahead, which keeps the time linear
 }
 
@@ -33,6 +32,7 @@ func guess(sql []byte, d Dialect) Statement {
 		s.scan(l)
 	}
 	s.Reason = Unparsed
+	s.because(Unparsed, Unproved)
 	return s.finish()
 }
 
@@ -48,6 +48,7 @@ func (s *scanner) guessPrepare(l lexer) bool {
 	inner.scan(l)
 	inner.unbind()
 	inner.Reason = Unparsed
+	inner.because(Unparsed, Unproved)
 	prepared := inner.finish()
 	s.Kind, s.Name, s.Prepared = Prepare, name, &prepared
 	return true
@@ -88,7 +89,7 @@ func (s *scanner) guessKind(l lexer) {
 // step moves a look-ahead on, and reports whether it is still in the statement.
 func (s *scanner) step(l *lexer) bool {
 	if s.budget < 0 {
-		s.because(SessionState, Opaque)
+		s.because(Unparsed, Unproved)
 		return false
 	}
 	from := l.end
@@ -116,24 +117,19 @@ type place struct {
 	relation bool   // a name here may be a relation
 	inFrom   bool   // the statement has had a FROM or USING
 	creating bool   // the statement is a CREATE
+	afterDot bool   // which follows a bracket
 }
 
 // scan reads statements to the end of the source.
 func (s *scanner) scan(l lexer) {
-	var variables variables
-	if s.inCode {
-		variables = s.assignments(l)
-	}
 	for p := (place{start: true}); l.tok != tEnd; {
 		if !l.isName() {
-			if l.tok == tOperator {
-				s.operator(l.text())
-			}
 			p = place{
 				start:    l.tok == ';' || s.inCode && l.isOperator(">>"),
 				relation: p.inFrom && (l.tok == ',' || l.tok == '(' && p.relation),
 				inFrom:   p.inFrom && l.tok != ';',
 				creating: p.creating && l.tok != ';',
+				afterDot: l.tok == '.',
 			}
 			l.next()
 			continue
@@ -141,9 +137,6 @@ func (s *scanner) scan(l lexer) {
 		if p.start {
 			p.creating = p.creating || l.is("create")
 			s.command(l)
-		}
-		if s.inCode && l.is("execute") && (p.start || p.last == "query" || p.last == "in" || p.last == "for") {
-			s.execute(l, variables)
 		}
 		p = s.name(&l, p)
 	}
@@ -160,19 +153,18 @@ func (s *scanner) name(l *lexer, p place) place {
 		word = ""
 	}
 	if p.creating && isTempSchema(schema) {
-		s.because(Write, CreatesTemp)
+		s.defines(CreatesTemp)
 	}
 	next := place{last: word, inFrom: p.inFrom, creating: p.creating}
 	switch {
 	case keywords[word]:
-	case strings.Contains(name, hole):
-		if p.relation || l.tok == '(' {
-			s.because(UnknownName, 0)
-		}
 	case l.tok == '(' && p.last != "into" && p.last != "as" && p.last != "table" && p.last != "references":
-		s.call(schema, name, *l)
+		s.call(Name{schema, name}, *l)
 	case p.relation:
-		s.reads(schema, name)
+		s.reads(Name{schema, name})
+	}
+	if l.tok != '(' && (schema != "" || p.afterDot) {
+		s.selects(name)
 	}
 	switch word {
 	case "from", "using", "join":
@@ -203,6 +195,8 @@ func (s *scanner) clause(word, last string, l lexer) {
 	case word == "update" && last != "on" && last != "or" && !l.is("set", "on", "of", "or"):
 		ahead := l
 		s.target(&l, s.seek(&ahead, "default"))
+	case word == "execute" && s.inCode && !l.is("function", "procedure", "on"):
+		s.execute(l)
 	case word == "hold" && last == "with":
 		s.because(SessionState, HoldsCursor)
 	case word == "cursor":
@@ -218,19 +212,16 @@ func (s *scanner) selectInto(l lexer) {
 	l.accept("table")
 	switch schema, _ := qualifiedName(&l); {
 	case temp, isTempSchema(schema):
-		s.because(Write, CreatesTemp)
+		s.defines(CreatesTemp)
 	case !s.inCode: // where it would name a variable
-		s.because(Write, ChangesCatalog)
+		s.defines(ChangesCatalog)
 	}
 }
 
 func (s *scanner) target(l *lexer, defaults bool) {
 	l.accept("only")
-	switch _, name := qualifiedName(l); {
-	case strings.Contains(name, hole):
-		s.because(Write, AdvancesSequence)
-	case name != "":
-		s.writes(name, defaults)
+	if schema, name := qualifiedName(l); name != "" {
+		s.writes(Name{schema, name}, defaults)
 	}
 }
 
@@ -245,26 +236,16 @@ func qualifiedName(l *lexer) (schema, name string) {
 	return schema, name
 }
 
-func (s *scanner) operator(run []byte) {
-	if !bytes.ContainsAny(run, "~!@#^&|`?%") { // then a sign at the end is an operator of its own
-		run = run[:max(1, len(bytes.TrimRight(run, "+-")))]
-	}
-	if string(run) == "!=" {
-		run = []byte("<>")
-	}
-	s.list(&s.Names.Operators, string(run))
-}
-
 // call judges a call whose opening bracket is under l.
-func (s *scanner) call(schema, name string, l lexer) {
-	s.calls(schema, name)
-	if name != "set_config" && name != "current_setting" {
+func (s *scanner) call(name Name, l lexer) {
+	s.calls(name)
+	if name.Name != "set_config" && name.Name != "current_setting" {
 		return
 	}
 	l.next()
 	var call SetConfig
 	call.Name, call.NameParam = s.argument(&l)
-	if name == "current_setting" {
+	if name.Name == "current_setting" {
 		s.shows(call.Name)
 		return
 	}
@@ -292,7 +273,7 @@ func (s *scanner) argument(l *lexer) (constant string, param int) {
 			}
 		}
 	}
-	if l.tok != ',' && l.tok != ')' || constant == unknownString || strings.Contains(constant, hole) {
+	if l.tok != ',' && l.tok != ')' || constant == unknownString || strings.Contains(constant, "%") {
 		constant, param = "", 0
 	}
 	for depth := 0; depth > 0 || l.tok != ',' && l.tok != ')'; {
@@ -307,13 +288,12 @@ func (s *scanner) argument(l *lexer) (constant string, param int) {
 }
 
 // keywords are the words that often stand before a bracket or after FROM, and
-// name no function or relation there.
+// cannot name a function or a relation there.
 var keywords = func() map[string]bool {
 	set := map[string]bool{}
-	for word := range strings.FieldsSeq(`all and any array as between by case cast check coalesce columns conflict
-		default distinct else elsif except exists filter from greatest group having if in intersect into is join key
-		lateral least like limit not null nullif numeric offset on only or over primary query return returning row
-		select set some table then union unique using values varchar when where while with`) {
+	for word := range strings.FieldsSeq(`all and any array as case cast check coalesce default distinct else except
+		from greatest group having in intersect into is join lateral least like limit not null nullif offset on only
+		or primary returning select some table then union unique using when where with`) {
 		set[word] = true
 	}
 	return set

@@ -35,16 +35,26 @@ func (w *walker) statement(node *pg.Node, l lexer) {
 		code := w.body(n.DoStmt.GetArgs(), body)
 		w.runs(&code)
 		w.Reason = Utility // what it holds may never run
+		if code.Effects.Flags&Unproved != 0 {
+			w.defines(ChangesCatalog) // as migrations do with EXECUTE
+		}
 	case *pg.Node_CallStmt:
 		w.walk(node)
 		w.Reason = Utility
 	case *pg.Node_LoadStmt:
 		w.because(SessionState, Opaque)
-	case *pg.Node_NotifyStmt, *pg.Node_LockStmt, *pg.Node_VacuumStmt, *pg.Node_CheckPointStmt, *pg.Node_ClusterStmt,
-		*pg.Node_ReindexStmt, *pg.Node_AlterSystemStmt:
+	case *pg.Node_NotifyStmt, *pg.Node_LockStmt, *pg.Node_CheckPointStmt:
 		w.because(Utility, 0)
+	case *pg.Node_VacuumStmt, *pg.Node_ClusterStmt, *pg.Node_ReindexStmt, *pg.Node_AlterSystemStmt:
+		w.because(Utility, Unproved)
+	case *pg.Node_TruncateStmt:
+		for _, r := range n.TruncateStmt.GetRelations() {
+			w.writes(w.nameOf(r.GetRangeVar()), false)
+		}
+		if n.TruncateStmt.GetBehavior() == pg.DropBehavior_DROP_CASCADE {
+			w.because(Write, Unproved)
+		}
 	default:
-		w.because(Write, 0)
 		w.definition(node, l)
 	}
 }
@@ -191,7 +201,7 @@ func (w *walker) explain(n *pg.ExplainStmt) {
 	query := n.GetQuery()
 	w.walk(query)
 	if query.GetRefreshMatViewStmt() != nil {
-		w.because(Write, 0)
+		w.because(Write, Unproved)
 	}
 	if _, runs := option(n.GetOptions(), "analyze"); !runs && w.Reason == Write {
 		w.Reason = Utility
@@ -202,7 +212,7 @@ func (w *walker) copy(n *pg.CopyStmt) {
 	client := n.GetFilename() == "" && !n.GetIsProgram()
 	switch r := n.GetRelation(); {
 	case n.GetIsFrom():
-		w.writes(w.hidden.reveal(r.GetRelname()), true)
+		w.writes(w.nameOf(r), true)
 		if client {
 			w.Kind = CopyIn
 		}
@@ -222,117 +232,4 @@ func (w *walker) body(options []*pg.Node, source *pg.Node) Statement {
 		language = w.hidden.reveal(arg.GetString_().GetSval())
 	}
 	return judgeCode(language, w.hidden.reveal(source.GetString_().GetSval()), w.dialect)
-}
-
-// definition judges DDL. It changes the catalog unless it is known not to.
-func (w *walker) definition(node *pg.Node, l lexer) {
-	flags := ChangesCatalog
-	switch n := node.GetNode().(type) {
-	case *pg.Node_CreateStmt:
-		flags = 0
-		w.creates(n.CreateStmt.GetRelation(), n.CreateStmt.GetOncommit())
-	case *pg.Node_ViewStmt:
-		flags = 0
-		w.creates(n.ViewStmt.GetView(), 0)
-	case *pg.Node_CreateSeqStmt:
-		flags = 0
-		w.creates(n.CreateSeqStmt.GetSequence(), 0)
-	case *pg.Node_CreateFunctionStmt:
-		w.function(n.CreateFunctionStmt)
-		node = nil
-	case *pg.Node_CreateTrigStmt:
-		w.calls(w.qualified(n.CreateTrigStmt.GetFuncname()))
-	case *pg.Node_TruncateStmt:
-		flags = 0
-		for _, r := range n.TruncateStmt.GetRelations() {
-			w.writes(w.hidden.reveal(r.GetRangeVar().GetRelname()), false)
-		}
-	case *pg.Node_DropStmt, *pg.Node_DropOwnedStmt:
-		flags |= Releases
-	case *pg.Node_DropdbStmt:
-		flags, w.Kind, w.Name = 0, DropDatabase, w.hidden.reveal(n.DropdbStmt.GetDbname())
-	case *pg.Node_CreatedbStmt:
-		flags, w.Kind, w.Name = 0, DropDatabase, "template1"
-		if template, _ := option(n.CreatedbStmt.GetOptions(), "template"); template != nil {
-			w.Name = w.hidden.reveal(template.GetString_().GetSval())
-		}
-	case *pg.Node_AlterDatabaseStmt:
-		flags = 0
-		if _, moves := option(n.AlterDatabaseStmt.GetOptions(), "tablespace"); moves {
-			w.Kind, w.Name = DropDatabase, w.hidden.reveal(n.AlterDatabaseStmt.GetDbname())
-		}
-	case *pg.Node_RenameStmt:
-		if n.RenameStmt.GetRenameType() == pg.ObjectType_OBJECT_DATABASE {
-			flags, w.Kind, w.Name = 0, DropDatabase, w.hidden.reveal(n.RenameStmt.GetSubname())
-		}
-	case *pg.Node_GrantStmt, *pg.Node_GrantRoleStmt, *pg.Node_AlterDefaultPrivilegesStmt, *pg.Node_CommentStmt,
-		*pg.Node_SecLabelStmt, *pg.Node_RefreshMatViewStmt, *pg.Node_IndexStmt, *pg.Node_CreateStatsStmt,
-		*pg.Node_CreateRoleStmt, *pg.Node_AlterRoleStmt, *pg.Node_AlterRoleSetStmt, *pg.Node_DropRoleStmt,
-		*pg.Node_AlterDatabaseSetStmt, *pg.Node_AlterOwnerStmt, *pg.Node_ReassignOwnedStmt, *pg.Node_AlterSeqStmt:
-		flags = 0
-	}
-	if flags == ChangesCatalog && l.is("create") && namesTempSchema(l) {
-		flags |= CreatesTemp
-	}
-	w.because(Write, flags)
-	if node != nil {
-		w.newWays(node)
-		w.walk(node)
-	}
-}
-
-// newWays counts as used whatever DDL makes reachable under another name. Its
-// transaction may use that name, which the catalog cannot see before the commit.
-func (w *walker) newWays(node *pg.Node) {
-	relation := func(r *pg.RangeVar) {
-		if name := w.hidden.reveal(r.GetRelname()); name != "" {
-			w.list(&w.Names.Writes, name)
-			w.list(&w.Names.Inserts, name)
-		}
-	}
-	switch n := node.GetNode().(type) {
-	case *pg.Node_RenameStmt:
-		if n.RenameStmt.GetSubname() == "" { // and not one of its columns or triggers
-			relation(n.RenameStmt.GetRelation())
-		}
-		if routine := n.RenameStmt.GetObject().GetObjectWithArgs(); routine != nil {
-			w.calls(w.qualified(routine.GetObjname()))
-		}
-	case *pg.Node_ViewStmt:
-		if from := n.ViewStmt.GetQuery().GetSelectStmt().GetFromClause(); len(from) == 1 { // it may be updatable
-			relation(from[0].GetRangeVar())
-		}
-	case *pg.Node_CreateStmt:
-		for _, parent := range n.CreateStmt.GetInhRelations() {
-			relation(parent.GetRangeVar())
-		}
-	case *pg.Node_AlterTableStmt:
-		for _, cmd := range n.AlterTableStmt.GetCmds() {
-			if c := cmd.GetAlterTableCmd(); c.GetSubtype() == pg.AlterTableType_AT_AttachPartition {
-				relation(n.AlterTableStmt.GetRelation())
-				relation(c.GetDef().GetPartitionCmd().GetName())
-			}
-		}
-	}
-}
-
-func (w *walker) function(n *pg.CreateFunctionStmt) {
-	inner := walker{collector: collector{dialect: w.dialect}, hidden: w.hidden}
-	if source, _ := option(n.GetOptions(), "as"); len(source.GetList().GetItems()) == 1 {
-		inner.Statement = w.body(n.GetOptions(), source.GetList().GetItems()[0])
-	}
-	inner.children(n)
-	inner.unbind()
-	w.defines(&inner.Statement)
-}
-
-// namesTempSchema looks for a name qualified by pg_temp.
-func namesTempSchema(l lexer) bool {
-	for temp := false; l.tok != tEnd; l.next() {
-		if temp && l.tok == '.' {
-			return true
-		}
-		temp = l.isName() && isTempSchema(l.name())
-	}
-	return false
 }

@@ -14,13 +14,14 @@ type walker struct {
 	collector
 	hidden hiddenTexts
 	scope
+	relations []string // every one that the tree names
 }
 
 // A scope is what the enclosing queries say about a node.
 type scope struct {
 	inQuery bool
 	ctes    []string
-	target  string // the relation being written
+	target  Name   // the relation being written
 	setting string // the value of the column "name", in a query for one row of pg_settings
 }
 
@@ -31,8 +32,18 @@ func (w *walker) walk(m proto.Message) {
 		if r := n.GetRangeVar(); r != nil && w.inQuery {
 			w.relation(r)
 		}
-	case *pg.A_Const, *pg.ColumnRef, *pg.RangeVar, *pg.WithClause:
+	case *pg.A_Const, *pg.WithClause:
 		return
+	case *pg.RangeVar:
+		w.relations = append(w.relations, w.spelt(w.nameOf(n).Name))
+		return
+	case *pg.ColumnRef:
+		if fields := n.GetFields(); len(fields) > 1 {
+			w.fields(fields[len(fields)-1:])
+		}
+		return
+	case *pg.A_Indirection:
+		w.fields(n.GetIndirection())
 	case *pg.SelectStmt:
 		w.query(n, n.GetWithClause(), nil, false)
 		return
@@ -49,7 +60,7 @@ func (w *walker) walk(m proto.Message) {
 		w.query(n, n.GetWithClause(), n.GetRelation(), false)
 		return
 	case *pg.SetToDefault:
-		if w.target != "" {
+		if w.target.Name != "" {
 			w.writes(w.target, true)
 		}
 	case *pg.LockingClause:
@@ -59,12 +70,6 @@ func (w *walker) walk(m proto.Message) {
 		w.creates(n.GetRel(), n.GetOnCommit())
 	case *pg.FuncCall:
 		w.call(n)
-	case *pg.A_Expr:
-		if n.GetKind() < pg.A_Expr_Kind_AEXPR_BETWEEN { // those are named by their keywords
-			w.operator(n.GetName())
-		}
-	case *pg.SubLink:
-		w.operator(n.GetOperName())
 	case *pg.ExecuteStmt:
 		w.Kind, w.Name = Execute, w.hidden.reveal(n.GetName())
 	}
@@ -100,7 +105,7 @@ func (w *walker) query(m proto.Message, with *pg.WithClause, target *pg.RangeVar
 		w.ctes = append(w.ctes, w.hidden.reveal(cte.GetCommonTableExpr().GetCtename()))
 	}
 	if target != nil {
-		w.target = w.hidden.reveal(target.GetRelname())
+		w.target = w.nameOf(target)
 		w.writes(w.target, inserts)
 	}
 	if s, ok := m.(*pg.SelectStmt); ok {
@@ -129,21 +134,32 @@ func isNameColumn(n *pg.Node) bool {
 	return len(fields) == 1 && fields[0].GetString_().GetSval() == "name"
 }
 
+func (w *walker) nameOf(r *pg.RangeVar) Name {
+	return Name{w.hidden.reveal(r.GetSchemaname()), w.hidden.reveal(r.GetRelname())}
+}
+
 func (w *walker) relation(r *pg.RangeVar) {
-	schema, name := w.hidden.reveal(r.GetSchemaname()), w.hidden.reveal(r.GetRelname())
-	if schema != "" || !slices.Contains(w.ctes, name) {
-		w.reads(schema, name)
+	if name := w.nameOf(r); name.Schema != "" || !slices.Contains(w.ctes, name.Name) {
+		w.reads(name)
+	}
+}
+
+func (w *walker) fields(nodes []*pg.Node) {
+	for _, n := range nodes {
+		if name := n.GetString_().GetSval(); name != "" {
+			w.selects(w.hidden.reveal(name))
+		}
 	}
 }
 
 func (w *walker) creates(r *pg.RangeVar, onCommit pg.OnCommitAction) {
 	switch {
 	case r.GetRelpersistence() != "t" && !isTempSchema(r.GetSchemaname()):
-		w.because(Write, ChangesCatalog)
+		w.defines(ChangesCatalog)
 	case onCommit == pg.OnCommitAction_ONCOMMIT_DROP:
-		w.because(Write, 0)
+		w.defines(0)
 	default:
-		w.because(Write, CreatesTemp)
+		w.defines(CreatesTemp)
 	}
 }
 
@@ -154,15 +170,9 @@ func (w *walker) qualified(parts []*pg.Node) (schema, name string) {
 	return schema, name
 }
 
-func (w *walker) operator(parts []*pg.Node) {
-	if _, name := w.qualified(parts); name != "" {
-		w.list(&w.Names.Operators, name)
-	}
-}
-
 func (w *walker) call(n *pg.FuncCall) {
 	schema, name := w.qualified(n.GetFuncname())
-	w.calls(schema, name)
+	w.calls(Name{schema, name})
 	switch args := n.GetArgs(); {
 	case name == "current_setting" && len(args) > 0:
 		w.shows(w.constant(args[0]))

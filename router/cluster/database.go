@@ -23,10 +23,11 @@ type Database struct {
 }
 
 // NewDatabase returns a database whose Catalog the caller must run.
-func (cl *Cluster) NewDatabase(name string, config *conf.Database, log *slog.Logger) *Database {
+func (cl *Cluster) NewDatabase(name string, config *conf.Database, memory *catalog.Memory, log *slog.Logger) *Database {
 	db := &Database{Cluster: cl, Name: name}
 	db.Catalog = catalog.New(catalog.Options{
 		Connect: db.connectCatalog, Refresh: config.CatalogRefresh, SessionFunctions: config.SessionFunctions,
+		HarmlessFunctions: config.HarmlessFunctions, Memory: memory,
 		Logger: log.With("cluster", cl.Name, "database", name),
 	})
 	return db

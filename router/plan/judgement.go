@@ -12,7 +12,7 @@ import (
 // A Catalog knows what the names in a statement lead to. Its methods are those of
 // catalog.Catalog.
 type Catalog interface {
-	Judge(*classify.Statement) (v catalog.Verdict, known bool)
+	Judge(catalog.Scope, *classify.Statement) (v catalog.Verdict, known bool)
 	Version() catalog.Version
 }
 
@@ -31,11 +31,12 @@ type Judgement struct {
 	Query *classify.Query // nil until the message's SQL has been parsed
 	// Unknown are the statements whose verdicts are only cautious guesses, until the
 	// catalog has looked their names up.
-	Unknown []*classify.Statement
+	Unknown []catalog.Question
 
 	spans   []classify.Span
 	first   catalog.Verdict
 	rest    []catalog.Verdict
+	scope   catalog.Scope
 	version catalog.Version // zero if the verdicts cannot be used again
 }
 
@@ -58,21 +59,29 @@ func (j *Judgement) Span(i int, sql []byte, d classify.Dialect) classify.Span {
 	return j.spans[i]
 }
 
+// ScopeOf returns where the names in the next statement of a session are looked for.
+func ScopeOf(s *session.State, user string) catalog.Scope {
+	if path, role, known := s.SearchPath(user); known {
+		return catalog.Scope{SearchPath: path, Role: role}
+	}
+	return catalog.AnySchema
+}
+
 // Update makes j the judgement of q, and reports whether that took any judging.
-// It takes none unless q or the catalog has changed since the last call.
-func (j *Judgement) Update(q *classify.Query, prepared *session.Statements, cat Catalog) (judged bool) {
+// It takes none unless q, the scope or the catalog has changed since the last call.
+func (j *Judgement) Update(q *classify.Query, scope catalog.Scope, prepared *session.Statements, cat Catalog) (judged bool) {
 	version := cat.Version()
-	if j.Query == q && j.version == version {
+	if j.Query == q && j.version == version && j.scope == scope {
 		return false
 	}
-	j.Query, j.version, j.Unknown, j.rest = q, version, nil, nil
+	j.Query, j.scope, j.version, j.Unknown, j.rest = q, scope, version, nil, nil
 	if len(q.Statements) > 1 {
 		j.rest = make([]catalog.Verdict, 0, len(q.Statements)-1)
 	}
 	var preparedHere map[string]*classify.Statement
 	for i := range q.Statements {
 		st := &q.Statements[i]
-		v := j.judge(st, cat)
+		v := j.judge(st, scope, cat)
 		switch st.Kind {
 		case classify.Prepare:
 			if preparedHere == nil {
@@ -86,9 +95,12 @@ func (j *Judgement) Update(q *classify.Query, prepared *session.Statements, cat 
 				executed = known.Facts()
 			}
 			if executed != nil {
-				v = withExecuted(v, executed, j.judge(executed, cat))
+				v = withExecuted(v, executed, j.judge(executed, scope, cat))
 			}
 		default:
+		}
+		if session.ChangesSearchPath(st, &v.Effects) {
+			scope = catalog.AnySchema
 		}
 		if i == 0 {
 			j.first = v
@@ -99,10 +111,10 @@ func (j *Judgement) Update(q *classify.Query, prepared *session.Statements, cat 
 	return true
 }
 
-func (j *Judgement) judge(st *classify.Statement, cat Catalog) catalog.Verdict {
-	v, known := cat.Judge(st)
+func (j *Judgement) judge(st *classify.Statement, scope catalog.Scope, cat Catalog) catalog.Verdict {
+	v, known := cat.Judge(scope, st)
 	if !known {
-		j.Unknown = append(j.Unknown, st)
+		j.Unknown = append(j.Unknown, catalog.Question{Scope: scope, Statement: st})
 	}
 	return v
 }
@@ -111,6 +123,8 @@ func (j *Judgement) judge(st *classify.Statement, cat Catalog) catalog.Verdict {
 // the statement that it executes.
 func withExecuted(outer catalog.Verdict, executed *classify.Statement, v catalog.Verdict) catalog.Verdict {
 	v.Effects.Add(outer.Effects)
+	v.Proof.Add(outer.Proof)
+	v.UserCode = v.UserCode || outer.UserCode
 	if executed.Kind != classify.Other || len(executed.SetConfigs) > 0 { // these are followed only when they run directly
 		v.Effects.Flags |= classify.Opaque
 		v.Reason, v.Nominal = classify.SessionState, false

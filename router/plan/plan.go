@@ -10,6 +10,7 @@ import (
 
 	"pgtandem/conf"
 	"pgtandem/pipeline/wire"
+	"pgtandem/router/catalog"
 	"pgtandem/router/classify"
 	"pgtandem/router/session"
 )
@@ -17,6 +18,7 @@ import (
 // A Client is what a plan depends on, besides the request and the catalog.
 type Client struct {
 	Session *session.State
+	User    string
 	Rules   *conf.Database
 	// Outpaced says that other clients keep making writes that this one must see.
 	// Its later statements would then wait for a replica, whose replay an open
@@ -44,6 +46,10 @@ type Plan struct {
 	// its server for later requests that do.
 	MayUseSequences bool
 
+	// RunsUserCode means that it reaches code that could be replaced with code that writes.
+	RunsUserCode bool
+	Proof        catalog.Proof
+
 	Single Single
 }
 
@@ -51,11 +57,12 @@ type Plan struct {
 type planner struct {
 	Plan
 	catalog  Catalog
+	scope    catalog.Scope // after the statements so far
 	prepared *session.Statements
 	policy   conf.ReplicaTransactions
 	defaults session.Defaults
 	mode     session.Mode // of the transaction, after the statements so far
-	unknown  []*classify.Statement
+	unknown  []catalog.Question
 	// These are the judgements of the request's Parse messages so far.
 	parsedUnnamed *Judgement
 	parsedNamed   map[string]*Judgement
@@ -70,10 +77,10 @@ type planner struct {
 // Make plans a request. Its messages must be whole, and each Query and Parse must
 // have been parsed unless it is too large. If there are unknown statements, the plan
 // is a cautious one, and a look-up of their names in the catalog can give a better.
-func Make(messages []Message, c Client, cat Catalog) (p Plan, unknown []*classify.Statement) {
+func Make(messages []Message, c Client, cat Catalog) (p Plan, unknown []catalog.Question) {
 	s := c.Session
 	pl := planner{
-		Plan: Plan{PreparesOnly: true}, catalog: cat, prepared: &s.Statements,
+		Plan: Plan{PreparesOnly: true}, catalog: cat, scope: ScopeOf(s, c.User), prepared: &s.Statements,
 		policy: c.Rules.ReplicaTransactions, defaults: s.Defaults(), mode: s.Transaction.Mode,
 	}
 	pl.checkMode()
@@ -143,7 +150,7 @@ func (p *planner) walk(messages []Message) {
 }
 
 func (p *planner) judge(j *Judgement, q *classify.Query) {
-	j.Update(q, p.prepared, p.catalog)
+	j.Update(q, p.scope, p.prepared, p.catalog)
 	p.unknown = append(p.unknown, j.Unknown...)
 }
 
@@ -168,6 +175,9 @@ func (p *planner) judgeByName(j *Judgement, name []byte) bool {
 	}
 	if parse != nil {
 		*j = *parse
+		if j.scope != p.scope {
+			p.judge(j, j.Query)
+		}
 		return true
 	}
 	st := p.prepared.Lookup(name)
@@ -221,10 +231,18 @@ func (p *planner) run(j *Judgement, values wire.Values) {
 		if p.changesSession(st, &v.Effects) {
 			p.needPrimary(classify.SessionState)
 		}
+		if flags&classify.Unproved != 0 && p.mode.Open && !p.mode.ReadOnly {
+			p.needPrimary(classify.UnknownName) // it could set something that a later move would lose
+		}
+		if session.ChangesSearchPath(st, &v.Effects) {
+			p.scope = catalog.AnySchema
+		}
+		p.Proof.Add(v.Proof)
+		p.RunsUserCode = p.RunsUserCode || v.UserCode || flags&classify.Unproved != 0 && st.Kind.ReadsData()
 		p.hasEffects = p.hasEffects || flags != 0 || len(v.Effects.Locals) > 0
 		p.anchors = p.anchors || flags&classify.OpensCursor != 0
 		p.ReadsSequence = p.ReadsSequence || flags&classify.ReadsSequence != 0
-		p.MayUseSequences = p.MayUseSequences || flags&(classify.SequenceEffects|classify.ChangesCatalog) != 0 || session.PinsFor(flags) != 0
+		p.MayUseSequences = p.MayUseSequences || flags&(classify.SequenceEffects|classify.ChangesCatalog|classify.Unproved) != 0 || session.PinsFor(flags) != 0
 
 		p.didMoreThanBegin = p.didMoreThanBegin || st.Kind != classify.Begin && st.Kind != classify.SetTransaction
 		p.Continues = p.Continues || p.Ends

@@ -3,7 +3,6 @@ package plan
 import (
 	"cmp"
 	"fmt"
-	"slices"
 	"strings"
 	"testing"
 
@@ -31,12 +30,12 @@ func newCatalog() *fakeCatalog {
 	return &fakeCatalog{Catalog: catalog.New(catalog.Options{Refresh: 1 << 62})}
 }
 
-func (c *fakeCatalog) Judge(st *classify.Statement) (catalog.Verdict, bool) {
+func (c *fakeCatalog) Judge(_ catalog.Scope, st *classify.Statement) (catalog.Verdict, bool) {
 	c.judged++
 	switch v := (catalog.Verdict{Reason: st.Reason, Effects: st.Effects}); {
-	case slices.Contains(st.Names.Reads, "new"):
+	case classify.Has(st.Names.Reads, "new"):
 		return catalog.Verdict{Reason: classify.UnknownName}, false
-	case slices.Contains(st.Names.Reads, "unlogged"):
+	case classify.Has(st.Names.Reads, "unlogged"):
 		return catalog.Verdict{Reason: classify.PrimaryRelation}, true
 	default:
 		return v, true
@@ -64,7 +63,7 @@ type testRequest struct {
 	Messages []Message
 }
 
-func (r testRequest) plan(cat Catalog) (Plan, []*classify.Statement) {
+func (r testRequest) plan(cat Catalog) (Plan, []catalog.Question) {
 	return Make(r.Messages, r.Client, cat)
 }
 
@@ -223,18 +222,18 @@ func TestAJudgementLastsUntilSomethingItRestsOnChanges(t *testing.T) {
 		testkit.WantEqual(t, "unknown statements", len(unknown), 1)
 	}
 	j, prepared := r.Messages[1].Judgement, &r.Session.Statements
-	testkit.WantEqual(t, "judged again for the Bind", j.Update(j.Query, prepared, cat), false)
+	testkit.WantEqual(t, "judged again for the Bind", j.Update(j.Query, catalog.AnySchema, prepared, cat), false)
 	testkit.WantEqual(t, "verdicts", cat.judged, 1)
 
 	cat.Invalidate()
-	testkit.WantEqual(t, "judged again after DDL", j.Update(j.Query, prepared, cat), true)
-	j.Update(prepared.Named("write").Query, prepared, cat)
+	testkit.WantEqual(t, "judged again after DDL", j.Update(j.Query, catalog.AnySchema, prepared, cat), true)
+	j.Update(prepared.Named("write").Query, catalog.AnySchema, prepared, cat)
 	testkit.WantEqual(t, "the reason for another statement", j.Verdict(0, nil).Reason, classify.Write)
 
 	execute := classifier.Classify([]byte("EXECUTE read"), classify.Dialect{})
-	j.Update(execute, prepared, cat)
+	j.Update(execute, catalog.AnySchema, prepared, cat)
 	prepared.Define("read", prepared.Named("write"))
-	j.Update(execute, prepared, cat)
+	j.Update(execute, catalog.AnySchema, prepared, cat)
 	testkit.WantEqual(t, "the reason for a name with a new meaning", j.Verdict(0, nil).Reason, classify.Write)
 }
 

@@ -10,6 +10,7 @@ import (
 	"pgtandem/conf"
 	"pgtandem/pipeline"
 	"pgtandem/pipeline/wire"
+	"pgtandem/router/catalog"
 	"pgtandem/router/classify"
 	"pgtandem/router/session"
 )
@@ -53,9 +54,10 @@ var (
 type batch struct {
 	mu      sync.Mutex // taken before a client's
 	reads   []ticket
-	next    int  // the first of reads that has not been answered in full
-	size    int  // of that one's answer so far
-	stalled bool // only the read that was running is still wanted
+	next    int           // the first of reads that has not been answered in full
+	size    int           // of that one's answer so far
+	stalled bool          // only the read that was running is still wanted
+	proof   catalog.Proof // of all the reads
 	began   time.Duration
 	timer   *time.Timer
 
@@ -67,6 +69,8 @@ type batch struct {
 type batchKey struct {
 	query    *classify.Query // nil if the request is not for a batch
 	settings *session.Settings
+	// needsReplica means that it could write, and so must not run twice on a primary.
+	needsReplica bool
 	// These are of the named statement that the request binds, and zero if it binds none.
 	statement   session.StatementKey
 	description session.Description
@@ -76,10 +80,10 @@ type batchKey struct {
 func (c *Client) batchKey() batchKey {
 	single, s := &c.req.plan.Single, &c.ex.session
 	if !single.PlainRead || c.req.attempts.single || c.req.size > maxBatchedRequest || s.Channels != nil ||
-		c.ex.limits.MaxBatch < 2 || c.group.rules().PoolMode == conf.PoolSession {
+		c.ex.limits.MaxBatch < 2 || c.group.rules().ResetBetweenClients || c.group.rules().PoolMode == conf.PoolSession {
 		return batchKey{}
 	}
-	key := batchKey{query: single.Query, settings: s.Settings}
+	key := batchKey{query: single.Query, settings: s.Settings, needsReplica: c.req.plan.RunsUserCode}
 	if st := single.Bound; st != nil {
 		if st.Name == "" || st.BySQL || !st.Description.Known() {
 			return batchKey{}
@@ -91,14 +95,14 @@ func (c *Client) batchKey() batchKey {
 
 // runsUnprepared reports whether s can run the request with nothing sent before it.
 func (s *server) runsUnprepared(key *batchKey) bool {
-	return key.query != nil && key.settings.Equal(s.state.settings) && isQuick(&key.query.Usage) &&
+	return key.query != nil && key.settings.Equal(s.state.settings) && isQuick(&key.query.Usage) && (!key.needsReplica || !s.state.primary) &&
 		(!key.description.Known() || s.state.prepared.matching(key.statement, key.description) != nil)
 }
 
 // startBatch gives s a batch of first and the reads like it in the queue. It
 // reports false if there are none, and never waits for more.
 func (s *server) startBatch(first ticket) bool {
-	if !s.runsUnprepared(&first.batch) || len(s.state.prepared.aliases) > 0 {
+	if !s.runsUnprepared(&first.batch) || len(s.state.prepared.aliases) > 0 || s.leftoversFor(severalClients) != 0 {
 		return false
 	}
 	b := &s.batch
@@ -142,13 +146,19 @@ func (s *server) startBatch(first ticket) bool {
 // It returns those that have to be placed again.
 func (s *server) sendBatch(reads []ticket) (passedOver []ticket) {
 	b, now := &s.batch, pipeline.Now()
+	b.proof = catalog.Proof{}
 	for _, t := range reads {
 		if !t.lock() {
 			continue
 		}
 		sent := len(s.state.out)
-		if c := t.client; c.mayRunOn(s) && c.appendToBatch(s, now) {
+		c := t.client
+		if !c.group.catalog.Holds(c.req.plan.Proof) {
+			c.req.progress = measured // to be planned again
+		}
+		if c.req.progress == planned && c.mayRunOn(s) && c.appendToBatch(s, now) {
 			b.reads = append(b.reads, t)
+			b.proof.Add(c.req.plan.Proof)
 		} else {
 			s.state.out, passedOver = s.state.out[:sent], append(passedOver, t)
 		}
@@ -208,6 +218,9 @@ func (s *server) receiveBatch(p []byte) {
 	case ended:
 		learnCost(&b.reads[0].batch.query.Usage, s.endBatch()/time.Duration(len(b.reads)))
 		clear(b.reads)
+		if !s.pool.group.catalog.Holds(b.proof) {
+			s.state.leftovers = session.LeftAnything
+		}
 		s.owner.release()
 	}
 	b.mu.Unlock()

@@ -42,7 +42,7 @@ func (c *Client) fit(idle *server) int {
 	switch same := s.settings.Equal(own.Settings); {
 	case s.lastClient == c.id && same, own.Sequences != 0 && s.sequences == own.Sequences:
 		return backend.Perfect
-	case same && s.sequences == 0:
+	case same && s.sequences == 0 && s.leftovers == 0:
 		return 3
 	case same:
 		return 2
@@ -59,6 +59,8 @@ func (c *Client) accept(s *server) {
 	switch {
 	case !s.keepsRole() || s.expired(c.req.arrived) || !c.mayRunOn(s):
 		c.freed = append(c.freed, s)
+	case !s.state.primary && !c.group.catalog.Holds(c.req.plan.Proof): // it may be a write by now
+		c.freed, c.req.attempts.primary = append(c.freed, s), classify.Retried
 	case s.owner.takeFor(c):
 		c.use(s)
 	}
@@ -78,7 +80,11 @@ func (c *Client) use(s *server) {
 	if c.group.rules().PoolMode == conf.PoolSession {
 		c.setPins(session.PinSession)
 	}
-	if c.ex.replaySettings() {
+	corrections, left := c.group.catalog.Corrections(), s.leftoversFor(c.id)
+	if left&session.LeftAnything != 0 {
+		s.state.corrections = corrections
+	}
+	if c.ex.replaySettings(left) {
 		c.env.Stats.replays.Inc()
 	}
 }
@@ -104,6 +110,7 @@ func (c *Client) prepare() {
 	if c.req.plan.MayUseSequences || ex.session.Pins != 0 {
 		ex.discardOthersSequences()
 	}
+	ex.sendReset()
 	if ex.session.Status == wire.InTransaction && !c.req.outsideBlock {
 		ex.replayJournal()
 	}
@@ -145,6 +152,8 @@ func (c *Client) start(repeatable bool) {
 	switch s := &c.ex.session; {
 	case !repeatable || c.req.attempts.failed > 0 || s.Turn.Wrote || !s.Movable(c.req.plan.ReplacesPortal):
 		c.ex.start(retryNever)
+	case c.ex.server.primary && c.req.plan.RunsUserCode: // only a replica is unable to write
+		c.ex.start(retryNever)
 	case c.ex.server.primary:
 		c.ex.start(retryIfLost)
 	default:
@@ -179,6 +188,7 @@ func (c *Client) dropServer() {
 func (c *Client) detachServer() *server {
 	s := c.server
 	c.server = nil
+	c.endChanges(true)
 	c.ex.detach()
 	return s
 }

@@ -135,7 +135,7 @@ func (c *Client) clean() bool {
 		return false
 	case ex.ledger.Status() != wire.Idle:
 		ex.ask("ROLLBACK")
-	case ex.server.needsDiscard || ex.session.Turn.ChangedSettings():
+	case ex.server.needsDiscard || ex.server.unchecked || ex.session.Turn.ChangedSettings() || !c.group.catalog.Holds(ex.proof):
 		ex.discardAll()
 	default:
 		ex.recordSequences()

@@ -198,16 +198,3 @@ func (cl *Cluster) Evacuate(n *cluster.Node) (open int) {
 	}
 	return open
 }
-
-// vacate closes our idle connections to a database that someone is about to
-// drop, rename or copy. PostgreSQL waits some seconds for them to go.
-func (cl *Cluster) vacate(database string) {
-	for _, g := range cl.Groups() {
-		if g.Account.Database.Name == database {
-			g.Account.ExpireProfiles()
-			g.catalog.Disconnect()
-			g.catalog.Invalidate()
-			g.CloseIdle()
-		}
-	}
-}

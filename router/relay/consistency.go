@@ -58,7 +58,4 @@ func (c *Client) countWrites() {
 	}
 	cl.lastWriteAt.Store(int64(c.req.arrived))
 	c.lastWrite = cl.CountWrite(s.Turn.AsyncCommit || s.Pins&session.PinOpaque != 0 || s.Defaults().AsyncCommit)
-	if s.Turn.Effects&classify.ChangesCatalog != 0 {
-		c.group.catalog.Invalidate()
-	}
 }

@@ -8,6 +8,7 @@ import (
 
 	"pgtandem/conf"
 	"pgtandem/pipeline"
+	"pgtandem/router/catalog"
 	"pgtandem/router/classify"
 	"pgtandem/router/plan"
 )
@@ -31,7 +32,13 @@ type Classifier interface {
 // A databaseCatalog has the methods of catalog.Catalog that clients need.
 type databaseCatalog interface {
 	plan.Catalog
-	Learn(statements []*classify.Statement, done func())
+	Learn(questions []catalog.Question, done func()) (wait bool)
+	Holds(catalog.Proof) bool
+	Settings(words []string, superuser bool) []string
+	Corrections() uint64
+	Changes(*classify.Statement) catalog.Reach
+	BeginChange(catalog.Reach)
+	EndChange(catalog.Reach)
 	Invalidate()
 	Disconnect()
 }

@@ -8,6 +8,7 @@ import (
 	"pgtandem/conf"
 	"pgtandem/pipeline"
 	"pgtandem/pipeline/wire"
+	"pgtandem/router/catalog"
 	"pgtandem/router/classify"
 	"pgtandem/router/plan"
 	"pgtandem/router/session"
@@ -28,6 +29,8 @@ type exchange struct {
 	stage   stage
 	req     request
 	portals []portal // that the turn has bound and not yet executed, unless they hold plain queries
+
+	proof catalog.Proof // of the turn's verdicts
 
 	limits *conf.Router
 	tally  *Tally
@@ -61,6 +64,7 @@ type request struct {
 	interrupted *wire.Error         // why a cancel or a timeout has struck it
 	// refusal is an error that the client gets in place of its next message.
 	refusal *wire.Error
+	reset   []string // statements that must go ahead of it
 
 	extended    bool // messages have been forwarded ahead of its end
 	sent        bool // its end has been forwarded
@@ -82,6 +86,7 @@ type request struct {
 	parameters   string // of the Describe that is being answered
 
 	finish   finishStep
+	check    session.Check
 	readBack session.ReadBack
 }
 
@@ -105,6 +110,11 @@ type serverState struct {
 	doubted bool   // it is to be closed when its owner is done
 	// needsDiscard means that a client has left state on it that settings does not describe.
 	needsDiscard bool
+	// unchecked means that it has run unproved statements, and nobody has asked what they left.
+	unchecked bool
+	leftovers session.Leftovers // of lastClient
+	// corrections is the catalog's count of those, when the server was last known to be clean.
+	corrections uint64
 
 	lastClient uint64 // 0 until it has had one
 	settings   *session.Settings
@@ -124,12 +134,13 @@ func (ex *exchange) attach(s *serverState) { ex.server = s }
 // detach forgets the server, whatever it still owes.
 func (ex *exchange) detach() {
 	ex.server, ex.awaitingReplies, ex.result, ex.req.refusal = nil, false, result{}, nil
+	ex.req.reset = nil
 	ex.ledger.Reset()
 }
 
 // serverReusable reports whether another client could have the server now.
 func (ex *exchange) serverReusable() bool {
-	return ex.ledger.Reusable() && !ex.server.doubted && ex.server.fatal == nil
+	return ex.ledger.Reusable() && !ex.server.doubted && !ex.server.unchecked && ex.server.fatal == nil
 }
 
 // stillAwaitsReplies reports whether forwarding has to stay stopped.
@@ -179,7 +190,7 @@ func (ex *exchange) ready(status byte) {
 		*out = ex.session.AppendParameters(*out, ex.server.parameters)
 	}
 	if status == wire.Idle {
-		*out, ex.portals = ex.session.EndTurn(*out), nil
+		*out, ex.portals, ex.proof = ex.session.EndTurn(*out), nil, catalog.Proof{}
 	}
 	*out = append(wire.AppendHeader(*out, wire.ReadyForQuery, wire.HeaderSize+1), status)
 	ex.session.Status = status

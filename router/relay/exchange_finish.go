@@ -6,6 +6,7 @@ import (
 	"github.com/jackc/pgx/v5/pgproto3"
 
 	"pgtandem/pipeline/wire"
+	"pgtandem/router/catalog"
 	"pgtandem/router/session"
 )
 
@@ -18,9 +19,11 @@ type finishStep uint8
 const (
 	justAnswered finishStep = iota
 	restoring               // startup settings that the request has reset
-	readingBack             // the server has been asked what the turn left
-	learned                 // the session is up to date
-	feedSynced              // and so are the client's notifications
+	checking                // the server has been asked what unproved statements did
+	checked
+	readingBack // the server has been asked what the turn left
+	learned     // the session is up to date
+	feedSynced  // and so are the client's notifications
 )
 
 // restoreSettings gives the server the startup settings again that the request's
@@ -87,9 +90,10 @@ func (ex *exchange) learn() (pins session.Pins, ok bool) {
 
 // discardAll resets the server of a client that has left.
 func (ex *exchange) discardAll() {
-	ex.session.Turn = session.Turn{}
+	ex.session.Turn, ex.proof = session.Turn{}, catalog.Proof{}
 	ex.ask("DISCARD ALL")
 	s := ex.server
 	s.settings, s.sequences, s.needsDiscard = session.NoSettings, 0, false
-	s.prepared.shared, s.prepared.aliases = nil, nil
+	s.unchecked, s.leftovers = false, 0
+	s.prepared.deallocateAll()
 }

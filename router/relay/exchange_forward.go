@@ -142,6 +142,9 @@ func (ex *exchange) forwardQuery(m plan.Message) {
 			ex.req.script.prepares = append(ex.req.script.prepares, ex.session.NewSQLStatement(text(i), st))
 		}
 	}
+	if ex.unproved() {
+		ex.session.Turn.Mention(sql)
+	}
 	ex.session.Statements.Change("", nil)
 	ex.server.prepared.unnamed, ex.session.Transaction.Portal = nil, false
 	n := note{query: q, changes: true}
@@ -166,6 +169,14 @@ func (ex *exchange) countFor(q *classify.Query) {
 func (ex *exchange) expect(st *classify.Statement, v *catalog.Verdict) (record bool) {
 	req, t := &ex.req, &ex.session.Transaction
 	ex.session.Turn.Expect(st, v.Reason, &v.Effects)
+	ex.proof.Add(v.Proof)
+	// The catalog knows nothing of temporary objects, which hide others of their name.
+	if ex.unproved() || ex.session.Pins&session.PinTemp != 0 && st.Kind.ReadsData() {
+		ex.expectAnything()
+	}
+	if v.Effects.Flags&classify.FreezesValues != 0 {
+		ex.server.leftovers |= session.LeftPlans
+	}
 	req.beyondBegin = req.beyondBegin || st.Kind != classify.Begin
 	req.mayCommit = req.mayCommit || st.Kind == classify.Commit || !req.inBlock && st.Kind != classify.Begin
 	switch st.Kind {
@@ -275,9 +286,13 @@ func (ex *exchange) forwardBind(m plan.Message) {
 			t.Record(st.Text, st.Types, values)
 		}
 	}
+	if ex.unproved() {
+		ex.session.Turn.Mention([]byte(st.Text))
+		ex.session.Turn.Mention(values)
+	}
 	ex.takePortal(portalName)
 	if facts := st.Facts(); facts != nil && facts.Kind != classify.Other {
-		ex.portals = append(ex.portals, portal{string(portalName), st})
+		ex.portals = append(ex.portals, portal{string(wire.ClipName(portalName)), st})
 	}
 	if len(portalName) == 0 {
 		t.Portal = true
@@ -294,7 +309,7 @@ func (ex *exchange) forwardBind(m plan.Message) {
 
 // takePortal forgets a portal and returns its statement, or nil if it is not in ex.portals.
 func (ex *exchange) takePortal(name []byte) *session.Statement {
-	i := slices.IndexFunc(ex.portals, func(p portal) bool { return p.name == string(name) })
+	i := slices.IndexFunc(ex.portals, func(p portal) bool { return p.name == string(wire.ClipName(name)) })
 	if i < 0 {
 		return nil
 	}
@@ -380,7 +395,7 @@ func (ex *exchange) forwardCall(m plan.Message) {
 func (ex *exchange) judgeCall(m plan.Message) catalog.Verdict {
 	switch body := m.Body(); {
 	case len(body) < 4 || !slices.Contains(largeObjectFunctions, binary.BigEndian.Uint32(body)):
-		return catalog.Verdict{Reason: classify.Utility, Effects: classify.Effects{Flags: classify.Opaque}}
+		return catalog.Verdict{Reason: classify.Utility, Effects: classify.Effects{Flags: classify.Opaque | classify.Unproved}}
 	case ex.server.primary:
 		return catalog.Verdict{Reason: classify.Utility}
 	}

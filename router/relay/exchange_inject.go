@@ -13,6 +13,7 @@ import (
 const (
 	ownPrefix        = "pgtandem_"
 	missingStatement = ownPrefix + "error"
+	checkName        = ownPrefix + "check"
 	helperName       = ownPrefix + "helper"
 )
 

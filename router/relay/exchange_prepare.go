@@ -1,6 +1,9 @@
 package relay
 
 import (
+	"slices"
+	"strings"
+
 	"github.com/jackc/pgx/v5/pgproto3"
 
 	"pgtandem/pipeline"
@@ -11,15 +14,45 @@ import (
 
 // This file makes a server look like the client's own, before a request is sent.
 
-// replaySettings gives the server the client's settings, and reports whether it
-// lacked them. The request is never sent before the server has confirmed them,
-// because it could run with another client's rights.
-func (ex *exchange) replaySettings() (needed bool) {
-	if ex.server.settings.Equal(ex.session.Settings) {
+// replaySettings rids the server of left and gives it the client's settings, and
+// reports whether it had to. The request is never sent before the server has
+// confirmed other settings, because it could run with another client's rights.
+func (ex *exchange) replaySettings(left session.Leftovers) (needed bool) {
+	s, own := ex.server, ex.session.Settings
+	same := s.settings.Equal(own)
+	if same && left == 0 {
 		return false
 	}
-	ex.ask(session.ReplaySQL(ex.server.settings, ex.session.Settings))
+	sql := session.ReplayStatements(s.settings, own, left)
+	if left != 0 {
+		s.leftovers = 0
+	}
+	if left&session.LeftAnything != 0 {
+		s.prepared.deallocateAll()
+		s.sequences = 0
+	}
+	if same && left&session.LeftAnything == 0 && !own.HasRole() && ex.session.Status != wire.Failed {
+		ex.req.reset = sql
+	} else {
+		ex.ask(strings.Join(sql, ";"))
+	}
 	return true
+}
+
+// sendReset sends what replaySettings has kept for the request's own write. No Sync
+// follows, so the server skips the request if any of this fails, and the COMMIT keeps
+// a request that fails from taking it back.
+func (ex *exchange) sendReset() {
+	if ex.req.reset == nil {
+		return
+	}
+	n := note{origin: mustSucceed}
+	for _, sql := range slices.Concat([]string{"BEGIN ISOLATION LEVEL READ COMMITTED"}, ex.req.reset, []string{"COMMIT"}) {
+		inject(ex, &pgproto3.Parse{Query: sql}, n)
+		inject(ex, &pgproto3.Bind{}, n)
+		inject(ex, &pgproto3.Execute{}, n)
+	}
+	ex.server.prepared.unnamed, ex.req.reset = nil, nil
 }
 
 // replayFailure gives the server a failed transaction, if the client was told
@@ -61,7 +94,7 @@ func (ex *exchange) discardOthersSequences() {
 func (ex *exchange) recordSequences() {
 	s, own := ex.server, &ex.session
 	switch {
-	case own.Turn.Effects&(classify.AdvancesSequence|classify.Opaque) != 0 && (s.sequences == 0 || s.sequences != own.Sequences):
+	case own.Turn.Effects&(classify.AdvancesSequence|classify.Opaque|classify.Unproved) != 0 && (s.sequences == 0 || s.sequences != own.Sequences):
 		s.sequences = pipeline.NextID()
 		own.Sequences = s.sequences
 	case own.Turn.Wrote && s.sequences == 0: // code that we cannot see into may have drawn from one

@@ -106,7 +106,7 @@ func (ex *exchange) alias(name string, st *session.Statement, o origin) {
 // needsAliases reports whether syncAliases must precede q.
 func (ex *exchange) needsAliases(q *classify.Query) (needed bool) {
 	ex.eachWrongAlias(q, func(string, *session.Statement) { needed = true })
-	return needed || len(ex.server.prepared.shared) > 0 && listsStatements(q)
+	return needed || (len(ex.server.prepared.shared) > 0 || ex.server.prepared.hasCheck) && listsStatements(q)
 }
 
 // syncAliases gives the names that q mentions the client's meanings.
@@ -115,7 +115,8 @@ func (ex *exchange) syncAliases(q *classify.Query, o origin) {
 		for _, shared := range set.shared {
 			inject(ex, &pgproto3.Close{ObjectType: 'S', Name: shared.name}, note{origin: o})
 		}
-		set.shared, set.closedShared = nil, true
+		inject(ex, &pgproto3.Close{ObjectType: 'S', Name: checkName}, note{origin: o})
+		set.shared, set.hasCheck, set.closedShared = nil, false, true
 	}
 	ex.eachWrongAlias(q, func(name string, st *session.Statement) { ex.alias(name, st, o) })
 }
@@ -158,7 +159,7 @@ func (ex *exchange) eachWrongAlias(q *classify.Query, fix func(name string, st *
 // must then have all of the client's statements under their names, and no others.
 func listsStatements(q *classify.Query) bool {
 	for i := range q.Statements {
-		if names := &q.Statements[i].Names; slices.Contains(names.Reads, "pg_prepared_statements") || slices.Contains(names.Functions, "pg_prepared_statement") {
+		if names := &q.Statements[i].Names; classify.Has(names.Reads, "pg_prepared_statements") || classify.Has(names.Functions, "pg_prepared_statement") {
 			return true
 		}
 	}
@@ -211,7 +212,7 @@ func (ex *exchange) statementsChanged(st *classify.Statement) {
 		delete(set.aliases, st.Name)
 	case st.Kind != classify.Prepare:
 		ex.session.Statements.DeallocateAll()
-		set.aliases, set.shared = nil, nil
+		set.deallocateAll()
 	case len(script.prepares) > 0:
 		made := script.prepares[0]
 		script.prepares = script.prepares[1:]

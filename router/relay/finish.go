@@ -57,6 +57,14 @@ func (c *Client) finishTurn() {
 	switch ex := &c.ex; ex.req.finish {
 	case justAnswered, restoring:
 		c.settleChannels(!ex.req.failed)
+		c.endChanges(true)
+		c.checkTurn()
+	case checking:
+		if e := ex.result.err; e != nil {
+			c.env.Log.Debug("cannot check a session", "client", c.front.Addr, "error", e)
+		}
+		ex.takeCheck()
+	case checked:
 		ex.readBack()
 	case readingBack:
 		pins, ok := ex.learn()

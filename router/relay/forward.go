@@ -22,6 +22,7 @@ func (c *Client) forward() bool {
 	}
 	if !c.ex.willSend(m) || c.allow(m) {
 		c.ex.forward(m)
+		c.announceChanges()
 	}
 	return true
 }
@@ -59,8 +60,8 @@ func (c *Client) allow(m plan.Message) bool {
 // allowStatements is allow for a message that runs q. A request that was planned
 // has its verdicts already, unless the catalog has changed since.
 func (c *Client) allowStatements(m plan.Message, q *classify.Query, values wire.Values) bool {
-	var unknown []*classify.Statement
-	if m.Judgement.Update(q, &c.ex.session.Statements, c.group.catalog) {
+	var unknown []catalog.Question
+	if m.Judgement.Update(q, plan.ScopeOf(&c.ex.session, c.group.Account.User), &c.ex.session.Statements, c.group.catalog) {
 		unknown = m.Judgement.Unknown
 	}
 	if c.awaitCatalog(unknown) {
@@ -80,7 +81,11 @@ func (c *Client) allowStatement(m plan.Message, st *classify.Statement, v *catal
 		return false
 	}
 	if st.Kind == classify.DropDatabase {
-		c.group.Cluster.vacate(st.Name)
+		c.req.vacates = st.Name
+		c.watchBy(pipeline.Now() + refusalTime)
+	}
+	if v.Effects.Flags&classify.ChangesCatalog != 0 {
+		c.ddl.reach.Add(c.group.catalog.Changes(st))
 	}
 	if v.Effects.Flags&classify.ReadsSequence != 0 {
 		c.group.usesCurrval.Store(true)

@@ -17,10 +17,11 @@ import (
 // that it mentions is given the client's meaning first. That is an alias, and it
 // is closed when the server passes to another client.
 type preparedSet struct {
-	shared  map[session.StatementKey]*sharedStatement
-	aliases map[string]*session.Statement // nil where in doubt
-	unnamed *session.Statement            // nil if it is in doubt, or there is none
-	serial  uint64                        // counts requests and names
+	shared   map[session.StatementKey]*sharedStatement
+	aliases  map[string]*session.Statement // nil where in doubt
+	unnamed  *session.Statement            // nil if it is in doubt, or there is none
+	serial   uint64                        // counts requests and names
+	hasCheck bool                          // session.CheckSQL is prepared
 
 	// These are about what was sent since the server last owed nothing.
 	unconfirmed  []string // the aliases that were changed
@@ -84,6 +85,13 @@ func (s *preparedSet) evict(limit int) (names []string) {
 		delete(s.shared, key)
 	}
 	return names
+}
+
+func (s *preparedSet) deallocateAll() { s.shared, s.aliases, s.hasCheck = nil, nil, false }
+
+func (s *preparedSet) hasAlias(name string) bool {
+	_, ok := s.aliases[name]
+	return ok
 }
 
 // confirm is for a server that owes nothing.

@@ -5,6 +5,7 @@ import (
 
 	"pgtandem/pipeline"
 	"pgtandem/pipeline/wire"
+	"pgtandem/router/catalog"
 	"pgtandem/router/classify"
 	"pgtandem/router/plan"
 	"pgtandem/router/topology"
@@ -32,6 +33,8 @@ type placement struct {
 	wasPaused bool          // by PAUSE, so its time in the queue starts over
 	// outsideBlock means that it runs outside its transaction, which has yet to begin on a server.
 	outsideBlock bool
+
+	vacates string // a database that its statement needs to have no connections
 
 	lookedUp   bool // the catalog has been asked about the statements at hand
 	subscribed bool // and the feed about their channels
@@ -132,7 +135,7 @@ func (c *Client) plan() bool {
 		return false
 	}
 	level := c.consistency()
-	p, unknown := plan.Make(messages, plan.Client{Session: &c.ex.session, Rules: c.group.rules(), Outpaced: c.outpaced(level)}, c.group.catalog)
+	p, unknown := plan.Make(messages, plan.Client{Session: &c.ex.session, User: c.group.Account.User, Rules: c.group.rules(), Outpaced: c.outpaced(level)}, c.group.catalog)
 	if c.awaitCatalog(unknown) {
 		return false
 	}
@@ -144,10 +147,11 @@ func (c *Client) plan() bool {
 // awaitCatalog has the catalog look up the names in statements, and reports
 // whether the client now waits for that. The next call never waits, so that a
 // look-up that fails leaves the cautious verdicts in force.
-func (c *Client) awaitCatalog(unknown []*classify.Statement) (waiting bool) {
+func (c *Client) awaitCatalog(unknown []catalog.Question) (waiting bool) {
 	c.req.lookedUp = len(unknown) > 0 && !c.req.lookedUp
-	if c.req.lookedUp {
-		c.group.catalog.Learn(unknown, c.await(forCatalog).resume)
+	if c.req.lookedUp && !c.group.catalog.Learn(unknown, c.await(forCatalog).resume) {
+		c.stopWaiting()
+		c.req.lookedUp = false
 	}
 	return c.req.lookedUp
 }
@@ -155,6 +159,7 @@ func (c *Client) awaitCatalog(unknown []*classify.Statement) (waiting bool) {
 // ready ends the request with a ReadyForQuery.
 func (c *Client) ready(status byte) {
 	c.countRequest(status)
+	c.endChanges(status == wire.Idle)
 	c.ex.ready(status)
 	c.req = placement{}
 	c.timer.endRequest()

@@ -96,7 +96,7 @@ func newRig(t testing.TB, s setup, settle func()) *rig {
 		r.monitor.view.Store(&topology.View{Primary: -1})
 		return r.monitor
 	}})
-	db := cl.NewDatabase("app", config.Databases["app"], log)
+	db := cl.NewDatabase("app", config.Databases["app"], nil, log)
 	account := login.NewAccount(db, "app", r.env.Config)
 	account.SetRules(config.Databases["app"], nil)
 	r.group = cl.NewGroup("app", account, notify.New(notify.Options{Database: db}), new(Tally))
@@ -241,15 +241,18 @@ func newScriptedCatalog() *scriptedCatalog {
 	return &scriptedCatalog{Catalog: catalog.New(catalog.Options{Refresh: 1000 * time.Hour}), lookUps: make(chan func(), 100)}
 }
 
-func (c *scriptedCatalog) Judge(st *classify.Statement) (catalog.Verdict, bool) {
+func (c *scriptedCatalog) Judge(_ catalog.Scope, st *classify.Statement) (catalog.Verdict, bool) {
 	c.judged.Add(1)
-	if slices.Contains(st.Names.Reads, "unknown") {
+	if classify.Has(st.Names.Reads, "unknown") {
 		return catalog.Verdict{Reason: classify.UnknownName}, false
 	}
 	return catalog.Verdict{Reason: st.Reason, Effects: st.Effects}, true
 }
 
-func (c *scriptedCatalog) Learn(_ []*classify.Statement, done func()) { c.lookUps <- done }
+func (c *scriptedCatalog) Learn(_ []catalog.Question, done func()) bool {
+	c.lookUps <- done
+	return true
+}
 
 // A gatedClassifier lets a test stop a worker in the middle of parsing.
 type gatedClassifier struct {

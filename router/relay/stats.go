@@ -23,6 +23,7 @@ type Stats struct {
 	pins      map[string]*metrics.Counter // likewise
 
 	timeoutsBusy, timeoutsDown, pinsRefused, replays, moves, retries, serversLost, connectFailures, panics *metrics.Counter
+	unprovedTurns                                                                                          *metrics.Counter
 }
 
 // secondBuckets reach from a turn on loopback to a wait for a failover.
@@ -41,6 +42,7 @@ func NewStats(set *metrics.Set) *Stats {
 		timeoutsDown:    set.NewCounter(pipeline.Series("pgtandem_queue_timeouts_total", "cause", "server_down")),
 		pinsRefused:     set.NewCounter("pgtandem_pins_refused_total"),
 		panics:          set.GetOrCreateCounter("pgtandem_client_panics_total"),
+		unprovedTurns:   set.NewCounter("pgtandem_unproved_turns_total"),
 		replays:         set.NewCounter("pgtandem_setting_replays_total"),
 		moves:           set.NewCounter("pgtandem_transaction_moves_total"),
 		retries:         set.NewCounter("pgtandem_read_retries_total"),

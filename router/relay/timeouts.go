@@ -124,6 +124,7 @@ func (c *Client) watch() {
 	defer c.contain()
 	now, limits := pipeline.Now(), &c.env.Config().Front
 	c.checkHeld(now)
+	c.checkVacate(now)
 	c.checkTimeout(now)
 	c.checkNotice(now)
 	silence := now - c.timer.heard

@@ -22,7 +22,8 @@ type ReadBack struct {
 
 // NeedsReadBack reports whether the turn may have changed the session at all.
 func (s *State) NeedsReadBack() bool {
-	return s.TurnChanged() || s.Turn.Effects&^classify.SequenceEffects != 0 || s.Turn.Prepared != nil
+	const notAskedAbout = classify.SequenceEffects | classify.Unproved | classify.FreezesValues | classify.WritesUnflushed | classify.ChangesLogins
+	return s.TurnChanged() || s.Turn.Effects&^notAskedAbout != 0 || s.Turn.Prepared != nil
 }
 
 // ReadBack returns the question for the end of the turn. Its SQL also undoes the
@@ -38,7 +39,7 @@ func (s *State) ReadBack() (r ReadBack) {
 		}
 	}
 	r.pins = PinsFor(t.Effects)
-	if t.Effects&classify.ChangesCatalog != 0 {
+	if t.Effects&classify.ChangesCatalog != 0 && !t.checked {
 		r.pins |= PinTemp // search_path can make any CREATE temporary
 	}
 	if t.Effects&classify.Releases != 0 || t.Discarded {

@@ -1,6 +1,7 @@
 package session
 
 import (
+	"cmp"
 	"slices"
 
 	"pgtandem/pipeline"
@@ -21,7 +22,8 @@ type restore struct {
 func resets(st *classify.Statement, name string) bool {
 	switch st.Kind {
 	case classify.Reset:
-		return st.Name == name || slices.Contains(st.Effects.Settings, name)
+		same := func(other string) bool { return cmp.Or(formerNames[other], other) == cmp.Or(formerNames[name], name) }
+		return same(st.Name) || slices.ContainsFunc(st.Effects.Settings, same)
 	case classify.ResetAll:
 		return !isRole(name)
 	case classify.DiscardAll:

@@ -37,6 +37,7 @@ type Settings struct {
 	route       conf.Route
 	consistency conf.Consistency
 	hasDefaults bool // it has one of DefaultNames
+	hasRole     bool
 }
 
 // NoSettings are those of a new connection.
@@ -45,6 +46,7 @@ var NoSettings = newSettings(nil)
 func newSettings(list pipeline.Settings) *Settings {
 	s := &Settings{list: list}
 	s.hasDefaults = slices.ContainsFunc(list, func(s pipeline.Setting) bool { return slices.Contains(DefaultNames, s.Name) })
+	s.hasRole = slices.ContainsFunc(list, func(s pipeline.Setting) bool { return isRole(s.Name) })
 	var literals pipeline.Settings
 	for _, name := range literalSettings {
 		if value, ok := list.Lookup(name); ok {
@@ -130,9 +132,8 @@ func (s *Settings) Consistency(rules *conf.Database) conf.Consistency {
 	return cmp.Or(s.consistency, rules.Consistency)
 }
 
-func (s *Settings) hasRole() bool {
-	return slices.ContainsFunc(s.list, func(s pipeline.Setting) bool { return isRole(s.Name) })
-}
+// HasRole reports whether the session has set its role or its authorization.
+func (s *Settings) HasRole() bool { return s.hasRole }
 
 // sameTokens reports whether the two cut a text into the same tokens.
 func (s *Settings) sameTokens(other *Settings) bool {

@@ -13,26 +13,49 @@ import (
 // quotedLists would take a whole value for one item if it were given to SET.
 var quotedLists = []string{"search_path", "temp_tablespaces", "local_preload_libraries", "session_preload_libraries", "oauth_validator_libraries"}
 
-// ReplaySQL turns a server with one client's settings into one with another's.
-// It is one implicit transaction, so it changes all or nothing.
-func ReplaySQL(from, to *Settings) string {
-	var sql []string
-	if from.hasRole() {
+// Leftovers is what a server may have from its last client, besides that client's
+// Settings. The same client may go on with it, and no other may.
+type Leftovers uint8
+
+// The leftovers.
+const (
+	LeftSettings Leftovers = 1 << iota // under names that nobody has told us
+	LeftPlans                          // that hold the client's values
+	LeftAnything                       // since the server has not been asked
+)
+
+// ReplaySQL is ReplayStatements for a server without leftovers, as one query string.
+func ReplaySQL(from, to *Settings) string { return strings.Join(ReplayStatements(from, to, 0), ";") }
+
+// ReplayStatements returns the statements that turn a server with one client's settings,
+// and with left, into one with another's. Run them in one transaction.
+func ReplayStatements(from, to *Settings, left Leftovers) (sql []string) {
+	if left&LeftAnything != 0 {
+		sql = append(sql, "CLOSE ALL", "UNLISTEN *", "DEALLOCATE ALL", "DISCARD TEMP", "DISCARD SEQUENCES")
+	}
+	if left&(LeftPlans|LeftAnything) != 0 {
+		sql = append(sql, "DISCARD PLANS")
+	}
+	resetRole := from.HasRole() || left&LeftAnything != 0
+	if resetRole {
 		sql = append(sql, "RESET SESSION AUTHORIZATION", "RESET ROLE") // RESET ALL leaves these
 	}
 	missing := func(s pipeline.Setting) bool {
 		_, ok := to.Lookup(s.Name)
 		return !ok
 	}
-	if from.hasRole() || slices.ContainsFunc(from.list, missing) {
+	if resetRole || left&LeftSettings != 0 || slices.ContainsFunc(from.list, missing) {
 		sql, from = append(sql, "RESET ALL"), NoSettings
+	}
+	if left&LeftAnything != 0 {
+		sql = append(sql, "SELECT pg_catalog.pg_advisory_unlock_all()")
 	}
 	for _, s := range to.list {
 		if value, ok := from.Lookup(s.Name); !ok || value != s.Value {
 			sql = append(sql, setSQL(s, false))
 		}
 	}
-	return strings.Join(sql, ";")
+	return sql
 }
 
 // switchLiteralsSQL returns the statements that make a server with the settings
@@ -51,14 +74,18 @@ func switchLiteralsSQL(from, to *Settings) (sql []string) {
 
 // setSQL prefers SET, which is cheaper than set_config and takes no snapshot.
 func setSQL(s pipeline.Setting, local bool) string {
-	plain := len(s.Name) <= wire.MaxName && strings.Trim(s.Name, "abcdefghijklmnopqrstuvwxyz0123456789_.") == ""
-	if !plain || slices.Contains(quotedLists, s.Name) {
+	if len(s.Name) > wire.MaxName || !isPlain(s.Name) || slices.Contains(quotedLists, s.Name) {
 		return fmt.Sprintf("SELECT pg_catalog.set_config(%s, %s, %t)", wire.Literal(s.Name), wire.Literal(s.Value), local)
 	}
 	if local {
 		return `SET LOCAL "` + s.Name + `" TO ` + wire.Literal(s.Value)
 	}
 	return `SET "` + s.Name + `" TO ` + wire.Literal(s.Value)
+}
+
+// isPlain reports whether a setting's name needs neither escaping nor converting.
+func isPlain(name string) bool {
+	return strings.Trim(name, "abcdefghijklmnopqrstuvwxyz0123456789_.") == ""
 }
 
 // ReadSettingSQL selects a setting, or NULL, for DecodeSetting. Hexadecimal gets

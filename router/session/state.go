@@ -120,3 +120,18 @@ func (s *State) TurnChanged() bool {
 func (s *State) OnServer() bool {
 	return s.Pins|PinsFor(s.Turn.Effects) != 0 || s.Turn.ChangedSettings() || s.Channels.OnServer()
 }
+
+// SearchPath returns the client's search_path and the role that "$user" stands for
+// there, given the user that it has logged in as. The turn can make them unknown.
+func (s *State) SearchPath(user string) (path, role string, known bool) {
+	role = user
+	if s.Settings.hasRole {
+		if name, ok := s.Settings.Lookup("session_authorization"); ok {
+			role = name
+		}
+		if name, ok := s.Settings.Lookup("role"); ok && name != "none" {
+			role = name
+		}
+	}
+	return s.Defaults().SearchPath, role, !s.Turn.pathChanged && s.Pins&(PinOpaque|PinSession) == 0
+}

@@ -25,6 +25,7 @@ type Statement struct {
 
 	source     unique.Handle[source] // of a named one
 	serial     uint64                // of a named one; higher for a later one
+	private    bool                  // parsing it may give a value that is good for this client alone
 	parsedWith *Settings             // what its text was first read with, if that is known
 }
 
@@ -43,7 +44,7 @@ func (s *State) NewStatement(name string, sql []byte, types wire.Types, q *class
 	}
 	if name != "" { // all clients that prepare one text share its memory
 		st.source, st.serial = unique.Make(source{st.Text, string(types)}), pipeline.NextID()
-		st.Text = st.source.Value().text
+		st.Text, st.private = st.source.Value().text, classify.ReadsClock(sql)
 	}
 	if s.Turn.parseKey == 0 {
 		st.parsedWith = s.Settings
@@ -107,11 +108,15 @@ type StatementKey struct {
 	literals unique.Handle[string]
 	path     unique.Handle[string] // the server would parse again by itself, but slowly
 	turn     uint64                // not 0 if the settings are not known
+	private  uint64                // the serial of a statement that must not be shared
 }
 
 // KeyOf returns the key of one of the client's named statements, as of now.
 func (s *State) KeyOf(st *Statement) StatementKey {
-	key := StatementKey{st.source, s.Settings.literals, s.Settings.path, s.Turn.parseKey}
+	key := StatementKey{st.source, s.Settings.literals, s.Settings.path, s.Turn.parseKey, 0}
+	if st.private {
+		key.private = st.serial
+	}
 	if st.parsedWith != nil && key.turn == 0 {
 		key.literals = st.parsedWith.literals
 	}

@@ -1,8 +1,6 @@
 package session
 
 import (
-	"slices"
-
 	"github.com/jackc/pgx/v5/pgproto3"
 
 	"pgtandem/pipeline/wire"
@@ -82,7 +80,7 @@ func (t *Transaction) Follow(st *classify.Statement, effects *classify.Effects, 
 			t.Record("SELECT", nil, wire.NoValues)
 		}
 	}
-	if effects.Flags&classify.OpensCursor != 0 || len(effects.Settings) > 0 {
+	if effects.Flags&(classify.OpensCursor|classify.Unproved) != 0 || len(effects.Settings) > 0 {
 		t.Anchored = true
 	}
 	return record
@@ -98,7 +96,7 @@ func ComputesLocals(st *classify.Statement, effects *classify.Effects) bool {
 	if !setsLocals(effects) || !st.Kind.ReadsData() {
 		return false
 	}
-	constant := st.Kind == classify.Other && len(st.Names.Reads) == 0 && slices.Equal(st.Names.Functions, []string{"set_config"})
+	constant := st.Kind == classify.Other && len(st.Names.Reads) == 0 && len(st.Names.Functions) == 1 && classify.Has(st.Names.Functions, "set_config")
 	return !constant
 }
 

@@ -23,6 +23,10 @@ type Turn struct {
 	locals   []string  // settings that are changed until the transaction ends
 	reported []string  // parameters whose change a server has announced
 	restores []restore
+	// mentioned are the words in its unproved SQL that may be names of settings.
+	mentioned   []string
+	pathChanged bool // its search_path or its role may have
+	checked     bool // a Check has told what its unproved statements did
 	// parseKey is 0 until a setting that affects parsing may have changed. Each
 	// such change gives it a value that no other turn has.
 	parseKey uint64
@@ -45,16 +49,20 @@ const (
 // Expect records what a statement that is being sent may do. reason is why it
 // needs the primary, or Read.
 func (t *Turn) Expect(st *classify.Statement, reason classify.Reason, e *classify.Effects) {
-	if t.Effects&classify.DefinesOpaque != 0 && e.Flags&classify.ChangesCatalog == 0 && len(st.Names.Functions)+len(st.Names.Writes) > 0 {
-		t.Effects |= classify.Opaque // it may call that function, which the catalog cannot see yet
-	}
 	t.Effects |= e.Flags
+	t.pathChanged = t.pathChanged || ChangesSearchPath(st, e)
+	if e.ChangesDialect() {
+		t.Effects |= classify.Unproved // what was sent behind it has been read the old way
+	}
 	switch reason {
 	case classify.Read, classify.NodeLocal:
 	case classify.SessionState:
 		t.Wrote = t.Wrote || st.Kind.ReadsData()
 	default:
 		t.Wrote = true
+	}
+	if e.Flags&classify.WritesUnflushed != 0 || reason == classify.Utility {
+		t.Wrote, t.AsyncCommit = true, true
 	}
 	if e.Flags&(classify.Opaque|classify.SetsUnknownLocal) != 0 {
 		t.AsyncCommit, t.parseKey = true, pipeline.NextID()
@@ -76,6 +84,11 @@ func (t *Turn) Expect(st *classify.Statement, reason classify.Reason, e *classif
 			t.touch(name, byCode)
 		}
 	}
+}
+
+// ChangesSearchPath reports whether names may mean something else after a statement.
+func ChangesSearchPath(st *classify.Statement, e *classify.Effects) bool {
+	return e.ChangesSearchPath() || st.Kind == classify.ResetAll || st.Kind == classify.DiscardAll
 }
 
 func (t *Turn) expectChange(setting string) {
@@ -113,7 +126,7 @@ func (t *Turn) ChangedSettings() bool { return len(t.touched) > 0 }
 // settableParameters are the settings whose changes a server announces.
 var settableParameters = []string{
 	"application_name", "client_encoding", "datestyle", "default_transaction_read_only", "intervalstyle",
-	"search_path", "standard_conforming_strings", "timezone",
+	"search_path", "session_authorization", "standard_conforming_strings", "timezone",
 }
 
 // ParameterChanged takes the name in a ParameterStatus. If that came while the
@@ -124,6 +137,7 @@ func (t *Turn) ParameterChanged(parameter string, byClient bool) {
 	}
 	name := FoldName(parameter)
 	if byClient && slices.Contains(settableParameters, name) && !slices.Contains(t.locals, name) && t.indexOf(name) < 0 {
+		t.expectChange(name)
 		t.touch(name, byCode)
 	}
 }

@@ -1,0 +1,139 @@
+package catalog
+
+import (
+	"regexp"
+	"strconv"
+	"strings"
+
+	"pgtandem/router/classify"
+)
+
+type objectKey struct {
+	kind kind
+	oid  uint32
+}
+
+// An object is what is true of one relation or function by itself, in one use.
+type object struct {
+	Verdict
+	name    string // empty if it has gone
+	buckets []bucket
+	uses    []objectKey
+
+	// The rest is about a function.
+	names        *classify.Names // in its source
+	searchPath   string          // that it sets for itself
+	owner        string          // if it is SECURITY DEFINER
+	immutable    bool            // as a user has declared it
+	readsSession bool
+	vouchedFor   bool // by the operator, together with all that it calls
+}
+
+// sessionWords are what an IMMUTABLE function must not depend on.
+var sessionWords = regexp.MustCompile(`(?i)\b(current_(setting|user|role|schemas?|date|timestamp)|session_user|user|now)\b`)
+
+func newObject(k objectKey) *object {
+	o := new(object)
+	if k.kind != function {
+		o.buckets = []bucket{oidBucket(k.oid)}
+	}
+	return o
+}
+
+// note takes one row of facts.sql, from its third column on.
+func (o *object) note(k objectKey, r row, listed *listedFunctions) {
+	switch fact := r.text(0); fact {
+	case "relation": // name, hash, whether only the primary has it
+		o.name, o.buckets = r.text(1), append(o.buckets, nameBucket(r.number(2)))
+		o.Proof.reach = reachOf(o.name)
+		if k.kind == readRelation && k.oid < firstUserOID {
+			o.because(classify.SystemRelation(o.name), 0)
+		}
+		if k.kind == readRelation && r.text(3) == "true" {
+			o.because(classify.PrimaryRelation, 0)
+		}
+	case "function": // name, hash, volatility, language, and source or extension
+		o.name, o.buckets = r.text(1), append(o.buckets, nameBucket(r.number(2)))
+		o.noteFunction(r.text(3), r.text(4), r.text(5), listed)
+	case "owner":
+		o.owner = r.text(1)
+	case "configures": // a setting and its value, until the function returns
+		switch r.text(1) {
+		case "search_path":
+			o.searchPath = r.text(2)
+		case "role", "session_authorization", "standard_conforming_strings":
+			o.because(classify.Read, classify.Unproved) // they change what its source means
+		}
+	case "column": // its type, and whether it is an identity
+		o.buckets = append(o.buckets, oidBucket(uint32(r.number(1))))
+		if r.text(2) != "" {
+			o.because(classify.Read, classify.AdvancesSequence)
+		}
+	case "uses":
+		o.uses = append(o.uses, objectKey{kind(r.number(1)), uint32(r.number(2))})
+	case "writes":
+		o.because(classify.Write, 0)
+	case "sets", "shows": // the first argument, if that is a constant
+		call := classify.SettingCall(fact == "sets", constantText(r.text(1)))
+		o.add(&Verdict{Reason: call.Reason, Effects: call.Effects})
+	}
+}
+
+// firstUserOID is above those of all that initdb makes.
+const firstUserOID = 16384
+
+// listedFunctions are those of the configuration.
+type listedFunctions struct{ session, harmless map[string]bool }
+
+func (o *object) noteFunction(volatility, language, source string, listed *listedFunctions) {
+	builtin, effects := classify.Builtin(o.name)
+	o.because(builtin, effects)
+	if listed.session[o.name] {
+		o.because(classify.SessionState, classify.Opaque)
+	}
+	o.vouchedFor = listed.harmless[o.name]
+	volatile := volatility == "v"
+
+	if language == "built in" || language == "internal" || language == "c" {
+		if language != "built in" && !knownExtensions[source] && !listed.session[o.name] {
+			o.UserCode = true
+			o.because(classify.Read, classify.Unproved)
+		}
+		if volatile && !replicaSafe[o.name] && builtin != classify.SessionState && effects == 0 {
+			o.because(classify.Read, classify.WritesUnflushed)
+		}
+		if volatile && !replicaSafe[o.name] && builtin != classify.NodeLocal {
+			o.because(classify.VolatileFunction, 0)
+		}
+		return
+	}
+
+	o.UserCode, o.immutable, o.readsSession = true, volatility == "i", sessionWords.MatchString(source)
+	code := classify.Code(language, source)
+	if code.Reason == classify.Write || code.Reason == classify.Utility {
+		code.Reason = classify.VolatileFunction // the write may be in a branch that is not taken
+	}
+	o.add(&Verdict{Reason: code.Reason, Effects: code.Effects})
+	o.names = &code.Names
+	if language == "sql" || language == "plpgsql" {
+		o.declaredVolatile = volatile
+	} else if volatile {
+		o.because(classify.VolatileFunction, 0)
+	}
+}
+
+// constantText decodes a stored text constant, which is a list of bytes that
+// begins with a header of four.
+func constantText(datum string) string {
+	const header = 4
+	fields := strings.Fields(datum)
+	var text []byte
+	for _, field := range fields[min(header, len(fields)):] {
+		b, err := strconv.ParseInt(field, 10, 16) // signed or not, as the server's char is
+		if err != nil {
+			return ""
+		}
+		text = append(text, byte(b&0xff))
+	}
+	return string(text)
+}

@@ -1,0 +1,58 @@
+package classify
+
+import (
+	"bytes"
+	"iter"
+
+	"pgtandem/pipeline/wire"
+)
+
+// MentionedSettings yields the words in any text that may be names of settings, in
+// lower case. Those are the words behind SET, RESET, set_config and current_setting.
+// With quoted, they are also the words that have a dot and begin a string or a
+// bind parameter.
+//
+// It ignores all syntax, so it also sees into strings and other languages, and
+// most of what it yields from SQL are columns.
+func MentionedSettings(text []byte, quoted bool) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		expected := false
+		for i := 0; i < len(text); i++ {
+			start := i
+			for i < len(text) && isSettingByte(text[i]) {
+				i++
+			}
+			word := text[start:i]
+			if len(word) == 0 || expected && (equalFold(word, "session") || equalFold(word, "local") || equalFold(word, "e")) {
+				continue
+			}
+			beginsValue := quoted && start > 0 && (text[start-1] == '\'' || text[start-1] < ' ') && bytes.IndexByte(word, '.') > 0
+			if (expected || beginsValue) && classes[word[0]] == classLetter && len(word) <= 2*wire.MaxName && !yield(string(bytes.ToLower(word))) {
+				return
+			}
+			word = word[bytes.LastIndexByte(word, '.')+1:]
+			expected = equalFold(word, "set") || equalFold(word, "reset") || equalFold(word, "set_config") || equalFold(word, "current_setting")
+		}
+	}
+}
+
+func isSettingByte(c byte) bool {
+	return c == '.' || c < 0x80 && classes[c]&(classLetter|classDigit) != 0
+}
+
+// ReadsClock reports whether sql may hold a literal such as 'now', which a server
+// turns into a constant when it parses the statement.
+func ReadsClock(sql []byte) bool {
+	for {
+		quote := bytes.IndexByte(sql, '\'')
+		if quote < 0 {
+			return false
+		}
+		sql = bytes.TrimLeft(sql[quote+1:], " [({\"")
+		for _, word := range []string{"now", "today", "tomorrow", "yesterday"} {
+			if len(sql) > len(word) && equalFold(sql[:len(word)], word) && classes[sql[len(word)]] != classLetter {
+				return true
+			}
+		}
+	}
+}

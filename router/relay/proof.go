@@ -1,0 +1,72 @@
+package relay
+
+import (
+	"pgtandem/router/catalog"
+	"pgtandem/router/session"
+)
+
+// This file keeps verdicts and DDL from overlapping unnoticed. DDL is announced
+// before it can commit, and a turn asks at its end whether its verdicts still hold.
+
+// A ddl is what a client's turn changes in the catalog.
+type ddl struct {
+	reach     catalog.Reach
+	announced catalog.Reach // while a request that may commit it is running
+}
+
+// announceChanges must precede the writing of what has just been forwarded.
+func (c *Client) announceChanges() {
+	if more := c.ddl.reach.Without(c.ddl.announced); more != (catalog.Reach{}) && c.ex.req.mayCommit {
+		c.group.catalog.BeginChange(more)
+		c.ddl.announced.Add(more)
+	}
+}
+
+// endChanges is for a request that has ended, and perhaps its transaction too.
+func (c *Client) endChanges(transactionEnded bool) {
+	if c.ddl.announced != (catalog.Reach{}) {
+		c.group.catalog.EndChange(c.ddl.announced)
+		c.ddl.announced = catalog.Reach{}
+	}
+	if transactionEnded {
+		c.ddl.reach = catalog.Reach{}
+	}
+}
+
+// checkProof makes a turn that has ended unproved, if DDL may have changed what it ran.
+func (c *Client) checkProof() {
+	if ex := &c.ex; !ex.unproved() && !c.group.catalog.Holds(ex.proof) {
+		ex.expectAnything()
+		ex.server.leftovers |= session.LeftPlans
+		ex.req.uncounted.commit = true
+		c.countWrites()
+	}
+}
+
+// checkTurn asks the server what the turn has left, unless that is known.
+func (c *Client) checkTurn() {
+	c.checkProof()
+	ex := &c.ex
+	if !ex.session.NeedsCheck() {
+		ex.req.finish = checked
+		return
+	}
+	c.env.Stats.unprovedTurns.Inc()
+	ex.check(c.group.catalog.Settings(ex.session.Turn.Mentioned(), session.Superuser(ex.server.parameters)))
+}
+
+// leftoversFor returns what must be removed from s before it serves that client,
+// or severalClients. The caller must own s, or be lending it.
+func (s *server) leftoversFor(client uint64) session.Leftovers {
+	g, state := s.pool.group, &s.state
+	if state.lastClient == 0 {
+		state.corrections = g.catalog.Corrections()
+	}
+	switch {
+	case state.lastClient == 0, state.lastClient == client && client != severalClients:
+		return 0
+	case g.rules().ResetBetweenClients, state.corrections != g.catalog.Corrections():
+		return session.LeftAnything
+	}
+	return state.leftovers
+}
