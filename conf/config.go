@@ -72,6 +72,8 @@ type Front struct {
 	Peers             []string       // host:port of the fleet's appliances; may include this one
 	DrainDelay        time.Duration  // from failing readiness to closing the listeners
 	DrainTimeout      time.Duration
+
+	RefuseReplication bool
 }
 
 func (f *Front) checksCertificates() bool { return f.TLS != nil && f.TLS.Config.ClientCAs != nil }
@@ -183,7 +185,8 @@ type Database struct {
 	IdleTransactionTimeout time.Duration
 	ClientIdleTimeout      time.Duration
 
-	AuthUser       string // unless empty, runs AuthQuery for users who are not configured
+	AllowedUsers   []string // nil means all, and an empty list nobody
+	AuthUser       string   // unless empty, runs AuthQuery for users who are not configured
 	AuthQuery      string
 	AuthDatabase   string // on the servers; empty means the client's
 	ServerUser     string // unless empty, the servers' user for every client

@@ -65,6 +65,7 @@ func decodeFront(b *block) Front {
 		Peers:             b.peers("peers"),
 		DrainDelay:        b.timeout("drain_delay", 0),
 		DrainTimeout:      b.timeout("drain_timeout", 30*time.Second),
+		RefuseReplication: b.flag("refuse_replication"),
 	}
 	if f.Auth == AuthCert && f.HBAFile == "" && !f.checksCertificates() {
 		b.fail("auth", `is "cert", which needs a CA to check clients against; add a tls block with cert_file, key_file and ca_file`)
@@ -150,6 +151,7 @@ func decodeDatabase(b *block, clusters map[string]*Cluster) *Database {
 		IdleTransactionTimeout: b.timeout("idle_transaction_timeout", 0),
 		ClientIdleTimeout:      b.timeout("client_idle_timeout", 0),
 
+		AllowedUsers:   b.restriction("allowed_users"),
 		AuthUser:       b.text("auth_user", ""),
 		AuthQuery:      b.text("auth_query", DefaultAuthQuery),
 		AuthDatabase:   b.text("auth_dbname", ""),

@@ -59,8 +59,8 @@ func TestManualGivesTheRealDefaults(t *testing.T) {
 	labels := map[string]string{"cluster": `"main"`, "node": `"a"`, "database": `"app"`, "user": `"app"`}
 	want := mustOverlay(t, "")
 	for key, cell := range documented(t) {
-		// A front.tls block cannot be empty; TestTLS covers its default.
-		if !strings.HasPrefix(cell, "`") || key == "front.tls.mode" {
+		// A front.tls block cannot be empty; TestTLS covers its defaults.
+		if !strings.HasPrefix(cell, "`") || strings.HasPrefix(key, "front.tls.") {
 			continue
 		}
 		path := strings.Split(key, ".")

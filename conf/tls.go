@@ -8,7 +8,7 @@ import (
 
 func decodeClientTLS(b *block) *ClientTLS {
 	mode := sslMode(b, SSLAllow)
-	files := decodeTLSFiles(b)
+	files, config := decodeTLSFiles(b), decodeTLSVersions(b)
 	if !b.written || mode == SSLDisable {
 		return nil
 	}
@@ -21,15 +21,24 @@ func decodeClientTLS(b *block) *ClientTLS {
 	if files.ca == "" && (mode == SSLVerifyCA || mode == SSLVerifyFull) {
 		b.fail("ca_file", "is required with mode %q; name the PEM file of the CA that signs the clients' certificates", mode)
 	}
-	return &ClientTLS{Mode: mode, Config: &tls.Config{
-		MinVersion:   tls.VersionTLS12,
-		Certificates: files.certificates(),
-		ClientCAs:    files.authorities(),
-	}}
+	config.Certificates, config.ClientCAs = files.certificates(), files.authorities()
+	return &ClientTLS{Mode: mode, Config: config}
+}
+
+func decodeTLSVersions(b *block) *tls.Config {
+	versions := map[string]uint16{"1.2": tls.VersionTLS12, "1.3": tls.VersionTLS13}
+	config := &tls.Config{
+		MinVersion: versions[choice(b, "min_version", "1.2", "1.2", "1.3")],
+		MaxVersion: versions[choice(b, "max_version", "1.3", "1.2", "1.3")],
+	}
+	if config.MinVersion > config.MaxVersion {
+		b.fail("max_version", "is below min_version; remove one of them")
+	}
+	return config
 }
 
 func decodeServerTLS(b *block) ServerTLS {
-	t := ServerTLS{Mode: sslMode(b, SSLPrefer), Config: &tls.Config{MinVersion: tls.VersionTLS12}}
+	t := ServerTLS{Mode: sslMode(b, SSLPrefer), Config: decodeTLSVersions(b)}
 	files := decodeTLSFiles(b)
 	if t.Mode == SSLDisable {
 		return t

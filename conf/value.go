@@ -79,6 +79,14 @@ func (b *block) list(key string, def ...string) []string {
 	return list
 }
 
+// restriction is a list that is nil only if the key is not set.
+func (b *block) restriction(key string) []string {
+	if _, ok := b.eval(key); !ok {
+		return nil
+	}
+	return append([]string{}, b.list(key)...)
+}
+
 func choice[T ~string](b *block, key string, def T, choices ...T) T {
 	got := T(b.text(key, string(def)))
 	if got == def || slices.Contains(choices, got) {
