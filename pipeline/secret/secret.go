@@ -14,8 +14,6 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/xdg-go/stringprep"
-
 	"pgtandem/conf"
 )
 
@@ -24,6 +22,10 @@ const (
 	SCRAM     = "SCRAM-SHA-256"
 	SCRAMPlus = "SCRAM-SHA-256-PLUS"
 )
+
+// maxIterations keeps a derivation, which nothing can interrupt, to seconds. Any
+// role can store a verifier with a count of its own choosing.
+const maxIterations = 10_000_000
 
 // A Verifier is what a server keeps to check SCRAM logins.
 type Verifier struct {
@@ -61,11 +63,10 @@ func decode(s string) []byte {
 // Derive computes the verifier and the ClientKey of a plain password. It is
 // slow by design, so callers keep the result.
 func Derive(password conf.Secret, salt string, iterations int) (v Verifier, clientKey []byte, err error) {
-	prepared, err := stringprep.SASLprep.Prepare(string(password))
-	if err != nil || prepared == "" {
-		prepared = string(password) // PostgreSQL takes such a password byte for byte
+	if iterations > maxIterations {
+		return Verifier{}, nil, fmt.Errorf("the password takes %d SCRAM iterations, where the limit is %d", iterations, maxIterations)
 	}
-	salted, err := pbkdf2.Key(sha256.New, prepared, []byte(salt), iterations, sha256.Size)
+	salted, err := pbkdf2.Key(sha256.New, saslPrep(string(password)), []byte(salt), iterations, sha256.Size)
 	if err != nil {
 		return Verifier{}, nil, fmt.Errorf("derive SCRAM keys: %w", err)
 	}

@@ -12,18 +12,13 @@ import (
 	"sync"
 
 	"github.com/jackc/pgx/v5/pgproto3"
-	"github.com/xdg-go/scram"
 
 	"pgtandem/conf"
 	"pgtandem/pipeline"
 	"pgtandem/pipeline/secret"
 )
 
-const (
-	maxDerivations = 4096
-	// maxIterations keeps a derivation, which nothing can interrupt, to seconds.
-	maxIterations = 10_000_000
-)
+const maxDerivations = 4096
 
 // proveSCRAM is written out because no library logs in from a ClientKey.
 func (l *Link) proveSCRAM(c pipeline.Credential, offered []string) error {
@@ -72,9 +67,8 @@ func (l *Link) chooseMechanism(offered []string) (mechanism, header string, bind
 	if !slices.Contains(offered, secret.SCRAMPlus) {
 		return secret.SCRAM, "y,,", nil // lets the server notice that its offer was removed
 	}
-	state := l.Conn.TLS().ConnectionState()
-	b, err := scram.NewTLSServerEndpointBinding(&state)
-	if err != nil { // no binding is defined for such a certificate
+	b, ok := secret.ChannelBinding(l.Conn.TLS().ConnectionState().PeerCertificates[0])
+	if !ok {
 		return secret.SCRAM, "n,,", nil
 	}
 	return secret.SCRAMPlus, "p=" + string(b.Type) + ",,", b.Data
@@ -112,8 +106,6 @@ type keys struct {
 func keysFor(c pipeline.Credential, salt string, iterations int) (keys, error) {
 	v, isVerifier := secret.ParseVerifier(c.Password)
 	switch {
-	case !isVerifier && iterations > maxIterations:
-		return keys{}, fmt.Errorf("the server asks for %d SCRAM iterations, where the limit is %d", iterations, maxIterations)
 	case !isVerifier:
 		return derived.get(derivation{c.Password, salt, iterations})
 	case v.Salt != salt || v.Iterations != iterations:
