@@ -3,13 +3,11 @@ package link
 import (
 	"context"
 	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"io"
 	"net"
 	"strings"
-	"time"
 
 	"github.com/jackc/pgx/v5/pgproto3"
 
@@ -18,15 +16,7 @@ import (
 	"pgtandem/pipeline/wire"
 )
 
-// silenceLimit is how long a server may acknowledge nothing. Linux also applies
-// it to a live server that reads nothing while we have more to send, so it is
-// generous: probes find a dead node much sooner.
-const silenceLimit = 2 * time.Minute
-
-var dialer = net.Dialer{
-	KeepAliveConfig: net.KeepAliveConfig{Enable: true, Idle: silenceLimit / 4, Interval: silenceLimit / 8, Count: 6},
-	Control:         setUserTimeout,
-}
+var dialer = net.Dialer{KeepAliveConfig: keepAlive}
 
 var (
 	errNoTLS     = errors.New("the server does not offer TLS")
@@ -104,6 +94,9 @@ func attempt(ctx context.Context, t *Target, e endpoint) (l *Link, encrypted boo
 		discard(conn)
 		return nil, encrypted, err
 	}
+	if e.network == "tcp" {
+		watchSilence(conn, silenceLimit)
+	}
 	return l, encrypted, nil
 }
 
@@ -145,28 +138,4 @@ func (e endpoint) startTLS(conn *pipeline.Conn) error {
 		return fmt.Errorf("%w: %w", errHandshake, err)
 	}
 	return nil
-}
-
-// tlsConfig checks what libpq checks: the host name under verify-full, and the
-// chain under verify-ca or whenever root certificates are configured.
-func tlsConfig(t *Target) *tls.Config {
-	config := t.TLS.Config.Clone()
-	if config == nil {
-		config = new(tls.Config)
-	}
-	if config.ServerName == "" {
-		config.ServerName, _, _ = net.SplitHostPort(t.Address) // the dial reports a bad address
-	}
-	config.InsecureSkipVerify = t.TLS.Mode != conf.SSLVerifyFull
-	if config.InsecureSkipVerify && (t.TLS.Mode == conf.SSLVerifyCA || config.RootCAs != nil) {
-		config.VerifyConnection = func(state tls.ConnectionState) error {
-			options := x509.VerifyOptions{Roots: config.RootCAs, Intermediates: x509.NewCertPool()}
-			for _, cert := range state.PeerCertificates[1:] {
-				options.Intermediates.AddCert(cert)
-			}
-			_, err := state.PeerCertificates[0].Verify(options)
-			return err
-		}
-	}
-	return config
 }

@@ -1,0 +1,6 @@
+package link
+
+var (
+	VerifyHost   = verifyHost
+	WatchSilence = watchSilence
+)
