@@ -28,7 +28,24 @@ type Attempt struct {
 	Addr           netip.Addr // not valid on a Unix socket
 	TLS            bool
 	Database, User string
-	Physical       bool // replication; the logical kind counts as an ordinary login
+	Physical       bool   // replication; the logical kind counts as an ordinary login
+	Alias          string // another name for Database, if it has one
+}
+
+func (a Attempt) asksFor(database string) bool {
+	return database == a.Database || a.Alias != "" && database == a.Alias
+}
+
+// ConsoleAlias returns the console's other name if database is one of them, or else "".
+func (c *Config) ConsoleAlias(database string) string {
+	other := "pgbouncer"
+	if database == other {
+		other = "pgtandem"
+	}
+	if !c.IsConsole(database) || !c.IsConsole(other) {
+		return ""
+	}
+	return other
 }
 
 func (r *HBARule) hasUser(user string) bool {
@@ -48,8 +65,8 @@ func (r *HBARule) Matches(a Attempt) bool {
 			case a.Physical || n.is("replication"):
 				return a.Physical && n.is("replication")
 			case n.is("sameuser"):
-				return a.Database == a.User
+				return a.asksFor(a.User)
 			}
-			return n.is("all") || n.Text == a.Database
+			return n.is("all") || a.asksFor(n.Text)
 		})
 }

@@ -214,10 +214,6 @@ func parseNetwork(fields []field) (network netip.Prefix, rest []field, err error
 	if err != nil {
 		return network, nil, errors.New("the address must be all or a range, such as 10.0.0.0/8; host names, samehost and samenet are not supported")
 	}
-	const mappedBits = 96
-	if network.Addr().Is4In6() && network.Bits() >= mappedBits { // clients' addresses are unmapped too
-		network = netip.PrefixFrom(network.Addr().Unmap(), network.Bits()-mappedBits)
-	}
 	return network.Masked(), rest, nil
 }
 

@@ -83,7 +83,7 @@ hostssl a, b \
 include_if_exists absent
 include_dir sub
 hostnossl all all 0.0.0.0/0 scram-sha-256`,
-		"sub/names": "ann, \"b b\"\n@more # comment", "sub/more": "cy", "sub/1.conf": "host all all ::ffff:10.9.0.0/112 reject",
+		"sub/names": "ann, \"b b\"\n@more # comment", "sub/more": "cy", "sub/1.conf": "host all all 10.9.0.0/16 reject",
 	})
 	testkit.Must(t, err)
 	ip := netip.MustParseAddr

@@ -80,6 +80,8 @@ func (c *Config) warnOfRule(w *warnings, rule HBARule) {
 	certified := rule.ClientCert != "" || mode == SSLVerifyCA || mode == SSLVerifyFull
 	proxied := len(f.ProxyProtocolFrom) > 0 // a balancer may bring clients from anywhere
 	switch {
+	case rule.Network.Addr().Is4In6():
+		w.addf("%s: an IPv4-mapped range never matches, as in PostgreSQL; write it as an IPv4 range", rule.At)
 	case rule.Type == "local" || rule.Method == AuthReject:
 	case rule.Type == "hostssl" && f.TLS == nil:
 		w.addf("%s: hostssl never matches without a front tls block", rule.At)

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"os/user"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -55,6 +56,7 @@ func (l *login) method() (conf.Auth, error) {
 		return l.policy.Auth, nil
 	}
 	attempt := conf.Attempt{TLS: l.Conn.TLS() != nil, Database: l.Database, User: l.User, Physical: l.Replication == pipeline.Physical}
+	attempt.Alias = l.policy.config.ConsoleAlias(l.Database)
 	if tcp, ok := l.Addr.(*net.TCPAddr); ok {
 		attempt.Addr = tcp.AddrPort().Addr().Unmap()
 	}
@@ -84,6 +86,18 @@ func hbaRefusal(what string, a conf.Attempt) *wire.Error {
 		encryption = "SSL encryption"
 	}
 	return wire.Errorf("28000", `%s for host "%s", user "%s", %s, %s`, what, host, a.User, target, encryption)
+}
+
+// checkAllowed applies what keeps out a client who has proved who it is.
+func (l *login) checkAllowed() error {
+	if l.Replication != "" && l.policy.RefuseReplication {
+		return wire.Errorf("28000", "replication connections are not allowed").WithHint("See pgtandem's front.refuse_replication.")
+	}
+	config := l.policy.config
+	if db := l.Block(config); db != nil && db.AllowedUsers != nil && !config.IsConsole(l.Database) && !slices.Contains(db.AllowedUsers, l.User) {
+		return wire.Errorf("42501", `permission denied for database "%s"`, l.Database).WithHint("The user is not in pgtandem's allowed_users for it.")
+	}
+	return nil
 }
 
 // checkPeer demands that the client run under a system account of its user's name.

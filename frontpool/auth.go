@@ -108,7 +108,7 @@ func (l *login) checkTransport() error {
 func (l *login) checkCertificate(mustNameUser bool) error {
 	if l.Conn.TLS() != nil {
 		if chains := l.Conn.TLS().ConnectionState().VerifiedChains; len(chains) > 0 {
-			if name := chains[0][0].Subject.CommonName; mustNameUser && name != l.User {
+			if name := secret.CommonName(chains[0][0]); mustNameUser && name != l.User {
 				return fmt.Errorf("%w: the certificate names %q", wire.Errorf("28000", `certificate authentication failed for user "%s"`, l.User), name)
 			}
 			return nil

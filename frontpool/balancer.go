@@ -66,6 +66,7 @@ func (l *login) readProxyHeader() error {
 		}
 		return fmt.Errorf("%w: %w", errProxyInvalid, err)
 	}
+	l.proxied = true
 	if source, ok := header.SourceAddr.(*net.TCPAddr); ok && header.Command.IsProxy() {
 		l.Addr = source
 	}

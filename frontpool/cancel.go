@@ -14,15 +14,17 @@ import (
 // A cancel can reach a process that does not have its client: another appliance
 // behind the load balancer (a peer), or the one that has taken over the port (a
 // sibling). That process sends it on as a packet with forwardedCode, which the
-// owner answers with cancelLanded. A peer passes such a packet to its siblings
-// only, and a sibling to nobody, so it cannot loop.
+// owner answers with cancelLanded if it knows the sender. That spares the sender
+// the wait for the others. A peer passes such a packet to its siblings only, and
+// a sibling to nobody, so it cannot loop.
 const (
 	forwardedCode = 1234<<16 | 0x7074
 	cancelLanded  = 'Y'
 
-	cancelTimeout   = 10 * time.Second
-	peerDialTimeout = 3 * time.Second
-	maxForwards     = 128 // cancels on their way to the peers
+	cancelTimeout     = 10 * time.Second
+	peerDialTimeout   = 3 * time.Second
+	peerLookupTimeout = time.Second
+	maxForwards       = 128 // cancels on their way to the peers
 )
 
 // listenForSiblings takes the first free name, if any, and notes the others.
@@ -67,9 +69,28 @@ func (l *login) cancel(ctx context.Context, key []byte, forwarded bool) {
 		f.log.Debug("cancel request matches no client", "client", l.Addr.String())
 		return
 	}
-	if forwarded {
+	if forwarded && l.isFromAppliance(ctx) {
 		_, _ = l.Conn.Write([]byte{cancelLanded}) // the sender may be gone
 	}
+}
+
+// isFromAppliance reports whether the connection comes from a sibling, or
+// straight from the address of a peer. Nobody else may learn that a key matched.
+func (l *login) isFromAppliance(ctx context.Context) bool {
+	if local, ok := l.socket.(*net.UnixConn); ok {
+		return l.sibling && isOurUser(local)
+	}
+	remote, ok := l.socket.RemoteAddr().(*net.TCPAddr)
+	if !ok || l.proxied {
+		return false
+	}
+	ctx, stop := context.WithTimeout(ctx, peerLookupTimeout)
+	defer stop()
+	return slices.ContainsFunc(l.policy.Peers, func(peer string) bool {
+		host, _, _ := net.SplitHostPort(peer)                   // conf has checked it
+		ips, _ := net.DefaultResolver.LookupIP(ctx, "ip", host) // in doubt there is no answer
+		return slices.ContainsFunc(ips, remote.IP.Equal)
+	})
 }
 
 func (f *Front) forwardToPeers(ctx context.Context, peers []string, key []byte) (landed bool) {

@@ -4,6 +4,7 @@ package frontpool
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"net"
 	"runtime/debug"
@@ -161,7 +162,11 @@ func (f *Front) Serve(ctx context.Context) {
 func (f *Front) Drain(ctx context.Context) {
 	var closing sync.WaitGroup
 	for _, l := range f.listeners {
-		closing.Go(func() { _ = l.Close() }) // nothing is left to lose
+		closing.Go(func() {
+			if err := l.Close(); err != nil && !errors.Is(err, net.ErrClosed) {
+				f.log.Warn("a listener did not close cleanly, so a new connection may have been reset", "listener", l.Addr().String(), "error", err)
+			}
+		})
 	}
 	closing.Wait()
 	select {

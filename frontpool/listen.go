@@ -7,10 +7,12 @@ import (
 	"fmt"
 	"io/fs"
 	"net"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -58,6 +60,7 @@ type listener struct {
 	file     fs.FileInfo // of a Unix socket
 	tookOver bool        // from a listener that was open
 	former   string      // a link to that listener's Unix socket
+	ignoring atomic.Bool // new TCP connections
 	handOver sync.Once
 }
 
@@ -70,12 +73,24 @@ func listen(ctx context.Context, address string) (*listener, error) {
 
 func bindTCP(ctx context.Context, config net.ListenConfig, address string) (*listener, error) {
 	config.SetMultipathTCP(false) // it makes every accept dearer
-	l, err := config.Listen(ctx, "tcp", address)
+	l, err := config.Listen(ctx, family(address), address)
 	if err != nil {
 		return nil, err
 	}
 	tcp, _ := l.(*net.TCPListener)
 	return &listener{socketListener: tcp, addr: l.Addr()}, nil
+}
+
+// family returns the network to bind. With "tcp", Go would take 0.0.0.0 and [::]
+// to mean both families, as an empty host does.
+func family(address string) string {
+	switch addr, err := netip.ParseAddrPort(address); {
+	case err != nil:
+		return "tcp"
+	case addr.Addr().Unmap().Is4():
+		return "tcp4"
+	}
+	return "tcp6"
 }
 
 // listenUnix binds another name and renames it, so that path never lacks a listener.
@@ -133,6 +148,26 @@ func checkSocketFile(addr *net.UnixAddr) (served bool, err error) {
 
 func (l *listener) Addr() net.Addr { return l.addr }
 
+// Accept implements net.Listener.
+func (l *listener) Accept() (net.Conn, error) {
+	conn, err := l.socketListener.Accept()
+	if tcp, ok := conn.(*net.TCPConn); ok && l.ignoring.Load() {
+		// If its handshake ended after ignoreNewConnections, it has inherited that.
+		// Its client sends again what was dropped meanwhile.
+		if raw, err := tcp.SyscallConn(); err == nil {
+			_ = control(raw, func(fd int) error { return dropPackets(fd, false) }) // it fails only where nothing was set
+		}
+	}
+	return conn, err
+}
+
+// ignoreNewConnections drops each SYN that still comes to this listener. Its
+// sender repeats it a second later, and finds whoever has the port by then.
+func (l *listener) ignoreNewConnections() error {
+	l.ignoring.Store(true)
+	return l.control(func(fd int) error { return dropPackets(fd, true) })
+}
+
 // Close turns new connections away, and closes once the others have been
 // accepted: the kernel would reset them.
 func (l *listener) Close() (err error) {
@@ -140,13 +175,13 @@ func (l *listener) Close() (err error) {
 		if l.file != nil {
 			l.unlink()
 		} else {
-			_ = l.control(ignoreNewConnections) // the queue is worth emptying even so
+			err = l.ignoreNewConnections() // the queue is worth emptying even so
 		}
 		time.Sleep(handshakeTime)
 		for end := time.Now().Add(queueTime); l.hasQueue() && time.Now().Before(end); {
 			time.Sleep(time.Millisecond)
 		}
-		err = l.socketListener.Close()
+		err = errors.Join(err, l.socketListener.Close())
 	})
 	return err
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"net"
 	"syscall"
 
@@ -52,31 +53,35 @@ func sharePort(fd int) error { return unix.SetsockoptInt(fd, unix.SOL_SOCKET, un
 // attractConnections gives all new connections to the port's second listener.
 // While there is only one, the kernel ignores the choice.
 func attractConnections(fd int) error {
-	return attach(fd, unix.SO_ATTACH_REUSEPORT_CBPF, []unix.SockFilter{{Code: unix.BPF_RET | unix.BPF_K, K: 1}})
+	second := unix.SockFilter{Code: unix.BPF_RET | unix.BPF_K, K: 1}
+	return unix.SetsockoptSockFprog(fd, unix.SOL_SOCKET, unix.SO_ATTACH_REUSEPORT_CBPF, &unix.SockFprog{Len: 1, Filter: &second})
 }
 
-// ignoreNewConnections drops each SYN that still comes to this listener. Its
-// sender repeats it a second later, and finds whoever has the port by then.
-func ignoreNewConnections(fd int) error {
-	const flagsOffset, syn = 13, 0x02
-	return attach(fd, unix.SO_ATTACH_FILTER, []unix.SockFilter{
-		{Code: unix.BPF_LD | unix.BPF_B | unix.BPF_ABS, K: flagsOffset},
-		{Code: unix.BPF_JMP | unix.BPF_JSET | unix.BPF_K, K: syn, Jf: 1},
-		{Code: unix.BPF_RET | unix.BPF_K, K: 0},
-		{Code: unix.BPF_RET | unix.BPF_K, K: ^uint32(0)},
-	})
-}
-
-func attach(fd, option int, program []unix.SockFilter) error {
-	return unix.SetsockoptSockFprog(fd, unix.SOL_SOCKET, option, &unix.SockFprog{Len: uint16(len(program)), Filter: &program[0]})
+// dropPackets makes a socket drop what arrives, or take it again, by demanding a
+// time to live that ordinary packets lack. A listener still completes the
+// handshakes that it has answered. A socket filter would need CAP_NET_ADMIN.
+func dropPackets(fd int, drop bool) error {
+	least := 0
+	if drop {
+		least = math.MaxUint8
+	}
+	domain, err := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_DOMAIN)
+	if domain == unix.AF_INET6 {
+		err = unix.SetsockoptInt(fd, unix.IPPROTO_IPV6, unix.IPV6_MINHOPCOUNT, least)
+	}
+	return errors.Join(err, unix.SetsockoptInt(fd, unix.IPPROTO_IP, unix.IP_MINTTL, least))
 }
 
 // siblingNames are the abstract Unix sockets on which the processes that share
 // addr, one each, take each other's cancels.
-func siblingNames(addr net.Addr) []string {
-	names := make([]string, 4)
-	for i := range names {
-		names[i] = fmt.Sprintf("@pgtandem/%d/%.90s", i, addr)
+func siblingNames(addr net.Addr) (names []string) {
+	const processes = 4
+	// A listener on both families, whose address is [::], shares the port with one on 0.0.0.0.
+	if tcp, ok := addr.(*net.TCPAddr); ok && tcp.IP.Equal(net.IPv4zero) {
+		names = siblingNames(&net.TCPAddr{IP: net.IPv6unspecified, Port: tcp.Port})
+	}
+	for i := range processes {
+		names = append(names, fmt.Sprintf("@pgtandem/%d/%.90s", i, addr))
 	}
 	return names
 }

@@ -4,7 +4,6 @@ package frontpool
 
 import (
 	"context"
-	"errors"
 	"net"
 )
 
@@ -14,6 +13,6 @@ func listenTCP(ctx context.Context, address string) (*listener, error) {
 	return bindTCP(ctx, net.ListenConfig{KeepAliveConfig: keepAlive}, address)
 }
 
-func ignoreNewConnections(int) error { return errors.ErrUnsupported }
+func dropPackets(int, bool) error { return nil }
 
 func siblingNames(net.Addr) []string { return nil }

@@ -39,14 +39,16 @@ type login struct {
 	*client
 	*buffers
 	policy      *policy
-	socket      net.Conn      // under Conn
-	deadline    time.Time     // zero without a limit
-	place       *list.Element // in the roster
+	socket      net.Conn           // under Conn
+	deadline    time.Time          // zero without a limit
+	place       *list.Element      // in the roster
+	stop        context.CancelFunc // ends what it waits for, other than its client
 	interrupted atomic.Pointer[wire.Error]
 	spoke       atomic.Bool // a byte has arrived, other than of a PROXY header
 	started     bool        // the startup packet has arrived
 	opened      bool        // the gate has admitted the client
 	sibling     bool        // it came to the listener for siblings
+	proxied     bool        // it began with a PROXY header
 	shed        bool        // it has a descriptor of the reserve
 	maybeCheck  bool        // so far it has behaved like a health check
 }
@@ -72,6 +74,7 @@ func (f *Front) welcome(ctx context.Context, socket net.Conn, sibling bool) {
 		l.deadline = time.Now().Add(timeout)
 		_ = conn.SetReadDeadline(l.deadline) // fails only on a closed connection; writes never block
 	}
+	ctx, l.stop = context.WithCancel(ctx)
 	f.roster.arrive(l, l.policy.MaxClients+spareLogins)
 	f.running.Add(1)
 	go l.run(ctx)
@@ -80,12 +83,14 @@ func (f *Front) welcome(ctx context.Context, socket net.Conn, sibling bool) {
 // interrupt stops the login from another goroutine.
 func (l *login) interrupt(reason *wire.Error) {
 	l.interrupted.Store(reason)
+	l.stop()
 	l.Conn.Hangup()
 }
 
 func (l *login) run(ctx context.Context) {
 	f := l.front
 	defer f.running.Done()
+	defer l.stop()
 	greeted := false
 	defer func() {
 		if !greeted {
@@ -178,6 +183,9 @@ func (l *login) logIn(ctx context.Context, version uint32, params []byte) error 
 		return err
 	}
 	l.out = wire.Append(l.out, &pgproto3.AuthenticationOk{})
+	if err := l.checkAllowed(); err != nil {
+		return err
+	}
 	if err := l.front.roster.admit(l, l.policy.MaxClients); err != nil {
 		return err
 	}

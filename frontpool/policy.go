@@ -95,8 +95,7 @@ func channelBinding(config *tls.Config) scram.ChannelBinding {
 	if err != nil {
 		return scram.ChannelBinding{}
 	}
-	// This fails for Ed25519, whose signatures name no hash.
-	binding, _ := scram.NewTLSServerEndpointBinding(&tls.ConnectionState{PeerCertificates: []*x509.Certificate{leaf}})
+	binding, _ := secret.ChannelBinding(leaf) // empty if there is none
 	return binding
 }
 
