@@ -6,7 +6,6 @@ package router
 import (
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"sync"
 	"sync/atomic"
@@ -134,17 +133,16 @@ func (r *Router) keepHouse(ctx context.Context) {
 	}
 }
 
-// Ready says why the router cannot serve, or returns nil. A cluster without a
-// primary counts as ready while it has a replica, and for the queue timeout even
-// without: every appliance would lose the primary together, and each can still
-// hold its clients' requests.
+// Ready says why the router can serve no cluster, or returns nil. One that it
+// cannot serve is no reason to send the clients of the others away.
 func (r *Router) Ready() error {
 	var errs []error
 	for _, cl := range r.configuredClusters() {
-		usableAt := time.Duration(cl.usableAt.Load())
-		if cl.AnyNode() == nil && (usableAt == 0 || pipeline.Now()-usableAt >= r.config().Front.QueueTimeout) {
-			errs = append(errs, fmt.Errorf("cluster %q has no usable node: %s", cl.Name, cl.Problems()))
+		err := cl.ready(r.config().Front.QueueTimeout)
+		if err == nil {
+			return nil
 		}
+		errs = append(errs, err)
 	}
 	return errors.Join(errs...)
 }

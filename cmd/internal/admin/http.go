@@ -9,6 +9,7 @@ import (
 	"net"
 	"net/http"
 	"net/http/pprof"
+	"net/url"
 	"sync"
 	"time"
 
@@ -84,8 +85,18 @@ func (s *Server) routes() http.Handler {
 }
 
 // serveReady answers 200 without a primary, since no other appliance has one either.
-func (s *Server) serveReady(w http.ResponseWriter, _ *http.Request) {
-	if err := s.o.Ready(); err != nil {
+// The parameter cluster, which may be repeated, names those that must be usable.
+func (s *Server) serveReady(w http.ResponseWriter, r *http.Request) {
+	query, err := url.ParseQuery(r.URL.RawQuery)
+	if err != nil {
+		http.Error(w, err.Error(), http.StatusBadRequest)
+		return
+	}
+	err = s.o.Ready()
+	for _, name := range query["cluster"] {
+		err = cmp.Or(err, s.o.Router.ClusterReady(name))
+	}
+	if err != nil {
 		http.Error(w, "not ready: "+err.Error(), http.StatusServiceUnavailable)
 		return
 	}
