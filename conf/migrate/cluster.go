@@ -184,9 +184,10 @@ func (im *importer) bouncerCluster(e *entry, hosts []string, port int) *cluster 
 	if d := im.duration(s["server_connect_timeout"], "s", 0); d > 0 {
 		c.set("connect_timeout", span(d), s["server_connect_timeout"])
 	}
-	if s["server_tls_sslmode"] != nil || s["server_tls_cert_file"] != nil {
+	if s["server_tls_sslmode"] != nil || s["server_tls_cert_file"] != nil || s["server_tls_protocols"] != nil {
 		mode := im.sslMode(s["server_tls_sslmode"], "prefer")
 		im.serverTLS(c, tlsBlock(im.bouncer.dir, mode, s["server_tls_sslmode"], s["server_tls_cert_file"], s["server_tls_key_file"], s["server_tls_ca_file"]), mode)
+		im.tlsVersions(c.children[len(c.children)-1], s["server_tls_protocols"])
 	}
 	im.warn(`A cluster's nodes must be one primary and its replicas, not other proxies. One of replicas alone serves plain reads only, ` +
 		`and none with pool_mode "session"; add its primary if these clients may write.`)

@@ -131,8 +131,10 @@ func (im *importer) bouncerFront() {
 		if mode == "verify-full" { // towards clients, PgBouncer checks no name
 			mode = "verify-ca"
 		}
-		im.clientTLS(tlsBlock(f.dir, mode, s["client_tls_sslmode"], s["client_tls_cert_file"], s["client_tls_key_file"], s["client_tls_ca_file"]),
-			mode != "allow" && mode != "prefer")
+		tls := tlsBlock(f.dir, mode, s["client_tls_sslmode"], s["client_tls_cert_file"], s["client_tls_key_file"], s["client_tls_ca_file"])
+		im.tlsVersions(tls, s["client_tls_protocols"])
+		im.warnOfCiphers(s["client_tls_ciphers"], s["client_tls13_ciphers"], s["client_tls_ecdhcurve"])
+		im.clientTLS(tls, mode != "allow" && mode != "prefer")
 	}
 
 	if n := im.count(s["max_prepared_statements"], 0); n > 0 {
@@ -162,6 +164,7 @@ func (im *importer) pgpoolFront() {
 			ca = nil
 			im.warn("Client certificates are not accepted, since ssl_crl_file cannot be honoured and a revoked one would pass.")
 		}
+		im.warnOfCiphers(s["ssl_ciphers"])
 		im.clientTLS(tlsBlock(f.dir, "allow", s["ssl"], s["ssl_cert"], s["ssl_key"], ca), false)
 	}
 	if level := s["log_min_messages"]; level != nil {

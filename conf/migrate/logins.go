@@ -2,6 +2,7 @@ package migrate
 
 import (
 	"cmp"
+	"maps"
 	"net/netip"
 	"path/filepath"
 	"regexp"
@@ -55,7 +56,8 @@ func (im *importer) logins() {
 	for _, d := range im.databases {
 		lookups = im.serverLogins(d, file.intact) || lookups
 	}
-	im.warnOfPoolPasswd(names, lookups)
+	im.keepToPoolPasswd(names)
+	im.refuseReplication()
 	switch {
 	case im.bouncer.main == nil:
 		im.warn("Only users taken from pool_passwd can log in (%d found), since pgtandem checks passwords itself. "+
@@ -85,7 +87,9 @@ func (im *importer) bouncerMethod(front *block) string {
 		if path := cmp.Or(im.sources.HBA, s["auth_hba_file"].text("")); path == "" {
 			im.lock("auth_type is hba, but there is no auth_hba_file. Name one with -hba FILE.")
 		} else {
-			front.set("hba_file", str(locate(im.bouncer.dir, path)), from, s["auth_hba_file"])
+			path = locate(im.bouncer.dir, path)
+			front.set("hba_file", str(path), from, s["auth_hba_file"])
+			im.requireSameReading("PgBouncer", path, im.bouncerDifference)
 		}
 		return auth
 	}
@@ -105,6 +109,7 @@ func (im *importer) pgpoolMethod(front *block) string {
 			im.lock("%s: Pgpool-II's trust still lets the servers ask the client for a password, but pgtandem's would answer for it. "+
 				"Change trust to md5 in a copy, and name that with -hba FILE.", rules[i].At)
 		}
+		im.requireSameReading("Pgpool-II", path, lineDifference)
 		front.set("hba_file", str(path), from)
 		return "hba"
 	}
@@ -130,6 +135,10 @@ func (im *importer) checkPoolHBA() {
 	rules, err := conf.ReadHBA(im.pgpool.hbaPath())
 	if err != nil {
 		im.lock("pool_hba.conf may keep some of PgBouncer's users out, and cannot be read: %s. Correct a copy, or turn enable_pool_hba off in one.", firstMistakes(err))
+		return
+	}
+	if d := lineDifference(im.pgpool.hbaPath()); d != nil {
+		im.lock("Pgpool-II and pgtandem read %s differently: %s. Correct a copy.", d.at, d.why)
 		return
 	}
 	for _, d := range im.databases {
@@ -163,19 +172,41 @@ func (im *importer) checkPoolHBA() {
 	from.decide(notNeeded, "pool_hba.conf let all of PgBouncer's connections through, and that hop is gone")
 }
 
-// warnOfPoolPasswd names those whom only their absence from pool_passwd may have kept out.
-func (im *importer) warnOfPoolPasswd(names []string, lookups bool) {
-	s := im.bouncer.main
-	if s == nil || len(im.poolPasswd.lines) == 0 {
+// refuseReplication keeps out what neither Pgpool-II nor PgBouncer before 1.23 passed on.
+func (im *importer) refuseReplication() {
+	im.front.explain("refuse_replication", "true", "Delete this key to let the roles that may replicate do so through pgtandem.")
+	if im.bouncer.main != nil && slices.ContainsFunc(im.databases, func(d *database) bool { return d.via == "" }) {
+		im.warn("Replication connections are refused, as by PgBouncer before 1.23. If your clients make them, delete front.refuse_replication.")
+	}
+}
+
+// keepToPoolPasswd keeps out those whom only their absence from pool_passwd may
+// have kept out. Whether it did depends on what the servers ask for.
+func (im *importer) keepToPoolPasswd(names []string) {
+	known := im.poolPasswd.lines
+	if im.bouncer.main == nil || len(known) == 0 {
 		return
 	}
-	absent := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return im.poolPasswd.lines[name] != nil })
+	const remedy = "If Pgpool-II let them in all the same, delete allowed_users"
+	restricted, lookups := false, false
+	for _, d := range im.databases {
+		switch fixed := d.params["user"].text(""); {
+		case d.via == "":
+		case fixed == "":
+			d.explain("allowed_users", strs(slices.Sorted(maps.Keys(known))), "The users in pool_passwd.")
+			restricted = true
+			lookups = lookups || cmp.Or(d.params["auth_user"], im.bouncer.main["auth_user"]).orNil() != nil
+		case known[fixed] == nil:
+			d.explain("allowed_users", strs(nil), "CLOSED: its server_user is not in pool_passwd.")
+			im.warn("Database %q admits no clients, since its user is not in pool_passwd. %s.", d.name, remedy)
+		}
+	}
+	absent := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return known[name] != nil })
 	if lookups {
 		absent = append(absent, "any role that auth_user finds")
 	}
-	if len(absent) > 0 {
-		im.warn("A user no longer needs a line in pool_passwd to reach the servers. If that kept out one of these, "+
-			"keep it out in the servers' pg_hba.conf: %s.", strings.Join(absent, ", "))
+	if restricted && len(absent) > 0 {
+		im.warn("The databases that were behind Pgpool-II keep out users who are not in pool_passwd: %s. %s.", strings.Join(absent, ", "), remedy)
 	}
 }
 

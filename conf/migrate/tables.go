@@ -13,7 +13,7 @@ const (
 	whyReserve  = "a pool has one size; add the reserve to pool_size"
 	whyWarm     = "server connections open on demand"
 	whyLimit    = "the limits are max_clients, pool_size and a node's max_connections"
-	whyCiphers  = "TLS is 1.2 or later, with Go's ciphers"
+	whyCiphers  = "TLS uses Go's ciphers and curves"
 	whyStderr   = "logs go to standard error"
 	whyProcess  = "the service manager runs the process"
 	whyReset    = "session state follows its client, and is reset for the next"
@@ -27,7 +27,8 @@ var bouncerTable = []group{
 		max_db_connections client_login_timeout query_wait_timeout query_timeout idle_transaction_timeout
 		client_idle_timeout server_lifetime server_idle_timeout server_connect_timeout max_prepared_statements
 		max_packet_size verbose client_tls_sslmode client_tls_cert_file client_tls_key_file client_tls_ca_file
-		server_tls_sslmode server_tls_cert_file server_tls_key_file server_tls_ca_file`},
+		server_tls_sslmode server_tls_cert_file server_tls_key_file server_tls_ca_file client_tls_protocols
+		server_tls_protocols`},
 	{notNeeded, whyProcess, "pidfile user job_name service_name conffile"},
 	{notNeeded, whyStderr, "logfile syslog syslog_ident syslog_facility"},
 	{notNeeded, "see log.level and /metrics", "log_connections log_disconnections log_pooler_errors log_stats stats_period"},
@@ -44,8 +45,8 @@ var bouncerTable = []group{
 	{notNeeded, whyWarm, "min_pool_size"},
 	{unsupported, whyReserve, "reserve_pool_size reserve_pool_timeout"},
 	{unsupported, whyLimit, "max_db_client_connections max_user_connections max_user_client_connections"},
-	{unsupported, whyCiphers, `client_tls_protocols client_tls_ciphers client_tls13_ciphers client_tls_ecdhcurve
-		client_tls_dheparams server_tls_protocols server_tls_ciphers server_tls13_ciphers`},
+	{unsupported, whyCiphers, `client_tls_ciphers client_tls13_ciphers client_tls_ecdhcurve
+		client_tls_dheparams server_tls_ciphers server_tls13_ciphers`},
 	{unsupported, "there are no user name maps, and no LDAP", "auth_ident_file auth_ldap_options"},
 	{unsupported, "plain passwords are hashed with PostgreSQL's default; store verifiers instead", "scram_iterations"},
 	{unsupported, "application_name is the client's own", "application_name_add_host"},
