@@ -19,6 +19,7 @@ type socket struct {
 	hungUp  atomic.Bool
 	backlog atomic.Int64 // bytes accepted and not yet sent
 	onDrain func()
+	onClose func()
 	muted   bool // Read times out at once, which crypto/tls survives; the reader's own
 
 	mu      sync.Mutex
@@ -157,5 +158,12 @@ func (s *socket) closeNow() error {
 	s.mu.Lock()
 	s.failure = net.ErrClosed
 	s.mu.Unlock()
+	if s.onClose != nil {
+		defer s.onClose()
+	}
 	return s.Conn.Close()
 }
+
+// OnClose has f called each time that the connection is closed, with no lock of
+// its own held. Call it before the connection is shared.
+func (s *socket) OnClose(f func()) { s.onClose = f }
