@@ -29,13 +29,15 @@ type Waiter interface {
 	Since() time.Duration
 }
 
-// A Node shares one PostgreSQL server's connection limit among its pools. One
-// spare connection may exceed the limit.
+// A Node shares one PostgreSQL server's connection limit among its pools and its
+// claims. One spare connection may exceed the limit, and so may Margin claims.
 type Node[S Server, W Waiter] struct {
 	mu       sync.Mutex // also guards the pools
 	limit    int
-	open     int // including those being opened or closed
-	yielding int // being closed to make room for another pool
+	open     int // in the pools, including those being opened or closed
+	spares   int // among those
+	yielding int // being closed to make room for others
+	claims   claims
 	starved  bool
 	// spareWanted is when the oldest brief request that cannot have a spare began
 	// to wait, or 0.
@@ -50,8 +52,7 @@ func NewNode[S Server, W Waiter](limit int) *Node[S, W] { return &Node[S, W]{lim
 func (n *Node[S, W]) SetLimit(limit int) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	for n.limit = limit; n.open-n.yielding > n.limit+1 && n.yieldIdleLocked(); {
-	}
+	n.limit = limit
 	n.balanceLocked()
 }
 
@@ -72,10 +73,18 @@ func (n *Node[S, W]) Sweep(now time.Duration) {
 	n.balanceLocked()
 }
 
-// balanceLocked opens connections for the pools that want them, the neediest
-// first, and at the limit closes idle ones to make room.
+// excessLocked reports whether the pools keep more connections than they have room for.
+func (n *Node[S, W]) excessLocked() bool {
+	return n.open-n.yielding-min(n.spares, 1) > n.roomLocked()
+}
+
+// balanceLocked grants claims, and then opens connections for the pools that want
+// them, the neediest first. At the limit it closes idle ones to make room.
 func (n *Node[S, W]) balanceLocked() {
-	for n.open < n.limit {
+	for n.excessLocked() && n.yieldIdleLocked() {
+	}
+	n.grantLocked()
+	for n.open < n.roomLocked() {
 		p := n.neediestLocked()
 		if p == nil {
 			n.starved = false

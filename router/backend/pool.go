@@ -193,7 +193,7 @@ func (p *Pool[S, W]) Return(s S, now time.Duration) (w W, ok bool) {
 		p.spare.since, p.spareIdle = now, true
 		return w, false
 	}
-	if n := p.node; p.shareLocked() > p.limits.Size || n.open-n.yielding > n.limit+1 || n.owesLocked(p) {
+	if n := p.node; p.shareLocked() > p.limits.Size || n.excessLocked() || n.owesLocked(p) {
 		p.yieldLocked(s)
 		return w, false
 	}
@@ -273,6 +273,7 @@ func (p *Pool[S, W]) Failed(spare bool, now time.Duration) (empty bool) {
 	defer p.unlock()
 	if spare {
 		p.hasSpare = false
+		p.node.spares--
 	} else {
 		p.opening--
 		p.open--
@@ -289,6 +290,7 @@ func (p *Pool[S, W]) Closed(s S) {
 	defer p.unlock()
 	if s == p.spare.server {
 		p.spare, p.hasSpare, p.spareIdle = idler[S]{}, false, false
+		p.node.spares--
 	} else {
 		p.open--
 		p.idle = slices.DeleteFunc(p.idle, func(i idler[S]) bool { return i.server == s })
@@ -341,7 +343,7 @@ func (p *Pool[S, W]) sweepLocked(now time.Duration) {
 	w, ok := p.queues[Brief].first()
 	switch n := p.node; {
 	case !ok || now-w.Since() < sparePatience || p.hasSpare || p.opening > 0 || p.pausedUntil != 0:
-	case n.open <= n.limit:
+	case n.open <= n.roomLocked():
 		p.openLocked(true)
 	case n.spareWanted == 0 || w.Since() < n.spareWanted:
 		n.spareWanted = max(w.Since(), 1)
@@ -377,6 +379,7 @@ func (p *Pool[S, W]) oldestLocked() time.Duration {
 func (p *Pool[S, W]) openLocked(spare bool) {
 	if spare {
 		p.hasSpare = true
+		p.node.spares++
 	} else {
 		p.open++
 		p.opening++

@@ -42,8 +42,9 @@ type Monitor interface {
 // An Observer keeps connections to a cluster's nodes.
 type Observer interface {
 	// NodeConfigured is called for each node of each configuration. A new node
-	// gets no role before the call has returned.
-	NodeConfigured(*Node)
+	// gets no role before the call has returned. The result is the node's limit,
+	// which must be the same one each time.
+	NodeConfigured(*Node) Limit
 	// NodesChanged is called, in order and with no lock held, when a role or
 	// anything else that bears on routing has changed.
 	NodesChanged([]Change)
@@ -119,7 +120,9 @@ func (cl *Cluster) adopt(config *conf.Cluster) *conf.Cluster {
 		}
 		indexed.Nodes[i] = want
 		nodes[i].config.Store(want)
-		cl.observer.NodeConfigured(nodes[i])
+		if limit := cl.observer.NodeConfigured(nodes[i]); nodes[i].limit == nil {
+			nodes[i].limit = limit
+		}
 	}
 	for i, n := range nodes {
 		n.removed.Store(indexed.Nodes[i] == nil)
@@ -174,6 +177,9 @@ func (cl *Cluster) AwaitNode(ctx context.Context, pick func() *Node) (*Node, err
 		select {
 		case <-changed:
 		case <-ctx.Done():
+			if cl.Full() {
+				return nil, fmt.Errorf("%w: %w: %s", ErrServerFull, ErrNoNode, cl.Problems())
+			}
 			return nil, fmt.Errorf("%w: %s", ErrNoNode, cl.Problems())
 		}
 	}

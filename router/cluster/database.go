@@ -36,22 +36,32 @@ func (cl *Cluster) NewDatabase(name string, config *conf.Database, memory *catal
 // Admitted records that a server has let this user into the database.
 func (db *Database) Admitted(user Identity) { db.admitted.Store(&user) }
 
-// Dial opens a connection for pgtandem's own use. It logs in as the monitor or,
-// if that has no access to the database, as the user who was admitted last. A nil
-// n gives ErrNoNode.
+// Dial opens a connection for pgtandem's own use, which may stay open for long. It
+// logs in as the monitor or, if that has no access to the database, as the user who
+// was admitted last. It counts as for Node.Dial. A nil n gives ErrNoNode.
 func (db *Database) Dial(ctx context.Context, n *Node, startup ...pipeline.Setting) (*link.Link, error) {
+	return db.dial(ctx, n, true, startup...)
+}
+
+func (db *Database) dial(ctx context.Context, n *Node, lasting bool, startup ...pipeline.Setting) (*link.Link, error) {
 	if n == nil {
 		return nil, ErrNoNode
 	}
-	l, err := n.Dial(ctx, db.Cluster.monitorIdentity(), db.Name, startup...)
+	l, err := n.dialCounted(ctx, lasting, db.Cluster.monitorIdentity(), db.Name, startup)
 	if user := db.admitted.Load(); user != nil && Refusal(err) != nil {
-		return n.Dial(ctx, *user, db.Name, startup...)
+		return n.dialCounted(ctx, lasting, *user, db.Name, startup)
 	}
 	return l, err
 }
 
+// crowded reports whether others need the place of the catalog's connection.
+func (db *Database) crowded() bool {
+	n := db.Cluster.AnyNode()
+	return n != nil && n.limit.Crowded()
+}
+
 func (db *Database) connectCatalog(ctx context.Context) (*pgconn.PgConn, error) {
-	l, err := db.Dial(ctx, db.Cluster.AnyNode(), pipeline.Setting{Name: "application_name", Value: "pgtandem catalog"})
+	l, err := db.dial(ctx, db.Cluster.AnyNode(), false, pipeline.Setting{Name: "application_name", Value: "pgtandem catalog"})
 	if err != nil {
 		return nil, err
 	}

@@ -22,8 +22,16 @@ type Identity struct {
 	Credential pipeline.Credential
 }
 
-// Dial logs in to a database on the node.
+// Dial logs in to a database on the node, for a connection that is soon closed
+// again. It counts against the node's limit until then, and may have to wait for a
+// place. If it gets none, the error is a 53300.
 func (n *Node) Dial(ctx context.Context, as Identity, database string, startup ...pipeline.Setting) (*link.Link, error) {
+	return n.dialCounted(ctx, false, as, database, startup)
+}
+
+// DialUncounted is Dial for a connection that a pool has counted already, or for
+// a replication connection, which a server counts apart.
+func (n *Node) DialUncounted(ctx context.Context, as Identity, database string, startup ...pipeline.Setting) (*link.Link, error) {
 	return n.cluster.dial(ctx, n.Config(), as, database, startup...)
 }
 

@@ -18,9 +18,11 @@ type Node struct {
 
 	cluster   *Cluster
 	index     int // for the monitor
+	limit     Limit
 	config    atomic.Pointer[conf.Node]
 	removed   atomic.Bool
 	changedAt atomic.Int64
+	fullAt    atomic.Int64 // when it last answered a counted connection with 53300
 }
 
 // ClusterName returns the name of the node's cluster.

@@ -45,12 +45,12 @@ func NewCluster(env *Env, o cluster.Options) *Cluster {
 }
 
 // NodeConfigured implements cluster.Observer. It gives each group a pool on a new node.
-func (cl *Cluster) NodeConfigured(n *cluster.Node) {
+func (cl *Cluster) NodeConfigured(n *cluster.Node) cluster.Limit {
 	cl.mu.Lock()
 	defer cl.mu.Unlock()
 	if known := cl.findLocked(n); known != nil {
 		known.slots.SetLimit(n.Config().MaxConnections)
-		return
+		return known.slots
 	}
 	added := &node{
 		Node: n, slots: backend.NewNode[*server, ticket](n.Config().MaxConnections),
@@ -60,6 +60,7 @@ func (cl *Cluster) NodeConfigured(n *cluster.Node) {
 	for _, g := range cl.groups {
 		g.addPool(added)
 	}
+	return added.slots
 }
 
 func (cl *Cluster) findLocked(n *cluster.Node) *node {

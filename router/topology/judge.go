@@ -56,7 +56,7 @@ func (s *state) elect(now time.Time) {
 		n := &s.nodes[i]
 		switch {
 		case !n.up:
-			n.verdict = NodeState{Role: Down, Problem: n.problem}
+			n.verdict = NodeState{Role: Down, Problem: n.problem, Full: n.fault == faultCrowded}
 		case !ready:
 			n.verdict = NodeState{Role: Down, Problem: problemUnjudged}
 		case s.system == "":
@@ -64,7 +64,7 @@ func (s *state) elect(now time.Time) {
 		case n.last.system != s.system:
 			n.verdict = NodeState{Role: Refused, Problem: problemForeign}
 		case n.last.standby:
-			n.verdict.Role = Replica
+			n.verdict.Role, n.verdict.Full = Replica, false
 		case n.last.timeline < s.timeline:
 			n.verdict = NodeState{Role: Refused, Problem: problemSuperseded}
 		default:

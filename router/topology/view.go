@@ -24,6 +24,8 @@ type NodeState struct {
 	Readable bool
 	// Problem tells people why the node is down, refused or unreadable.
 	Problem string
+	// Full means that the node is down for lack of room for the monitor's connection.
+	Full bool
 }
 
 // View is an immutable picture of a cluster.
