@@ -102,7 +102,7 @@ func (a *Account) Connect(ctx context.Context, n *cluster.Node, role topology.Ro
 	if role != topology.Primary {
 		startup = a.likePrimary()
 	}
-	l, err := n.Dial(ctx, a.identity(), a.Database.Name, startup...)
+	l, err := n.DialUncounted(ctx, a.identity(), a.Database.Name, startup...)
 	if err != nil {
 		return nil, err
 	}

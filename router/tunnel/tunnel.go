@@ -39,7 +39,7 @@ func Open(ctx context.Context, cl *cluster.Cluster, database string, s *pipeline
 		return nil, err
 	}
 	startup := append(pipeline.Settings{{Name: "replication", Value: string(s.Replication)}}, s.Settings...)
-	l, err := n.Dial(ctx, cluster.Identity{User: s.User, Credential: s.Credential}, database, startup...)
+	l, err := n.DialUncounted(ctx, cluster.Identity{User: s.User, Credential: s.Credential}, database, startup...)
 	if err != nil {
 		return nil, err
 	}
