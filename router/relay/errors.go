@@ -83,10 +83,16 @@ func (c *Client) errQueueTimeout() *wire.Error {
 	if c.wait == forWorker {
 		return wire.Errorf(wire.TooManyConnections, "%s: all workers are busy", waited).WithHint("The limit is router.workers.")
 	}
+	if c.wait == forPrimary && c.group.Cluster.Full() {
+		return cluster.ErrServerFull
+	}
 	if c.wait == forPrimary {
 		return wire.Errorf("57P03", "%s: the primary is down", waited).WithHint(cluster.SeeLog)
 	}
 	if p := c.req.pool; c.wait == forPool {
+		if full := p.full.Load(); full != nil && p.failedAt.Load() != 0 {
+			return wire.Errorf(full.Code, "%s: server %q says: %s", waited, p.node.Config().Name, full.Message)
+		}
 		if stats := p.Stats(); p.failedAt.Load() != 0 && stats.Open == stats.Opening {
 			return wire.Errorf("57P03", "%s: server %q is down or takes no connections", waited, p.node.Config().Name).WithHint(cluster.SeeLog)
 		}

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"pgtandem/pipeline"
+	"pgtandem/pipeline/wire"
 	"pgtandem/router/backend"
 	"pgtandem/router/cluster"
 	"pgtandem/router/topology"
@@ -23,6 +24,8 @@ type pool struct {
 	node      *node
 	failedAt  atomic.Int64 // when connecting last failed; 0 after a success
 	renewedAt atomic.Int64 // older connections are not lent again
+	// full is the server's 53300, if that is why connecting last failed.
+	full atomic.Pointer[wire.Error]
 }
 
 func newPool(g *Group, n *node) *pool {
@@ -77,6 +80,7 @@ func (p *pool) serve(ctx context.Context, spare bool) {
 // them. They keep waiting through what may pass, and fail on what will not.
 func (p *pool) connectFailed(ctx context.Context, spare bool, err error) {
 	account := p.group.Account
+	p.full.Store(cluster.TooManyConnections(err))
 	if p.failedAt.Swap(int64(pipeline.Now())) == 0 && ctx.Err() == nil {
 		p.env.Log.Warn("cannot connect to a server", "cluster", p.group.Cluster.Name, "node", p.node.Config().Name,
 			"database", account.Database.Name, "user", account.User, "error", err)
