@@ -142,6 +142,19 @@ func (r *Router) AttachNode(clusterName, name string) error {
 	return err
 }
 
+// AcceptCluster takes a cluster as it is now: its one node that answers as a primary
+// is the primary, even with another system identifier or on an earlier timeline.
+func (r *Router) AcceptCluster(name string) error {
+	cl := r.findCluster(name)
+	if cl == nil {
+		return wire.Errorf("42704", "no such cluster: %s", name).WithHint("SHOW NODES lists the names.")
+	}
+	if err := cl.Accept(); err != nil {
+		return wire.Errorf("55000", "cannot accept cluster %q: %v", name, err).WithHint("SHOW NODES says what is wrong with each node.")
+	}
+	return nil
+}
+
 func (r *Router) findNode(clusterName, name string) (*relay.Cluster, *cluster.Node, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()

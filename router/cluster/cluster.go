@@ -30,6 +30,8 @@ type Monitor interface {
 	View() *topology.View
 	Lag(node int) (time.Duration, bool)
 	Recheck(node int, done func(topology.NodeState))
+	Accept() error
+	AcceptUpgrade()
 	Vet(ctx context.Context, node int, role topology.Role, query func(context.Context, string) ([][]string, error)) error
 
 	Wrote(async bool) topology.Mark
@@ -80,6 +82,7 @@ type Cluster struct {
 	monitor  Monitor
 	observer Observer
 	onEvent  func(Event)
+	admitted atomic.Pointer[admission] // the latest
 
 	mu      sync.Mutex
 	changed chan struct{} // closed and replaced at each new view
@@ -89,7 +92,10 @@ type Cluster struct {
 func New(o Options, observer Observer) *Cluster {
 	cl := &Cluster{Name: o.Config.Name, observer: observer, onEvent: o.OnEvent, changed: make(chan struct{})}
 	cl.nodes.Store(new([]*Node))
-	options := topology.Options{Config: cl.adopt(o.Config), Connect: cl.connectMonitor, OnChange: cl.viewChanged, Logger: o.Logger, Metrics: o.Metrics}
+	options := topology.Options{
+		Config: cl.adopt(o.Config), Connect: cl.connectMonitor, ConnectAsClient: cl.connectAsClient,
+		OnChange: cl.viewChanged, Logger: o.Logger, Metrics: o.Metrics,
+	}
 	if o.NewMonitor != nil {
 		cl.monitor = o.NewMonitor(options)
 	} else {
@@ -195,6 +201,21 @@ func (cl *Cluster) Problems() string {
 	}
 	return strings.Join(all, "; ")
 }
+
+// Accept has the nodes probed, and then takes the only one that answers as a primary
+// for the primary, even if it is of another system or an earlier timeline than before.
+func (cl *Cluster) Accept() error {
+	var probes sync.WaitGroup
+	for _, n := range cl.Nodes() {
+		probes.Add(1)
+		n.Recheck(func(topology.NodeState) { probes.Done() })
+	}
+	probes.Wait() // each has a deadline
+	return cl.monitor.Accept()
+}
+
+// AcceptUpgrade takes a new system identifier if all nodes had it when last probed.
+func (cl *Cluster) AcceptUpgrade() { cl.monitor.AcceptUpgrade() }
 
 // HasPeers reports whether another appliance uses the cluster, or did so recently.
 func (cl *Cluster) HasPeers() bool { return cl.monitor.View().Peers }

@@ -34,7 +34,10 @@ func (cl *Cluster) NewDatabase(name string, config *conf.Database, memory *catal
 }
 
 // Admitted records that a server has let this user into the database.
-func (db *Database) Admitted(user Identity) { db.admitted.Store(&user) }
+func (db *Database) Admitted(user Identity) {
+	db.admitted.Store(&user)
+	db.Cluster.admitted.Store(&admission{user, db.Name})
+}
 
 // Dial opens a connection for pgtandem's own use, which may stay open for long. It
 // logs in as the monitor or, if that has no access to the database, as the user who

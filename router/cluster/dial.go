@@ -54,7 +54,31 @@ func (cl *Cluster) monitorIdentity() Identity {
 }
 
 func (cl *Cluster) connectMonitor(ctx context.Context, n *conf.Node, applicationName string) (*pgconn.PgConn, error) {
-	l, err := cl.dial(ctx, n, cl.monitorIdentity(), cl.Config().Monitor.Database, pipeline.Setting{Name: "application_name", Value: applicationName})
+	return cl.connectWatcher(ctx, n, cl.monitorIdentity(), cl.Config().Monitor.Database, applicationName)
+}
+
+// An admission is a login that a server has accepted.
+type admission struct {
+	user     Identity
+	database string
+}
+
+// connectAsClient prefers the monitor's database, so as not to keep anyone from
+// dropping the client's.
+func (cl *Cluster) connectAsClient(ctx context.Context, n *conf.Node, applicationName string) (*pgconn.PgConn, error) {
+	last := cl.admitted.Load()
+	if last == nil {
+		return nil, errors.New("no client has logged in")
+	}
+	conn, err := cl.connectWatcher(ctx, n, last.user, cl.Config().Monitor.Database, applicationName)
+	if Refusal(err) != nil {
+		return cl.connectWatcher(ctx, n, last.user, last.database, applicationName)
+	}
+	return conn, err
+}
+
+func (cl *Cluster) connectWatcher(ctx context.Context, n *conf.Node, as Identity, database, applicationName string) (*pgconn.PgConn, error) {
+	l, err := cl.dial(ctx, n, as, database, pipeline.Setting{Name: "application_name", Value: applicationName})
 	if err != nil {
 		return nil, err
 	}

@@ -81,11 +81,23 @@ func (cl *Cluster) NodesChanged(changes []cluster.Change) {
 			displaced = append(displaced, p.Evict()...)
 		}
 		cl.closeConnections(change)
+		if change.Is == topology.Primary {
+			cl.forgetPrimary()
+		}
 	}
 	for _, t := range displaced {
 		t.resume()
 	}
 	cl.Unpark()
+}
+
+// forgetPrimary drops what was learnt from earlier primaries. The new one may lack
+// their last changes, or be another cluster altogether.
+func (cl *Cluster) forgetPrimary() {
+	for _, g := range cl.Groups() {
+		g.Account.ExpireProfiles()
+		g.catalog.Invalidate()
+	}
 }
 
 // closeConnections ends the connections that a change has made useless.

@@ -34,6 +34,9 @@ type Options struct {
 	// Connect logs in to a node as the monitor. Its errors are shown to
 	// people, and should wrap the network's or the server's error.
 	Connect func(ctx context.Context, node *conf.Node, applicationName string) (*pgconn.PgConn, error)
+	// ConnectAsClient, unless nil, is like Connect with the login of some client.
+	// It is for a node that turns the monitor away.
+	ConnectAsClient func(ctx context.Context, node *conf.Node, applicationName string) (*pgconn.PgConn, error)
 	// OnChange is called, in order and with no lock held, when anything in
 	// the View other than a Problem changes. Wake-ups queue behind it.
 	OnChange func(old, new *View)

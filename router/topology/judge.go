@@ -47,7 +47,7 @@ func (s *state) elect(now time.Time) {
 	}
 	for i := range s.nodes {
 		if n := &s.nodes[i]; n.up && n.last.system == s.system && n.last.timeline > s.timeline {
-			s.timeline, s.furthest = n.last.timeline, 0
+			s.timeline, s.furthest, s.promoted = n.last.timeline, 0, -1
 		}
 	}
 
@@ -69,7 +69,7 @@ func (s *state) elect(now time.Time) {
 			n.verdict = NodeState{Role: Refused, Problem: problemSuperseded}
 		default:
 			n.verdict = NodeState{Role: Primary, Problem: n.problem}
-			primary = i
+			primary, s.promoted = i, i
 			primaries++
 		}
 	}
@@ -148,6 +148,9 @@ func (s *state) judge(now time.Time) {
 		if n.verdict.Role == Primary && tie {
 			n.verdict.Problem = problemTie
 		}
+		if n.verdict.Role == Primary {
+			n.noteStandIn()
+		}
 		if n.verdict.Role != Replica {
 			continue
 		}
@@ -183,6 +186,13 @@ func (s *state) judge(now time.Time) {
 		if n.verdict.Readable {
 			n.fresh = fresh
 		}
+		n.noteStandIn()
+	}
+}
+
+func (n *node) noteStandIn() {
+	if n.last.standIn && n.verdict.Problem == "" {
+		n.verdict.Problem = problemStandIn
 	}
 }
 

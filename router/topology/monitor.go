@@ -20,7 +20,7 @@ const (
 		SET synchronous_commit = local; SET idle_session_timeout = 0; SET jit = off`
 
 	identitySQL = `SELECT system_identifier, max_data_alignment, wal_block_size, bytes_per_wal_segment,
-		pg_has_role('pg_read_all_stats', 'usage') FROM pg_control_system(), pg_control_init()`
+		pg_has_role('pg_read_all_stats', 'usage'), ` + startedAtSQL + ` FROM pg_control_system(), pg_control_init()`
 
 	// A primary keeps its role and timeline for as long as a connection lasts.
 	primaryPollSQL = `SELECT pg_current_wal_flush_lsn(), pg_current_wal_insert_lsn()`
@@ -50,10 +50,11 @@ type monitor struct {
 	clock    *clock
 	prepared map[string]string // names by SQL
 
-	system   string
-	geometry geometry
-	promoted bool   // the node is not, or no longer, in recovery
-	timeline uint32 // once promoted
+	system    string
+	startedAt string
+	geometry  geometry
+	promoted  bool   // the node is not, or no longer, in recovery
+	timeline  uint32 // once promoted
 }
 
 // setUp readies the connection, and reports whether it may see all statistics.
@@ -65,7 +66,7 @@ func (m *monitor) setUp(ctx context.Context) (privileged bool, err error) {
 	row := m.query(ctx, identitySQL)
 	m.system = row.text()
 	m.geometry = geometry{lsn(row.number(10)), lsn(row.number(10)), lsn(row.number(10))}
-	privileged = row.flag()
+	privileged, m.startedAt = row.flag(), row.text()
 	if g := m.geometry; row.err == nil && min(g.align, g.page, g.segment) == 0 {
 		return false, errors.New("the server does not tell its WAL layout")
 	}
@@ -84,7 +85,7 @@ func (m *monitor) read(ctx context.Context, t task) (reading, error) {
 }
 
 func (m *monitor) begin(t task) reading {
-	return reading{began: time.Now(), stamp: m.clock.stamp(), probe: t == taskProbe, system: m.system, geometry: m.geometry}
+	return reading{began: time.Now(), stamp: m.clock.stamp(), probe: t == taskProbe, system: m.system, startedAt: m.startedAt, geometry: m.geometry}
 }
 
 func (m *monitor) readPrimary(ctx context.Context, t task) (reading, error) {

@@ -28,6 +28,8 @@ func (c *Cluster) announce(old, view *View) {
 		case n.Problem == problemUnjudged || n.Problem == was.Problem:
 		case n.Problem == problemTie || was.Problem == problemUnprobed:
 			log.Warn("node is not usable")
+		case n.Role == Primary && n.Problem != "" && n.Problem != problemStandIn:
+			log.Error("the primary answers but cannot be watched, so a failover may go unnoticed")
 		case n.Readable != was.Readable:
 			if view.Primary < 0 {
 				level = slog.LevelDebug // replicas that still stream keep overtaking each other
@@ -64,14 +66,25 @@ func (w *watcher) gauges() map[string]float64 {
 		return pipeline.Series(metric, append([]string{"cluster", c.opts.Config.Name, "node", w.node.Name}, more...)...)
 	}
 	gauges := map[string]float64{
-		series("pgtandem_node_up"):          oneIf(n.Role != Down),
-		series("pgtandem_node_readable"):    oneIf(n.Readable),
-		series("pgtandem_node_lag_seconds"): seconds,
+		series("pgtandem_node_up"):              oneIf(n.Role != Down),
+		series("pgtandem_node_readable"):        oneIf(n.Readable),
+		series("pgtandem_node_lag_seconds"):     seconds,
+		series("pgtandem_node_monitor_refused"): oneIf(c.monitorRefused(w.index)),
 	}
 	for _, role := range []Role{Down, Primary, Replica, Refused} {
 		gauges[series("pgtandem_node_role", "role", role.String())] = oneIf(n.Role == role)
 	}
 	return gauges
+}
+
+func (c *Cluster) monitorRefused(node int) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	n := &c.state.nodes[node]
+	if n.problem != "" {
+		return n.fault == faultRejected
+	}
+	return n.last.standIn
 }
 
 // setGauges looks the gauges up each time, because a node that this one

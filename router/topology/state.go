@@ -13,10 +13,12 @@ type reading struct {
 	began, ended time.Time
 	stamp        stamp // taken before the question was sent
 	first        bool  // of its connection: the node may have restarted
+	standIn      bool  // it was asked under a client's login
 
-	system   string
-	geometry geometry
-	standby  bool
+	system    string
+	startedAt string // when the server did, which tells it from any other
+	geometry  geometry
+	standby   bool
 	// timeline is exact on a primary. On a replica it is a lower bound.
 	timeline uint32
 
@@ -40,6 +42,9 @@ const (
 	faultCrowded               // it, or this process, has no room for a connection
 	faultRejected              // it turned the monitor away
 )
+
+// answers reports whether the node is running all the same, and so keeps its role.
+func (f fault) answers() bool { return f == faultCrowded || f == faultRejected }
 
 // node is what is known of one server.
 type node struct {
@@ -74,6 +79,7 @@ type state struct {
 	majority bool   // most nodes have had it, so it is final
 	timeline uint32 // the highest seen
 	furthest lsn    // the highest position seen on that timeline
+	promoted int    // the node that was seen as the primary on it, or -1
 
 	primary int
 	lostAt  time.Time // when there ceased to be one
@@ -87,7 +93,7 @@ type state struct {
 }
 
 func newState(config *conf.Cluster, clock *clock) *state {
-	s := &state{config: config, clock: clock, nodes: make([]node, len(config.Nodes)), primary: -1}
+	s := &state{config: config, clock: clock, nodes: make([]node, len(config.Nodes)), primary: -1, promoted: -1}
 	for i := range s.nodes {
 		s.nodes[i].problem = problemUnprobed
 		s.nodes[i].verdict.Problem = s.nodes[i].problem
@@ -126,6 +132,7 @@ func (s *state) observe(i int, r reading) {
 		n.takeStandby(&r)
 	}
 	n.last, n.probed, n.up, n.problem = r, true, true, ""
+	s.followConsensus()
 
 	wasPrimary := i == s.primary // elect itself follows a new one
 	s.elect(r.ended)
@@ -159,7 +166,7 @@ func (n *node) takeStandby(r *reading) {
 func (s *state) fail(i int, f fault, problem string, now time.Time) {
 	n := &s.nodes[i]
 	n.probed, n.fault, n.problem = true, f, problem
-	n.up = n.up && f == faultCrowded
+	n.up = n.up && f.answers()
 	n.last.replay, n.earned = 0, 0
 	if f == faultStopped && i == s.trail.node {
 		s.trail.asyncEnd = 0 // what it had not flushed is gone
@@ -232,6 +239,10 @@ func (s *state) vet(i int, role Role, evidence lsn, r reading) error {
 		return nil
 	}
 	n.last.replay, n.earned, n.vettedAt = 0, 0, r.ended
+	if n.problem != "" { // it kept its role on trust, and no probe would correct that
+		n.up = false
+		s.elect(r.ended)
+	}
 	s.judge(r.ended)
 	return err
 }

@@ -7,13 +7,18 @@ import (
 	"time"
 )
 
-// vetSQL needs no privilege, and depends on no setting of the session.
-const vetSQL = `BEGIN ISOLATION LEVEL READ COMMITTED;
-SELECT system_identifier, pg_catalog.pg_is_in_recovery(), pg_catalog.pg_last_wal_replay_lsn(),
+const startedAtSQL = `pg_catalog.encode(pg_catalog.timestamptz_send(pg_catalog.pg_postmaster_start_time()), 'hex')`
+
+// VetSQL is what every new pooled connection runs. It depends on no setting of the session.
+const VetSQL = `BEGIN ISOLATION LEVEL READ COMMITTED;
+SELECT ` + startedAtSQL + `, pg_catalog.pg_is_in_recovery(), pg_catalog.pg_last_wal_replay_lsn(),
 	CASE WHEN NOT pg_catalog.pg_is_in_recovery()
-		THEN pg_catalog.left(pg_catalog.pg_walfile_name(pg_catalog.pg_current_wal_lsn()), 8) END
-FROM pg_catalog.pg_control_system();
+		THEN pg_catalog.left(pg_catalog.pg_walfile_name(pg_catalog.pg_current_wal_lsn()), 8) END;
 COMMIT`
+
+// systemSQL is only for a server that the monitor has not seen since it started,
+// because the function is often revoked from PUBLIC.
+const systemSQL = `BEGIN ISOLATION LEVEL READ COMMITTED; SELECT system_identifier FROM pg_catalog.pg_control_system(); COMMIT`
 
 // Vet checks that a new connection to node leads to a server of this cluster
 // that has the given role and, if a replica, has replayed as much as is known
@@ -31,12 +36,19 @@ func (c *Cluster) Vet(ctx context.Context, node int, role Role, query func(ctx c
 
 func (c *Cluster) vet(ctx context.Context, node int, role Role, query func(context.Context, string) ([][]string, error)) error {
 	c.mu.Lock()
-	evidence := c.state.evidence(node, time.Now())
+	evidence, known := c.state.evidence(node, time.Now()), c.state.nodes[node].last
 	c.mu.Unlock()
 
-	rows, err := query(ctx, vetSQL)
-	row := row{values: slices.Concat(rows...), err: err}
-	r := reading{system: row.text(), standby: row.flag(), replay: row.lsn(), timeline: row.number(16)}
+	ask := func(sql string) *row {
+		rows, err := query(ctx, sql)
+		return &row{values: slices.Concat(rows...), err: err}
+	}
+	row := ask(VetSQL)
+	r := reading{system: known.system, startedAt: row.text(), standby: row.flag(), replay: row.lsn(), timeline: row.number(16)}
+	if row.err == nil && r.startedAt != known.startedAt {
+		row = ask(systemSQL)
+		r.system = row.text()
+	}
 	if row.err != nil {
 		return fmt.Errorf("check its role: %w", row.err)
 	}
@@ -44,7 +56,7 @@ func (c *Cluster) vet(ctx context.Context, node int, role Role, query func(conte
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	r.ended = time.Now()
-	err = c.state.vet(node, role, evidence, r)
+	err := c.state.vet(node, role, evidence, r)
 	c.publishLocked(r.ended)
 	return err
 }

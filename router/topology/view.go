@@ -22,7 +22,8 @@ type NodeState struct {
 	// Readable means a replica whose identity, timeline and lag check out.
 	// Its weight plays no part.
 	Readable bool
-	// Problem tells people why the node is down, refused or unreadable.
+	// Problem tells people why the node is down, refused, unreadable or
+	// not properly watched.
 	Problem string
 	// Full means that the node is down for lack of room for the monitor's connection.
 	Full bool

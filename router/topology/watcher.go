@@ -27,6 +27,7 @@ type watcher struct {
 	kick    chan struct{}
 	fresh   atomic.Uint64 // the node serves the needs below this
 	monitor *monitor      // nil while not connected; only run uses it
+	standIn standIn       // of that connection
 
 	server   netip.Addr                   // where the node is taken to be; only run uses it
 	resolved atomic.Pointer[[]netip.Addr] // a look-up of its name that run has not seen
@@ -86,7 +87,7 @@ func (w *watcher) perform(ctx context.Context, t task, rechecks int) {
 		return
 	}
 
-	if err != nil && classify(err) != faultCrowded {
+	if err != nil && !classify(err).answers() {
 		w.server = netip.Addr{} // no connection to it is left
 	}
 
@@ -97,6 +98,7 @@ func (w *watcher) perform(ctx context.Context, t task, rechecks int) {
 	}
 	now := time.Now()
 	if err == nil {
+		r.standIn = w.standIn.inUse()
 		c.state.observe(w.index, r)
 	} else {
 		c.state.fail(w.index, classify(err), strings.Join(strings.Fields(err.Error()), " "), now)
@@ -142,6 +144,9 @@ func (w *watcher) ask(ctx context.Context, t task) (reading, error) {
 		w.disconnect(ctx)
 		return reading{}, errMoved
 	}
+	if w.standIn.expired(w.cluster.config.Load(), time.Now()) {
+		w.disconnect(ctx)
+	}
 	var r reading
 	var err error
 	if w.monitor != nil {
@@ -165,7 +170,7 @@ func (w *watcher) ask(ctx context.Context, t task) (reading, error) {
 // connect opens the monitor's connection and returns its first reading.
 func (w *watcher) connect(ctx context.Context) (reading, error) {
 	c := w.cluster
-	conn, err := c.opts.Connect(ctx, w.node, c.applicationName)
+	conn, err := w.logIn(ctx)
 	if err != nil {
 		return reading{}, err
 	}
@@ -174,7 +179,7 @@ func (w *watcher) connect(ctx context.Context) (reading, error) {
 	if err != nil {
 		return reading{}, fmt.Errorf("set up the monitor: %w", err)
 	}
-	if !privileged {
+	if !privileged && !w.standIn.inUse() {
 		c.warnPrivileges.Do(func() {
 			c.log.Warn("the monitor lacks the role pg_monitor; without it replicas are slow to serve reads after a failover",
 				"user", c.config.Load().Monitor.User)
@@ -208,8 +213,10 @@ func classify(err error) fault {
 	} else if failure, ok := errors.AsType[*pgconn.PgError](err); ok {
 		code = failure.Code
 	}
-	const tooManyConnections, startingOrStopping = "53300", "57P"
+	const tooManyConnections, startingOrStopping, connectionFailure = "53300", "57P", "08"
 	switch {
+	case strings.HasPrefix(code, connectionFailure): // as from a proxy that cannot reach the server
+		return faultSilent
 	case code == tooManyConnections, errors.Is(err, syscall.EMFILE), errors.Is(err, syscall.ENFILE):
 		return faultCrowded
 	case strings.HasPrefix(code, startingOrStopping), errors.Is(err, syscall.ECONNREFUSED), errors.Is(err, syscall.ENOENT):

@@ -65,6 +65,10 @@ func attachNode(r Router, _ context.Context, cluster, name string) error {
 	return r.AttachNode(cluster, name)
 }
 
+func acceptCluster(_ context.Context, d *dialogue, arguments []string) ([]row, error) {
+	return nil, d.console.router.AcceptCluster(arguments[0])
+}
+
 func reload(_ context.Context, d *dialogue, _ []string) ([]row, error) {
 	needRestart, err := d.console.options.Reread()
 	if err != nil {

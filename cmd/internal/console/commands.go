@@ -46,6 +46,7 @@ func commands() []*command {
 		act("ENABLE", "database", onDatabase(disable(false)), "Admit new clients again."),
 		act("DRAIN NODE", "[cluster] node", onNode(Router.DrainNode), "Take a replica out of use, and wait for its connections to close."),
 		act("ATTACH NODE", "[cluster] node", onNode(attachNode), "Use a drained node again."),
+		act("ACCEPT CLUSTER", "cluster", acceptCluster, "Use the one node that answers as a primary, though its system identifier or timeline is refused."),
 		act("SHUTDOWN WAIT_FOR_CLIENTS", "", shutdown(DrainLater), "Stop as on SIGTERM: after front.drain_delay, when transactions have finished."),
 		act("SHUTDOWN WAIT_FOR_SERVERS", "", shutdown(DrainNow), "Stop as on SIGINT: when transactions have finished."),
 		act("SHUTDOWN", "", shutdown(AtOnce), "Stop at once."),

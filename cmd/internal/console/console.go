@@ -50,6 +50,7 @@ type Router interface {
 	Disable(database string, disabled bool) error
 	DrainNode(ctx context.Context, cluster, name string) error
 	AttachNode(cluster, name string) error
+	AcceptCluster(name string) error
 
 	PausedAll() bool
 	Nodes() []router.NodeReport

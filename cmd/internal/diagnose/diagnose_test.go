@@ -119,9 +119,9 @@ func TestAgainstServers(t *testing.T) {
 		"no primary":    {clusterBlock("", b.Address()) + db, `^FIX +cluster main: no primary`},
 		"two primaries": {clusterBlock("", a.Address(), fmt.Sprintf("%s/.s.PGSQL.%d", cluster.Dir, a.Port)) + db, `^FIX .*several primaries \(a, b\)`},
 		"too many":      {clusterBlock("max_connections = 301", a.Address()) + database("*"), `^FIX .*max_connections is 300, below the 301`},
-		"fleet too big": {clusterBlock("max_connections = 150", a.Address()) + database("app", `auth_user = "postgres"`) + `front { peers = ["127.0.0.1:1", "127.0.0.1:2"] }`, `^note .*room for 297 .* open 302`},
+		"fleet too big": {clusterBlock("max_connections = 150", a.Address()) + database("app", `auth_user = "postgres"`) + `front { peers = ["127.0.0.1:1", "127.0.0.1:2"] }`, `^note .*room for 297 .* open 310`},
 		"small pools":   {clusterBlock("max_connections = 301", a.Address()) + db + app, `^ok .*primary`},
-		"large pools":   {clusterBlock("max_connections = 999", a.Address()) + database("app", "pool_size = 149") + app + user("other", sandbox.OtherPassword), `^note .*room for 297 .* open 299`},
+		"large pools":   {clusterBlock("max_connections = 999", a.Address()) + database("app", "pool_size = 149") + app + user("other", sandbox.OtherPassword), `^note .*room for 297 .* open 303`},
 		"right CA":      {verifying(cluster.CAFile), `^ok .*primary`},
 		"wrong CA":      {verifying(elsewhere.CAFile), `^FIX .*unknown authority.*ca_file`},
 		"server_user": {

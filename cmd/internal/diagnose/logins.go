@@ -15,6 +15,7 @@ import (
 	"pgtandem/conf"
 	"pgtandem/pipeline/wire"
 	"pgtandem/router/link"
+	"pgtandem/router/topology"
 )
 
 // A kind is the configuration's word for who logs in.
@@ -126,18 +127,27 @@ func (s *survey) try(ctx context.Context, l *login, n *node) *fault {
 	case n.expired == nil && l.kind == kindUser && s.cfg.Admin.Admits(l.user):
 		return &fault{causeUntried, "not tried until the monitor can tell whether this console user has a role"}
 	}
-	err := s.visit(ctx, n, l.account, l.lookUp)
+	err := s.visit(ctx, n, l.account, l.use)
 	if err != nil && ctx.Err() != nil {
 		return &fault{causeNode, "not tried, because time ran out; find what makes logins slow"}
 	}
 	return explain(err, l.account, n)
 }
 
+// use does what pgtandem does first on a connection of this login.
+func (l *login) use(ctx context.Context, server *link.Link) error {
+	if l.kind == kindAuthUser {
+		return l.lookUp(ctx, server)
+	}
+	_, err := server.Query(ctx, topology.VetSQL)
+	if e, ok := errors.AsType[*wire.Error](err); ok && e.Code == "42501" {
+		return &fault{causeLogin, e.Message + ", which each new connection calls; grant EXECUTE on it in this database to " + wire.Identifier(l.user)}
+	}
+	return err
+}
+
 // lookUp runs an auth_user's query for that user's own name.
 func (l *login) lookUp(ctx context.Context, server *link.Link) error {
-	if l.kind != kindAuthUser {
-		return nil
-	}
 	conn, err := server.PgConn()
 	if err != nil {
 		return err

@@ -12,14 +12,26 @@ import (
 
 	"pgtandem/conf"
 	"pgtandem/pipeline/wire"
+	"pgtandem/router/backend"
 	"pgtandem/router/link"
 )
 
 // minVersion is the oldest release that knows the monitor's settings.
 const minVersion = 14
 
+// beyondLimit is how many connections may exceed a node's max_connections: the
+// monitor's, a spare one, and some for logins and look-ups.
+const beyondLimit = 2 + backend.Margin
+
 const (
 	versionSQL = `SET search_path = pg_catalog, pg_temp; SELECT current_setting('server_version_num')::int / 10000`
+
+	// These are the functions that the monitor calls and that hardening guides revoke.
+	revokedSQL = `SELECT f FROM unnest(ARRAY['pg_control_system()', 'pg_control_init()', 'pg_control_checkpoint()',
+		'pg_control_recovery()', 'pg_postmaster_start_time()', 'pg_is_in_recovery()', 'pg_current_wal_lsn()',
+		'pg_current_wal_flush_lsn()', 'pg_current_wal_insert_lsn()', 'pg_last_wal_replay_lsn()', 'pg_last_wal_receive_lsn()',
+		'pg_is_wal_replay_paused()', 'pg_walfile_name(pg_lsn)', 'pg_stat_get_activity(integer)', 'pg_stat_get_wal_receiver()',
+		'pg_current_xact_id()']) f WHERE NOT has_function_privilege(f, 'execute')`
 
 	stateSQL = `SELECT system_identifier, pg_is_in_recovery(), pg_has_role('pg_read_all_stats', 'usage'),
 		CASE WHEN pg_is_in_recovery() THEN greatest((SELECT received_tli FROM pg_stat_wal_receiver),
@@ -54,18 +66,22 @@ func (s *survey) probeNodes(ctx context.Context) {
 	for _, config := range s.cluster.Nodes {
 		n := &node{Node: config}
 		s.nodes = append(s.nodes, n)
-		group.Go(func() { n.fault = explain(s.visit(ctx, n, monitor, n.read), monitor, n) })
+		read := func(ctx context.Context, l *link.Link) error { return n.read(ctx, l, monitor) }
+		group.Go(func() { n.fault = explain(s.visit(ctx, n, monitor, read), monitor, n) })
 	}
 	group.Wait()
 }
 
-func (n *node) read(ctx context.Context, l *link.Link) error {
+func (n *node) read(ctx context.Context, l *link.Link, monitor account) error {
 	row, err := queryRow(ctx, l, versionSQL, 1)
 	if err != nil {
 		return err
 	}
 	n.version = number(row[0])
 	if err := checkVersion(n.version); err != nil {
+		return err
+	}
+	if err := checkFunctions(ctx, l, monitor); err != nil {
 		return err
 	}
 	if row, err = queryRow(ctx, l, stateSQL, 8); err != nil {
@@ -92,6 +108,15 @@ func checkVersion(version int) error {
 		return &fault{causeNode, fmt.Sprintf("PostgreSQL %d is not supported; upgrade to %d or later", version, minVersion)}
 	}
 	return nil
+}
+
+func checkFunctions(ctx context.Context, l *link.Link, monitor account) error {
+	revoked, err := l.Query(ctx, revokedSQL)
+	if err != nil || len(revoked) == 0 {
+		return err
+	}
+	return &fault{causeAccess, fmt.Sprintf("lacks functions that it needs; in database %q on the primary, run GRANT EXECUTE ON FUNCTION %s TO %s",
+		monitor.database, strings.Join(slices.Concat(revoked...), ", "), wire.Identifier(monitor.user))}
 }
 
 func queryRow(ctx context.Context, l *link.Link, sql string, columns int) ([]string, error) {
@@ -175,7 +200,7 @@ func judgeNodes(cluster *conf.Cluster, nodes []*node, pools, appliances int) []F
 			add(OK, "%s, PostgreSQL %d, timeline %d", role, n.version, n.timeline)
 		}
 		most := min(n.MaxConnections, pools)
-		room, need := n.maxConnections-n.reserved, (most+1)*appliances // each has a monitor
+		room, need := n.maxConnections-n.reserved, (most+beyondLimit)*appliances
 		if n.maxConnections < most {
 			add(Fix, "the server's max_connections is %d, below the %d configured here; raise the one or lower the other", n.maxConnections, most)
 		} else if room < need {
