@@ -53,8 +53,12 @@ func (r *Router) Resume(ctx context.Context, database string) error {
 	defer cancel()
 	var probes sync.WaitGroup
 	var feeds []*notify.Feeds
+	var paused []*runningCluster
 	r.mu.Lock()
 	for _, cl := range r.clusters {
+		if r.pausesLocked(cl) {
+			paused = append(paused, cl)
+		}
 		for _, n := range cl.Nodes() {
 			probes.Add(1)
 			n.Recheck(func(topology.NodeState) { probes.Done() })
@@ -67,6 +71,9 @@ func (r *Router) Resume(ctx context.Context, database string) error {
 	}
 	r.mu.Unlock()
 	probes.Wait() // each has a deadline
+	for _, cl := range paused {
+		cl.AcceptUpgrade()
+	}
 	for _, f := range feeds {
 		f.AwaitLive(ctx)
 	}
@@ -75,6 +82,16 @@ func (r *Router) Resume(ctx context.Context, database string) error {
 		g.Cluster.Unpark()
 	}
 	return err
+}
+
+// pausesLocked reports whether any database of a cluster is paused.
+func (r *Router) pausesLocked(cl *runningCluster) bool {
+	for name := range r.paused {
+		if db := r.config().Database(name); name == "" || db != nil && db.Cluster == cl.Name {
+			return true
+		}
+	}
+	return false
 }
 
 // setPaused returns the groups that it concerns.
