@@ -32,6 +32,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.cluster }}/{{ $labels.node }} is {{ $labels.role }} for {{ $labels.instance }}. The status page says why."
+      - alert: PgtandemMonitorRefused
+        expr: pgtandem_node_monitor_refused == 1
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.cluster }}/{{ $labels.node }} refuses the monitor of {{ $labels.instance }}. The log says why."
       - alert: PgtandemReplicaServesNoReads
         expr: pgtandem_node_readable == 0 and ignoring (role) pgtandem_node_role{role="replica"} == 1 unless pgtandem_node_drained == 1
         for: 5m

@@ -62,6 +62,7 @@ var families = []family{
 	{"node_up", gauge, "cluster node", "1 while the node answers the monitor."},
 	{"node_role", gauge, "cluster node role", "1 for the node's role: primary, replica, down or refused."},
 	{"node_readable", gauge, "cluster node", "1 for a replica whose identity and lag let it serve reads."},
+	{"node_monitor_refused", gauge, "cluster node", "1 for a node that refuses the monitor's login or queries."},
 	{"node_drained", gauge, "cluster node", "1 while the node is drained from the console."},
 	{"node_lag_seconds", gauge, "cluster node", "How far the node is behind the primary; NaN when unknown."},
 	{"node_turns_total", counter, "cluster node", "Turns that were given to the node."},
