@@ -21,10 +21,11 @@ type Cluster struct {
 	env         *Env
 	lastWriteAt atomic.Int64 // when the latest request that wrote had arrived
 
-	mu     sync.Mutex
-	nodes  []*node // also the removed ones
-	groups []*Group
-	parked []ticket // requests that wait for a primary or for RESUME
+	mu       sync.Mutex
+	nodes    []*node // also the removed ones
+	groups   []*Group
+	parked   []ticket // requests that wait for a primary or for RESUME
+	diverted []ticket // reads that wait for a connection to the primary, for want of a replica
 }
 
 // A node is a cluster.Node together with the pooled connections to it.
@@ -183,11 +184,13 @@ func (cl *Cluster) servers() (servers []*server) {
 }
 
 // SweepPools closes connections that have been idle for too long, and opens those
-// that had to wait. Call it several times a second.
+// that had to wait. It also finds replicas for reads that queue for the primary.
+// Call it several times a second.
 func (cl *Cluster) SweepPools() {
 	for _, n := range cl.allNodes() {
 		n.slots.Sweep(pipeline.Now())
 	}
+	cl.sweepDiverted()
 }
 
 // WatchClients checks the clients that have a server, which spares each turn a

@@ -44,6 +44,9 @@ func (c *Client) place() {
 	}
 	if primary != nil {
 		c.borrow(primary, reason)
+		if c.wait == forPool && diverts(reason) {
+			g.Cluster.noteDiverted(c.ticket())
+		}
 		return
 	}
 	if reason == classify.UnknownName { // the look-up may have failed with the primary
