@@ -68,7 +68,7 @@ func (c *Client) accept(s *server) {
 
 // mayRunOn reports whether s is still fresh enough for the request.
 func (c *Client) mayRunOn(s *server) bool {
-	return s.state.primary || c.req.reason == classify.Read && s.pool.node.Fresh(c.req.need)
+	return s.state.primary || (c.req.reason == classify.Read || diverts(c.req.reason)) && s.pool.node.Fresh(c.req.need)
 }
 
 // use begins to prepare a server that has just become the client's.
