@@ -18,6 +18,7 @@ type crowd struct {
 	limit      int32
 	clock      atomic.Int64
 	open       atomic.Int32 // spares too
+	claimed    atomic.Int32
 	background sync.WaitGroup
 }
 
@@ -102,6 +103,27 @@ func (p *crowdPool) turn() {
 	p.release(s)
 }
 
+func (c *crowd) claim() {
+	claim := c.node.Claim(rand.N(4) == 0)
+	if claim == nil {
+		return
+	}
+	defer c.node.Release(claim)
+	select {
+	case <-claim.Granted:
+	case <-time.After(testkit.Patience):
+		c.t.Error("a claim starves")
+		return
+	}
+	c.node.mu.Lock() // so that no connection is opened between the two readings
+	if total := c.claimed.Add(1) + c.open.Load(); total > c.limit+1+Margin {
+		c.t.Errorf("%d connections to the node, with claims", total)
+	}
+	c.node.mu.Unlock()
+	runtime.Gosched()
+	c.claimed.Add(-1)
+}
+
 func TestUnderContention(t *testing.T) {
 	for _, limit := range []int32{2, 7, 100} {
 		c := &crowd{t: t, node: newNode(int(limit)), limit: limit}
@@ -117,6 +139,13 @@ func TestUnderContention(t *testing.T) {
 					}
 				})
 			}
+		}
+		for range 10 {
+			clients.Go(func() {
+				for range 100 {
+					c.claim()
+				}
+			})
 		}
 		var done atomic.Bool
 		sweeper.Go(func() {
@@ -143,7 +172,7 @@ func TestUnderContention(t *testing.T) {
 			}
 			p.Remove()
 		}
-		if n := c.node; c.open.Load() != 0 || n.open != 0 || n.yielding != 0 || len(n.pools) != 0 {
+		if n := c.node; c.open.Load() != 0 || n.open != 0 || n.yielding != 0 || n.spares != 0 || len(n.pools) != 0 {
 			t.Errorf("limit %d: %d connections left; the node counts %d, %d yielding, in %d pools", limit, c.open.Load(), n.open, n.yielding, len(n.pools))
 		}
 	}

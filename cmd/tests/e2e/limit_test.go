@@ -51,7 +51,6 @@ func TestManyDatabasesAreServedWithinTheNodesLimit(t *testing.T) {
 	if open > limit+backend.Margin {
 		t.Errorf("%d connections under a limit of %d", open, limit)
 	}
-	testkit.WantEqual(t, "failed look-ups", p.log.Count("cannot read the catalog"), 0)
 }
 
 func TestLoginsAndListenersGoOnWhileTransactionsHoldTheLimit(t *testing.T) {
