@@ -68,7 +68,7 @@ linters:
         cluster:
           files: ["${config-path}/router/cluster/**", "!$test"]
           list-mode: lax
-          allow: [pgtandem/router/catalog, pgtandem/router/topology, pgtandem/router/link]
+          allow: [pgtandem/router/backend, pgtandem/router/catalog, pgtandem/router/topology, pgtandem/router/link]
           deny: [{pkg: pgtandem/router, desc: "imports run one way"}]
         facts:
           files: ["${config-path}/router/session/**", "${config-path}/router/catalog/**", "!$test"]
