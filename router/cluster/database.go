@@ -27,7 +27,7 @@ func (cl *Cluster) NewDatabase(name string, config *conf.Database, memory *catal
 	db := &Database{Cluster: cl, Name: name}
 	db.Catalog = catalog.New(catalog.Options{
 		Connect: db.connectCatalog, Refresh: config.CatalogRefresh, SessionFunctions: config.SessionFunctions,
-		HarmlessFunctions: config.HarmlessFunctions, Memory: memory,
+		HarmlessFunctions: config.HarmlessFunctions, Memory: memory, Crowded: db.crowded,
 		Logger: log.With("cluster", cl.Name, "database", name),
 	})
 	return db
