@@ -24,6 +24,7 @@ type Session struct {
 	Credential  Credential
 	Conn        *Conn
 	Handler     Handler
+	Notices     []byte // NoticeResponse messages that Gate.Open wants in the greeting
 }
 
 // Block returns the database block that serves the client, or nil.

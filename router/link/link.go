@@ -23,6 +23,9 @@ import (
 // peer that does not speak the protocol.
 const maxMessageSize = 64 << 20
 
+// maxNotices bounds what a Link keeps of a login's notices.
+const maxNotices = 16 << 10
+
 // A Target says where and as whom to log in.
 type Target struct {
 	Address        string // host:port, or the absolute path of a Unix socket
@@ -38,7 +41,9 @@ type Link struct {
 	Conn      *pipeline.Conn
 	Params    pipeline.Settings // ParameterStatus values, as of the login or the last Query
 	ProcessID uint32
+	Notices   []byte // the NoticeResponse messages of the login, as far as they fit maxNotices
 
+	ready     bool // the login is over
 	cancelKey []byte
 	peer      endpoint // resolved, so that a cancel reaches the same server
 }
@@ -70,6 +75,7 @@ func (l *Link) awaitReady() (rows [][]string, refusal error) {
 		}
 		switch kind {
 		case 'Z':
+			l.ready = true
 			return rows, refusal
 		case 'E':
 			e, fatal := wire.ParseError(body)
@@ -93,6 +99,10 @@ func (l *Link) awaitReady() (rows [][]string, refusal error) {
 			var m pgproto3.BackendKeyData
 			err = m.Decode(body)
 			l.ProcessID, l.cancelKey = m.ProcessID, m.SecretKey
+		case 'N':
+			if !l.ready && len(l.Notices)+len(body) < maxNotices {
+				l.Notices = append(wire.AppendHeader(l.Notices, kind, wire.HeaderSize+len(body)), body...)
+			}
 		case 'G':
 			err = send(l.Conn, &pgproto3.CopyFail{Message: "no data to copy"})
 		}
