@@ -75,7 +75,8 @@ type Options struct {
 // A Cluster is safe for concurrent use, except that calls of Reconfigure must
 // not overlap.
 type Cluster struct {
-	Name string
+	Name    string
+	Changes topology.Changes
 
 	config   atomic.Pointer[conf.Cluster]
 	nodes    atomic.Pointer[[]*Node] // by index, with the removed ones; may be longer than a view's
@@ -94,7 +95,7 @@ func New(o Options, observer Observer) *Cluster {
 	cl.nodes.Store(new([]*Node))
 	options := topology.Options{
 		Config: cl.adopt(o.Config), Connect: cl.connectMonitor, ConnectAsClient: cl.connectAsClient,
-		OnChange: cl.viewChanged, Logger: o.Logger, Metrics: o.Metrics,
+		OnChange: cl.viewChanged, Logger: o.Logger, Metrics: o.Metrics, Changes: &cl.Changes,
 	}
 	if o.NewMonitor != nil {
 		cl.monitor = o.NewMonitor(options)

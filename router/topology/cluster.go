@@ -44,6 +44,8 @@ type Options struct {
 	Resolve func(ctx context.Context, network, host string) ([]netip.Addr, error)
 	Logger  *slog.Logger
 	Metrics *metrics.Set
+	// Changes, unless nil, is where changes to roles and settings are counted.
+	Changes *Changes
 }
 
 // Cluster watches one primary and its replicas. It is safe for concurrent use.
@@ -71,6 +73,9 @@ func New(opts Options) *Cluster {
 	if opts.Resolve == nil {
 		opts.Resolve = net.DefaultResolver.LookupNetIP
 	}
+	if opts.Changes == nil {
+		opts.Changes = new(Changes)
+	}
 	c := &Cluster{opts: opts, applicationName: monitorPrefix + rand.Text()[:12], mail: make(chan struct{}, 1)}
 	if opts.Logger == nil {
 		opts.Logger = slog.New(slog.DiscardHandler)
@@ -89,7 +94,7 @@ func (c *Cluster) watchers() []*watcher { return *c.watched.Load() }
 func (c *Cluster) adopt(config *conf.Cluster) {
 	watchers := slices.Clone(c.watchers())
 	for _, node := range config.Nodes[len(watchers):] {
-		watchers = append(watchers, &watcher{cluster: c, index: len(watchers), node: node, kick: make(chan struct{}, 1)})
+		watchers = append(watchers, &watcher{cluster: c, index: len(watchers), node: node, kick: make(chan struct{}, 1), changes: changeWatch{changes: c.opts.Changes}})
 	}
 	c.config.Store(config)
 	c.watched.Store(&watchers)

@@ -23,7 +23,7 @@ const (
 		pg_has_role('pg_read_all_stats', 'usage'), ` + startedAtSQL + ` FROM pg_control_system(), pg_control_init()`
 
 	// A primary keeps its role and timeline for as long as a connection lasts.
-	primaryPollSQL = `SELECT pg_current_wal_flush_lsn(), pg_current_wal_insert_lsn()`
+	primaryPollSQL = `SELECT pg_current_wal_flush_lsn(), pg_current_wal_insert_lsn(), ` + loadTimeColumn
 
 	// The timeline is read after the position, so that it is never older.
 	replicaPollSQL = `SELECT pg_is_in_recovery(), pg_last_wal_replay_lsn(), pg_last_wal_receive_lsn(),
@@ -49,6 +49,8 @@ type monitor struct {
 	conn     *pgconn.PgConn
 	clock    *clock
 	prepared map[string]string // names by SQL
+	watch    *changeWatch
+	loadTime string // from the last reading of a primary
 
 	system    string
 	startedAt string
@@ -81,7 +83,7 @@ func (m *monitor) read(ctx context.Context, t task) (reading, error) {
 		}
 		m.promoted, t = true, taskProbe
 	}
-	return m.readPrimary(ctx, t)
+	return m.watchPrimary(ctx, t)
 }
 
 func (m *monitor) begin(t task) reading {
@@ -95,6 +97,7 @@ func (m *monitor) readPrimary(ctx context.Context, t task) (reading, error) {
 	}
 	row := m.query(ctx, sql)
 	r.flush, r.insert = row.lsn(), m.geometry.recordEnd(row.lsn())
+	m.loadTime = row.text()
 	if r.probe {
 		m.timeline, r.peers = row.number(16), row.flag()
 	}

@@ -28,6 +28,7 @@ type watcher struct {
 	fresh   atomic.Uint64 // the node serves the needs below this
 	monitor *monitor      // nil while not connected; only run uses it
 	standIn standIn       // of that connection
+	changes changeWatch   // only run uses it
 
 	server   netip.Addr                   // where the node is taken to be; only run uses it
 	resolved atomic.Pointer[[]netip.Addr] // a look-up of its name that run has not seen
@@ -174,7 +175,7 @@ func (w *watcher) connect(ctx context.Context) (reading, error) {
 	if err != nil {
 		return reading{}, err
 	}
-	w.monitor = &monitor{conn: conn, clock: &c.clock}
+	w.monitor = &monitor{conn: conn, clock: &c.clock, watch: &w.changes}
 	privileged, err := w.monitor.setUp(ctx)
 	if err != nil {
 		return reading{}, fmt.Errorf("set up the monitor: %w", err)
