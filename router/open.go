@@ -3,6 +3,7 @@ package router
 import (
 	"cmp"
 	"context"
+	"errors"
 	"maps"
 	"slices"
 
@@ -25,6 +26,14 @@ func (r *Router) Open(ctx context.Context, s *pipeline.Session) ([]pipeline.Sett
 	if s.Replication != "" {
 		return r.openTunnel(ctx, s)
 	}
+	status, err := r.admit(ctx, s, startup)
+	if errors.Is(err, login.ErrRoleReplaced) { // which has retired the group, so there is a new one
+		return r.admit(ctx, s, startup)
+	}
+	return status, err
+}
+
+func (r *Router) admit(ctx context.Context, s *pipeline.Session, startup login.Startup) ([]pipeline.Setting, error) {
 	config := r.config()
 	g := r.beginLogin(s)
 	if g == nil {
@@ -35,6 +44,7 @@ func (r *Router) Open(ctx context.Context, s *pipeline.Session) ([]pipeline.Sett
 	if err != nil {
 		return nil, err
 	}
+	s.Notices = profile.Notices
 	return g.Admit(s, profile, startup.Own, config), nil
 }
 

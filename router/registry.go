@@ -82,7 +82,7 @@ func (r *Router) configuredClusters() []*runningCluster {
 // groupLocked returns the group of a client, which it makes if need be.
 func (r *Router) groupLocked(name, user string, config *conf.Database) *relay.Group {
 	key := groupKey{name, cmp.Or(config.ServerUser, user)}
-	if r.groups[key] == nil {
+	if g := r.groups[key]; g == nil || g.Retired() {
 		cl := r.clusterLocked(config.Cluster)
 		db := r.databaseLocked(cl, cmp.Or(config.ServerName, name), config)
 		account := login.NewAccount(db.Database, key.user, r.config)
@@ -145,10 +145,10 @@ func (r *Router) dropUnused() {
 		if g.Retired() {
 			g.CloseIdle()
 		}
-		if !g.RemoveIfUnused() {
+		if key := (groupKey{g.Database, g.Account.User}); !g.RemoveIfUnused() {
 			usedNames[g.Database], usedDatabases[r.databaseOfLocked(g)] = true, true
-		} else if !g.Retired() {
-			delete(r.groups, groupKey{g.Database, g.Account.User})
+		} else if r.groups[key] == g {
+			delete(r.groups, key)
 		}
 	}
 	// Clients can make up any number of names that only "*" matches.

@@ -4,7 +4,6 @@ package login
 
 import (
 	"cmp"
-	"context"
 	"sync"
 	"sync/atomic"
 
@@ -12,9 +11,7 @@ import (
 	"pgtandem/pipeline"
 	"pgtandem/pipeline/secret"
 	"pgtandem/router/cluster"
-	"pgtandem/router/link"
 	"pgtandem/router/session"
-	"pgtandem/router/topology"
 )
 
 // An Account is one user's access to one database on the servers. It is safe for
@@ -23,19 +20,27 @@ type Account struct {
 	Database *cluster.Database
 	User     string
 
-	config   func() *conf.Config
-	rules    atomic.Pointer[conf.Database]
-	profiles profiles
+	config    func() *conf.Config
+	rules     atomic.Pointer[conf.Database]
+	pools     Pools
+	profiles  profiles
+	history   history
+	lockedOut atomic.Bool
+	probes    chan struct{} // a semaphore
+	room      room
 
 	mu     sync.Mutex
 	proven pipeline.Credential // the best that a client has brought
 }
 
 // NewAccount returns an account that reads the configuration in force through
-// config. SetRules must follow.
+// config. SetRules and SetPools must follow.
 func NewAccount(db *cluster.Database, user string, config func() *conf.Config) *Account {
-	return &Account{Database: db, User: user, config: config}
+	return &Account{Database: db, User: user, config: config, probes: make(chan struct{}, maxProbes)}
 }
+
+// SetPools tells the account of its pools, before the first login.
+func (a *Account) SetPools(pools Pools) { a.pools = pools }
 
 // SetRules takes the database's block, and the overrides of user unless that is nil.
 func (a *Account) SetRules(db *conf.Database, user *conf.User) {
@@ -71,6 +76,9 @@ func (a *Account) Offer(c pipeline.Credential) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if !isComplete(a.proven) || isComplete(c) && !c.ReadAt.Before(a.proven.ReadAt) {
+		if c.Password != a.proven.Password && a.Rules().ServerUser == "" {
+			a.ExpireProfiles() // it may be another role's
+		}
 		a.proven = c
 	}
 }
@@ -94,36 +102,6 @@ func (a *Account) identity() cluster.Identity {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	return cluster.Identity{User: a.User, Credential: a.proven}
-}
-
-// Connect opens a connection for a pool, and checks that the node has the role.
-func (a *Account) Connect(ctx context.Context, n *cluster.Node, role topology.Role) (*link.Link, error) {
-	var startup pipeline.Settings
-	if role != topology.Primary {
-		startup = a.likePrimary()
-	}
-	l, err := n.DialUncounted(ctx, a.identity(), a.Database.Name, startup...)
-	if err != nil {
-		return nil, err
-	}
-	if err := n.Vet(ctx, l, role); err != nil {
-		l.Close()
-		return nil, err
-	}
-	return l, nil
-}
-
-// likePrimary returns the startup settings that make a replica format and read
-// values as the primary does, however the replica is configured.
-func (a *Account) likePrimary() (list pipeline.Settings) {
-	if p := a.profiles.plain.Load(); p != nil {
-		for _, s := range p.Parameters {
-			if session.AffectsLiterals(session.FoldName(s.Name)) {
-				list = append(list, s)
-			}
-		}
-	}
-	return list
 }
 
 // MayStay reports whether config still knows a client's user.

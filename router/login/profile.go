@@ -4,50 +4,32 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
-	"strings"
-	"sync"
-	"sync/atomic"
 	"time"
 
 	"pgtandem/pipeline"
 	"pgtandem/pipeline/wire"
 	"pgtandem/router/cluster"
+	"pgtandem/router/link"
 	"pgtandem/router/session"
 )
 
+// A profile comes from a probe, which is a real login with the client's startup
+// settings. So a client gets the server's own verdict on its database and
+// settings, and needs no place in a pool.
+
 const (
-	// profileLife is how long a login may be answered without asking a server.
-	profileLife = 30 * time.Second
-	// maxProfiles is how many sets of startup settings an account remembers.
-	maxProfiles = 1000
+	// maxProbes is how many of an account's probes run side by side.
+	maxProbes = 8
 	// retryPause is the time between attempts while a server takes no connections.
 	retryPause = 250 * time.Millisecond
+	// roomPause is the same after a pooled connection was asked to make room.
+	roomPause = 25 * time.Millisecond
 )
 
-// profiles is an account's cache. A profile comes from a probe, which is a real
-// login with the client's startup settings. So a client gets the server's own
-// verdict on its database and settings, and needs no place in a pool.
-type profiles struct {
-	plain atomic.Pointer[session.Profile] // for no settings at all
-
-	mu      sync.Mutex
-	byKey   map[string]cachedProfile
-	since   time.Duration // older ones have expired
-	probing chan struct{} // closed when the one probe under way has ended
-}
-
-type cachedProfile struct {
-	*session.Profile
-	at time.Duration // when its probe began
-}
-
 // ExpireProfiles makes the next logins ask a server.
-func (a *Account) ExpireProfiles() {
-	a.profiles.mu.Lock()
-	defer a.profiles.mu.Unlock()
-	a.profiles.since = pipeline.Now()
-}
+func (a *Account) ExpireProfiles() { a.profiles.expire(pipeline.Now()) }
 
 // LogIn returns what a server says to a client of that name with those startup
 // settings. While the database is paused, an old answer will do. An error wraps
@@ -64,116 +46,137 @@ func (a *Account) LogIn(ctx context.Context, user string, startup pipeline.Setti
 }
 
 func (a *Account) profile(ctx context.Context, startup pipeline.Settings, paused bool) (*session.Profile, error) {
-	ps, key := &a.profiles, startup.Key()
-	for {
-		ps.mu.Lock()
-		now, old, probing := pipeline.Now(), ps.byKey[key], ps.probing
-		usable := old.Profile != nil && old.at > ps.since
-		// While there is no primary, or someone is asking it, an old answer will do.
-		if usable && (now-old.at < profileLife || probing != nil || paused || a.Database.Cluster.Primary() == nil) {
-			ps.mu.Unlock()
-			return old.Profile, nil
-		}
-		if probing == nil {
-			ps.probing = make(chan struct{})
-			ps.mu.Unlock()
-			p, err := a.probe(ctx, startup, !usable)
-			ps.endProbe(key, p)
-			if err != nil && usable && cluster.Refusal(err) == nil {
-				return old.Profile, nil
+	key, d := startup.Key(), demand{moment: a.now(), version: a.history.version.Load(), life: unwatchedLife}
+	watched := a.changes().CheckedWithin(unwatchedLife)
+	if paused || a.Database.Cluster.Primary() == nil {
+		d.life = math.MaxInt64
+	} else if watched {
+		d.life = profileLife
+	}
+	for !a.Replaced() {
+		old, f, mine := a.profiles.find(key, d)
+		switch {
+		case f == nil, !mine && old != nil && watched:
+			return old, nil
+		case mine:
+			found, err := a.probe(ctx, startup, old == nil)
+			if isRefusal(err) {
+				a.ExpireProfiles()
+			} else if ctx.Err() == nil {
+				f.failure = err
 			}
-			return p.Profile, err
+			a.profiles.land(key, f, found)
+			if f.failure == nil {
+				return found.Profile, err
+			}
 		}
-		ps.mu.Unlock()
 		select {
-		case <-probing:
+		case <-f.done:
 		case <-ctx.Done():
 			return nil, ctx.Err()
 		}
+		if f.failure != nil && old != nil {
+			return old, nil
+		} else if f.failure != nil && mine {
+			return nil, f.failure
+		}
 	}
-}
-
-// endProbe keeps the profile, if the probe found one, and lets the next probe begin.
-func (ps *profiles) endProbe(key string, p cachedProfile) {
-	ps.mu.Lock()
-	defer ps.mu.Unlock()
-	close(ps.probing)
-	ps.probing = nil
-	if p.Profile == nil {
-		return
-	}
-	if ps.byKey == nil || len(ps.byKey) >= maxProfiles {
-		ps.byKey = map[string]cachedProfile{}
-	}
-	ps.byKey[key] = p
-	if key == "" {
-		ps.plain.Store(p.Profile)
-	}
+	return nil, ErrRoleReplaced
 }
 
 // probe logs in to a server. If patient, it waits for one as a request would.
-func (a *Account) probe(ctx context.Context, startup pipeline.Settings, patient bool) (p cachedProfile, err error) {
+func (a *Account) probe(ctx context.Context, startup pipeline.Settings, patient bool) (answer, error) {
 	ctx, cancel := pipeline.WithTimeout(ctx, a.config().Front.QueueTimeout)
 	defer cancel()
+	select {
+	case a.probes <- struct{}{}:
+		defer func() { <-a.probes }()
+	case <-ctx.Done():
+		return answer{}, ctx.Err()
+	}
+	release := func() {}
+	defer func() { release() }()
 	for cl := a.Database.Cluster; ; {
 		n, err := cl.AwaitNode(ctx, cl.AnyNode)
 		if err != nil {
-			return p, err
+			return answer{}, err
 		}
-		p.at = pipeline.Now()
-		p.Profile, err = a.probeNode(ctx, n, startup)
-		if err == nil || cluster.Refusal(err) != nil || !patient || !pipeline.Sleep(ctx, retryPause) {
-			return p, err
+		found, err := a.probeNode(ctx, n, startup)
+		release()
+		release = func() {}
+		pause := retryPause
+		if isCrowded(err) {
+			// A pool that fills the limit gives up one connection. If it is the whole
+			// server that is full, others may take that place, so it keeps its last.
+			switch limit, open := a.connectionLimit(ctx, n), a.pools.OpenOn(n); {
+			case limit == 0:
+				a.lockedOut.Store(true)
+				return found, fmt.Errorf("%w: %w", errNoLogins, err)
+			case patient && (limit > 0 && open >= limit || limit < 0 && open > 1):
+				release, pause = a.room.claim(), roomPause
+				a.pools.CloseOne(n)
+			}
+		}
+		if err == nil || isRefusal(err) || !patient || !pipeline.Sleep(ctx, pause) {
+			return found, err
 		}
 	}
 }
 
-func (a *Account) probeNode(ctx context.Context, n *cluster.Node, startup pipeline.Settings) (*session.Profile, error) {
-	as := a.identity()
+func (a *Account) probeNode(ctx context.Context, n *cluster.Node, startup pipeline.Settings) (answer, error) {
+	as, found := a.identity(), answer{moment: a.now()}
 	l, err := n.Dial(ctx, as, a.Database.Name, startup...)
 	if err != nil {
-		return nil, err
+		if len(startup) == 0 {
+			a.failed(err)
+		}
+		return answer{}, err
 	}
 	defer l.Close()
 	a.Database.Admitted(as)
-	p := &session.Profile{Parameters: slices.Clone(l.Params)}
+	p := &session.Profile{Parameters: slices.Clone(l.Params), Notices: l.Notices, Settings: session.NoSettings}
 	if _, reported := p.Parameters.Lookup("in_hot_standby"); reported {
 		p.Parameters.Set("in_hot_standby", "off") // it describes us, and not whichever node answered
 	}
 
-	names := slices.Clone(session.DefaultNames)
-	for _, s := range startup {
-		names = append(names, s.Name)
-	}
-	sql := []string{"BEGIN ISOLATION LEVEL READ COMMITTED"}
-	for _, name := range names {
-		sql = append(sql, session.ReadSettingSQL(name))
-	}
 	ctx, cancel := a.Database.Cluster.WithConnectTimeout(ctx)
 	defer cancel()
-	rows, err := l.Query(ctx, strings.Join(append(sql, "COMMIT"), ";"))
+	plain := a.history.last() // LogIn has seen to it that there is one before it brings settings
+	if len(startup) > 0 {
+		p.Settings, err = readStartupSettings(ctx, l, startup)
+	} else if plain.facts, err = readFacts(ctx, l); err == nil {
+		plain.moment = found.moment
+		plain.version, err = a.succeeded(plain.facts, plain.moment)
+	}
+	if err != nil {
+		return answer{}, err
+	}
+	p.Defaults = plain.sessionDefaults()
+	found.Profile, found.version, found.single = p, plain.version, plain.loginTrigger
+	if plain.validFor > 0 {
+		found.expires = plain.at + plain.validFor
+	}
+	return found, nil
+}
+
+// readStartupSettings returns l's startup settings as the server shows them.
+func readStartupSettings(ctx context.Context, l *link.Link, startup pipeline.Settings) (*session.Settings, error) {
+	sql := []string{"BEGIN ISOLATION LEVEL READ COMMITTED"}
+	for _, s := range startup {
+		sql = append(sql, session.ReadSettingSQL(s.Name))
+	}
+	values, err := queryValues(ctx, l, len(startup), append(sql, "COMMIT")...)
 	if err != nil {
 		return nil, err
 	}
-	var shown pipeline.Settings
-	for i, row := range rows {
-		if value := session.DecodeSetting([]byte(row[0])); i < len(session.DefaultNames) {
-			p.Defaults.Set(names[i], value)
-		} else {
-			shown = append(shown, pipeline.Setting{Name: names[i], Value: value})
-		}
+	shown := slices.Clone(startup)
+	for i := range shown {
+		shown[i].Value = session.DecodeSetting([]byte(values[i]))
 	}
-	p.Settings = session.StartupSettings(shown)
-
-	if plain := a.profiles.plain.Load(); plain != nil && len(startup) > 0 {
-		p.Defaults = plain.Defaults
-		// Some settings can be given at startup and never after, so no pooled server could get them.
-		replay := session.ReplaySQL(session.NoSettings, p.Settings)
-		if _, err := l.Query(ctx, "BEGIN ISOLATION LEVEL READ COMMITTED;RESET ROLE;"+replay+";COMMIT"); err != nil {
-			return nil, err
-		}
-	}
-	return p, nil
+	settings := session.StartupSettings(shown)
+	// Some settings can be given at startup and never after, so no pooled server could get them.
+	_, err = l.Query(ctx, "BEGIN ISOLATION LEVEL READ COMMITTED;RESET ROLE;"+session.ReplaySQL(session.NoSettings, settings)+";COMMIT")
+	return settings, err
 }
 
 // Refuse words a failure to reach a server. The result wraps a *wire.Error for

@@ -10,6 +10,7 @@ import (
 
 	"pgtandem/conf"
 	"pgtandem/pipeline"
+	"pgtandem/pipeline/wire"
 	"pgtandem/router/backend"
 	"pgtandem/router/cluster"
 	"pgtandem/router/login"
@@ -34,6 +35,9 @@ type Group struct {
 	tally    *Tally
 	poolList atomic.Pointer[[]*pool] // only grows, under Cluster.mu
 	retired  atomic.Bool
+	keeping  atomic.Bool // its idle connections have no timeout
+	limiting sync.Mutex  // makes the last limits win; taken before a node's lock
+	refresh  refresh
 
 	pinned      atomic.Int32 // clients who count against max_pinned
 	holding     atomic.Int32 // servers kept for currval and lastval
@@ -53,6 +57,7 @@ func (cl *Cluster) NewGroup(database string, account *login.Account, feeds *noti
 		catalog: account.Database.Catalog, feeds: feeds, tally: tally, clients: map[*Client]struct{}{},
 	}
 	g.connect = g.logIn
+	account.SetPools(g)
 	g.poolList.Store(new([]*pool))
 	cl.mu.Lock()
 	defer cl.mu.Unlock()
@@ -64,11 +69,11 @@ func (cl *Cluster) NewGroup(database string, account *login.Account, feeds *noti
 }
 
 func (g *Group) logIn(ctx context.Context, n *cluster.Node, role topology.Role) (serverLink, error) {
-	l, err := g.Account.Connect(ctx, n, role)
+	l, origin, err := g.Account.Connect(ctx, n, role)
 	if err != nil {
 		return serverLink{}, err
 	}
-	return serverLink{conn: l.Conn, processID: l.ProcessID, parameters: l.Params, sendCancel: l.Cancel}, nil
+	return serverLink{conn: l.Conn, processID: l.ProcessID, parameters: l.Params, sendCancel: l.Cancel, origin: origin}, nil
 }
 
 func (g *Group) rules() *conf.Database { return g.Account.Rules() }
@@ -91,15 +96,24 @@ func (g *Group) poolOn(n *cluster.Node) *pool {
 }
 
 func (g *Group) limits() backend.Limits {
+	if g.keeping.Load() {
+		return backend.Limits{Size: g.rules().PoolSize}
+	}
 	return backend.Limits{Size: g.rules().PoolSize, IdleTimeout: g.rules().ServerIdleTimeout}
+}
+
+func (g *Group) applyLimits() {
+	g.limiting.Lock()
+	defer g.limiting.Unlock()
+	for _, p := range g.pools() {
+		p.SetLimits(g.limits())
+	}
 }
 
 // Reconfigure takes the database's new block, and the user's unless that is nil.
 func (g *Group) Reconfigure(db *conf.Database, user *conf.User) {
 	g.Account.SetRules(db, user)
-	for _, p := range g.pools() {
-		p.SetLimits(g.limits())
-	}
+	g.applyLimits()
 }
 
 // Retire is for a group whose database or user now leads elsewhere. It starts no
@@ -109,8 +123,18 @@ func (g *Group) Retire() {
 	g.CloseIdle()
 }
 
-// Retired reports whether Retire has been called.
-func (g *Group) Retired() bool { return g.retired.Load() }
+// Retired reports whether Retire has been called, or the group's role is gone.
+func (g *Group) Retired() bool { return g.retired.Load() || g.Account.Replaced() }
+
+var errRoleReplaced = wire.Errorf("57P01", "terminating connection because its role was dropped or renamed, and another role has that name")
+
+// retirement returns the error for the clients of a retired group.
+func (g *Group) retirement() *wire.Error {
+	if g.Account.Replaced() {
+		return errRoleReplaced
+	}
+	return ErrReconfigured
+}
 
 // BeginLogin keeps the group in use until EndLogin.
 func (g *Group) BeginLogin() {

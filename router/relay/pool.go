@@ -26,6 +26,8 @@ type pool struct {
 	renewedAt atomic.Int64 // older connections are not lent again
 	// full is the server's 53300, if that is why connecting last failed.
 	full atomic.Pointer[wire.Error]
+	// roomUntil is when a login stops wanting the place of one connection; 0 if none does.
+	roomUntil atomic.Int64
 }
 
 func newPool(g *Group, n *node) *pool {
@@ -47,6 +49,20 @@ func (p *pool) evict() {
 	for _, t := range p.Evict() {
 		t.resume()
 	}
+}
+
+// closeOne closes an idle connection, or else the next that comes free within a moment.
+func (p *pool) closeOne() {
+	const patience = 100 * time.Millisecond
+	if !p.RetireLongestIdle() {
+		p.roomUntil.Store(int64(pipeline.Now() + patience))
+	}
+}
+
+// owesRoom reports, once for each closeOne, that a free connection is to be closed.
+func (p *pool) owesRoom(now time.Duration) bool {
+	until := p.roomUntil.Load()
+	return int64(now) < until && p.roomUntil.CompareAndSwap(until, 0)
 }
 
 // wakeIdle puts idle servers to work on reads that were waiting for a batch to
@@ -81,6 +97,7 @@ func (p *pool) serve(ctx context.Context, spare bool) {
 func (p *pool) connectFailed(ctx context.Context, spare bool, err error) {
 	account := p.group.Account
 	p.full.Store(cluster.TooManyConnections(err))
+	p.group.keepIfLockedOut()
 	if p.failedAt.Swap(int64(pipeline.Now())) == 0 && ctx.Err() == nil {
 		p.env.Log.Warn("cannot connect to a server", "cluster", p.group.Cluster.Name, "node", p.node.Config().Name,
 			"database", account.Database.Name, "user", account.User, "error", err)
@@ -91,11 +108,12 @@ func (p *pool) connectFailed(ctx context.Context, spare bool, err error) {
 		p.node.Recheck(nil)
 	}
 	switch empty := p.Failed(spare, pipeline.Now()); {
+	case account.Replaced():
+		p.evict() // which closes them
 	case !empty:
 	case p.node.Role() != topology.Primary:
 		p.evict() // the primary may still take them
 	case refusal != nil:
-		account.ExpireProfiles()
 		for _, t := range p.Evict() {
 			if t.lock() {
 				t.client.abort(refusal)

@@ -28,15 +28,16 @@ type State struct {
 	Dialect  classify.Dialect // how its SQL is to be read
 	Encoding string           // client_encoding
 
-	profile *Profile
-	startup *Settings         // what RESET returns to
-	told    pipeline.Settings // ParameterStatus values, where they are not the profile's
+	profile  *Profile
+	defaults Defaults          // of its present or last server, without its own settings
+	startup  *Settings         // what RESET returns to
+	told     pipeline.Settings // ParameterStatus values, where they are not the profile's
 }
 
 // New returns the state of a client that has just logged in. own are further
 // startup settings, which a server takes and reports just as they are.
 func New(p *Profile, own pipeline.Settings) State {
-	s := State{Status: wire.Idle, profile: p, startup: p.Settings, told: own}
+	s := State{Status: wire.Idle, profile: p, defaults: p.Defaults, startup: p.Settings, told: own}
 	for _, setting := range own {
 		s.startup = s.startup.With(setting.Name, setting.Value)
 	}
@@ -48,7 +49,35 @@ func New(p *Profile, own pipeline.Settings) State {
 }
 
 // Defaults returns what the client's next transaction gets unless it says otherwise.
-func (s *State) Defaults() Defaults { return s.profile.Defaults.With(s.Settings) }
+func (s *State) Defaults() Defaults { return s.defaults.With(s.Settings) }
+
+// HasServerDefaults reports whether Defaults rests on a server that has d.
+func (s *State) HasServerDefaults(d *Defaults) bool { return s.defaults == *d }
+
+// FollowServer takes the defaults of the server that is to run the client's next
+// request, and reports whether that request has to be planned again.
+func (s *State) FollowServer(d *Defaults) (replan bool) {
+	if s.HasServerDefaults(d) {
+		return false
+	}
+	was := s.Defaults()
+	s.defaults = *d
+	is := s.Defaults()
+	if s.Transaction.Open && (is.Isolation != was.Isolation || is.ReadOnly != was.ReadOnly) {
+		// Its BEGIN is yet to run under the new defaults, and may or may not override
+		// them. The strictest mode leaves it to the primary.
+		s.Transaction.Isolation, s.Transaction.ReadOnly = classify.Serializable, false
+	}
+	was.AsyncCommit = is.AsyncCommit // no plan depends on it
+	return is != was
+}
+
+// MayCommitAsync reports whether a commit of this turn may not wait for the WAL to
+// be flushed. A reset brings a default back before Settings shows that.
+func (s *State) MayCommitAsync() bool {
+	return s.Turn.AsyncCommit || s.Pins&PinOpaque != 0 ||
+		s.defaults.AsyncCommit || s.Defaults().AsyncCommit || s.defaults.With(s.startup).AsyncCommit
+}
 
 // Parameters returns the ParameterStatus values as the client knows them.
 func (s *State) Parameters() pipeline.Settings {

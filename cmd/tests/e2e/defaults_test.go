@@ -1,0 +1,136 @@
+package e2e
+
+import (
+	"strconv"
+	"testing"
+
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"pgtandem/cmd/tests/testkit"
+	"pgtandem/deploy/sandbox"
+)
+
+// readsOwnWrites fails if the client misses one of some writes, each behind prefix.
+func (c *client) readsOwnWrites(prefix string, between func()) {
+	c.t.Helper()
+	for range 10 {
+		between()
+		want := c.value(prefix + "UPDATE counter SET n = n + 1 RETURNING n")
+		testkit.MustEqual(c.t, "the counter", c.value("SELECT n FROM counter"), want)
+	}
+}
+
+func TestCommitsBecomeAsynchronous(t *testing.T) {
+	t.Parallel()
+	// The monitor's probes are so rare that only a sample can notice the reload.
+	p := startOn(t, ownCluster(t, sandbox.Options{Replicas: 1}), block(`cluster "main"`, block("monitor", `interval = "1h"`)))
+	p.setup("CREATE TABLE counter AS SELECT 0 AS n")
+	c, pinned := p.connect(), p.connect()
+	pinned.value("CREATE TEMP TABLE pin ()")
+	c.readsOwnWrites("", func() {})
+	setSystem := func(value string) {
+		p.inspect("ALTER SYSTEM SET synchronous_commit = " + value)
+		p.inspect("SELECT pg_reload_conf()")
+		testkit.Until(t, "the reload is done", func() bool { return p.inspect("SHOW synchronous_commit") == value })
+	}
+
+	setSystem("off")
+	c.readsOwnWrites("", func() {})
+	for i := range 5 {
+		pinned.value("UPDATE counter SET n = " + strconv.Itoa(i))
+		testkit.MustEqual(t, "a pinned client's write", c.value("SELECT n FROM counter"), strconv.Itoa(i))
+	}
+	c.readsOwnWrites("RESET ALL; ", func() { c.value("SET synchronous_commit = on") })
+
+	setSystem("on")
+	c = p.connect()
+	c.readsOwnWrites("", func() {})
+	p.inspect("ALTER ROLE app SET synchronous_commit = off")
+	p.replaceConnections()
+	testkit.MustEqual(t, "the role's default", c.value("BEGIN; SHOW synchronous_commit; COMMIT"), "off")
+	c.readsOwnWrites("", func() {})
+}
+
+// replaceConnections ends the pooled connections of app, without a word to the proxy.
+func (p *proxy) replaceConnections() {
+	p.t.Helper()
+	p.catchUp()
+	for _, n := range p.cluster.Nodes {
+		testkit.Must(p.t, n.Exec(p.t.Context(), p.dbname,
+			"SELECT pg_terminate_backend(pid, 30000) FROM pg_stat_activity WHERE usename = 'app' AND datname = current_database()"))
+	}
+	p.awaitMetric(0, "pgtandem_server_connections")
+}
+
+func TestDefaultIsolationChangesUnderAClient(t *testing.T) {
+	t.Parallel()
+	p := start(t, database(`replica_transactions = "until_write"`))
+	p.setup("CREATE TABLE counter AS SELECT 0 AS n")
+	c := p.connect()
+	c.value("SELECT n FROM counter")
+	p.inspect("ALTER ROLE app IN DATABASE " + p.dbname + " SET default_transaction_isolation = 'repeatable read'")
+	p.replaceConnections()
+
+	c.value("BEGIN")
+	c.value("SELECT n FROM counter")
+	testkit.MustEqual(t, "the level", c.value("SHOW transaction_isolation"), "repeatable read")
+	p.setup("UPDATE counter SET n = 10")
+	c.query("UPDATE counter SET n = 1").fails(t, "40001", "concurrent update")
+	c.value("ROLLBACK")
+}
+
+func TestLoginTrigger(t *testing.T) {
+	t.Parallel()
+	p := start(t, poolOfOne)
+	if p.inspect("SELECT current_setting('server_version_num')::int >= 170000") != "t" {
+		t.Skip("login triggers came with PostgreSQL 17")
+	}
+	name, dsn := p.configuredRole("LOGIN")
+	limited := p.newRole("limited", "NOLOGIN")
+	p.inspect("GRANT " + limited + " TO " + name + `;
+		CREATE SEQUENCE logins; GRANT ALL ON logins TO PUBLIC;
+		CREATE FUNCTION greet() RETURNS event_trigger LANGUAGE plpgsql AS $$BEGIN
+			IF session_user = '` + name + `' THEN
+				RAISE NOTICE 'login %', nextval('logins');
+				PERFORM set_config('app.tenant', '7', false), set_config('lock_timeout', '9s', false), set_config('role', '` + limited + `', false);
+			END IF;
+		END$$;
+		CREATE EVENT TRIGGER greet ON login EXECUTE FUNCTION greet()`)
+
+	const state = "SELECT current_setting('app.tenant'), current_setting('lock_timeout'), current_user"
+	for _, change := range []string{"SET work_mem = '9MB'", "SET ROLE " + name, "RESET ROLE", "RESET lock_timeout", "RESET ALL", "DISCARD ALL", "CREATE TEMP TABLE t ()"} {
+		other := p.dial(dsn)
+		other.value(change)
+		other.close()
+		testkit.MustEqual(t, "after "+change, p.dial(dsn).value(state), "7|9s|"+limited)
+	}
+
+	config, err := pgconn.ParseConfig(dsn)
+	testkit.Must(t, err)
+	notices := map[string]bool{}
+	config.OnNotice = func(_ *pgconn.PgConn, n *pgconn.Notice) { notices[n.Message] = true }
+	for range 2 {
+		conn, err := pgconn.ConnectConfig(t.Context(), config)
+		testkit.Must(t, err)
+		testkit.Must(t, conn.Close(t.Context()))
+	}
+	testkit.MustEqual(t, "different notices", len(notices), 2)
+}
+
+func TestReloadOfTheServer(t *testing.T) {
+	t.Parallel()
+	p := startOn(t, ownCluster(t, sandbox.Options{Replicas: 1}))
+	name, dsn := p.configuredRole("LOGIN")
+	c, barred := p.connect(), p.dial(dsn)
+	const backend = "BEGIN; SELECT pg_backend_pid(); COMMIT"
+	pid := barred.value(backend)
+	c.value("SELECT 1")
+
+	p.inspect("ALTER ROLE " + name + " NOLOGIN")
+	p.inspect("ALTER SYSTEM SET search_path = moved") // on the primary alone
+	p.inspect("SELECT pg_reload_conf()")
+	testkit.Eventually(t, func() error {
+		return testkit.Equal("on the replica", c.value("SELECT pg_catalog.current_setting('search_path'), n FROM (VALUES (1)) v(n)"), "moved|1")
+	})
+	testkit.MustEqual(t, "a connection that cannot be replaced", barred.value(backend), pid)
+}
