@@ -120,6 +120,7 @@ func (r *Router) keepHouse(ctx context.Context) {
 					cl.usableAt.Store(int64(pipeline.Now()))
 				}
 				cl.SweepPools()
+				cl.WatchLogins()
 			}
 		case <-watch.C:
 			for _, cl := range r.allClusters() {

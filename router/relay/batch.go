@@ -156,7 +156,7 @@ func (s *server) sendBatch(reads []ticket) (passedOver []ticket) {
 		if !c.group.catalog.Holds(c.req.plan.Proof) {
 			c.req.progress = measured // to be planned again
 		}
-		if c.req.progress == planned && c.mayRunOn(s) && c.appendToBatch(s, now) {
+		if c.req.progress == planned && c.mayRunOn(s) && c.followDefaults(s) && c.appendToBatch(s, now) {
 			b.reads = append(b.reads, t)
 			b.proof.Add(c.req.plan.Proof)
 		} else {

@@ -57,7 +57,7 @@ func (c *Client) fit(idle *server) int {
 func (c *Client) accept(s *server) {
 	defer c.contain()
 	switch {
-	case !s.keepsRole() || s.expired(c.req.arrived) || !c.mayRunOn(s):
+	case !s.keepsRole() || s.expired(c.req.arrived) || !c.mayRunOn(s) || !c.followDefaults(s):
 		c.freed = append(c.freed, s)
 	case !s.state.primary && !c.group.catalog.Holds(c.req.plan.Proof): // it may be a write by now
 		c.freed, c.req.attempts.primary = append(c.freed, s), classify.Retried

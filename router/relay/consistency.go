@@ -5,7 +5,6 @@ import (
 
 	"pgtandem/conf"
 	"pgtandem/router/classify"
-	"pgtandem/router/session"
 	"pgtandem/router/topology"
 )
 
@@ -57,5 +56,11 @@ func (c *Client) countWrites() {
 		return
 	}
 	cl.lastWriteAt.Store(int64(c.req.arrived))
-	c.lastWrite = cl.CountWrite(s.Turn.AsyncCommit || s.Pins&session.PinOpaque != 0 || s.Defaults().AsyncCommit)
+	c.lastWrite = cl.CountWrite(s.MayCommitAsync())
+	if c.server.defaultsInDoubt() { // asked after the count, since the monitor covers the writes counted before it saw a reload
+		c.lastWrite = cl.CountWrite(true)
+	}
+	if s.Turn.Effects&classify.ChangesLogins != 0 {
+		c.group.rolesChanged()
+	}
 }

@@ -42,7 +42,8 @@ func (c *Client) takeHeld(p *pool) *server {
 	if s == nil || s.pool != p {
 		return nil
 	}
-	if !s.keepsRole() || !c.req.plan.ReadsSequence && p.Load() > c.group.rules().PoolSize {
+	if !s.keepsRole() || !c.ex.session.HasServerDefaults(&s.origin.Defaults) ||
+		!c.req.plan.ReadsSequence && p.Load() > c.group.rules().PoolSize {
 		c.releaseHeld()
 		return nil
 	}

@@ -22,7 +22,7 @@ func (c *Client) place() {
 		c.reportLoss()
 		return
 	case g.Retired():
-		c.close(ErrReconfigured) // its pools lead to where the database used to be
+		c.close(g.retirement()) // its pools lead to where the database or the role used to be
 		return
 	}
 	primary, reason := g.poolOn(g.Cluster.Primary()), c.req.plan.Reason

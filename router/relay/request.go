@@ -55,6 +55,8 @@ type attempts struct {
 	avoid   *node
 	single  bool            // it is not to be batched
 	primary classify.Reason // why only the primary is left, unless Read
+	// replanned means that a server had other defaults than it was planned with.
+	replanned bool
 }
 
 // next returns the client's next message, if enough of it is there. It closes a

@@ -8,6 +8,7 @@ import (
 
 	"pgtandem/pipeline"
 	"pgtandem/pipeline/wire"
+	"pgtandem/router/login"
 	"pgtandem/router/session"
 	"pgtandem/router/topology"
 )
@@ -21,6 +22,7 @@ type serverLink struct {
 	conn       conn
 	processID  uint32
 	parameters pipeline.Settings // as of the login
+	origin     login.Origin
 	// sendCancel returns nil only if the cancel request is known to have arrived.
 	sendCancel func(context.Context) error
 }
@@ -127,7 +129,7 @@ func (s *server) lend() {
 
 func (s *server) lendToNext() {
 	now := pipeline.Now()
-	if s.expired(now) || !s.keepsRole() {
+	if s.expired(now) || !s.keepsRole() || s.pool.owesRoom(now) {
 		s.Retire()
 		return
 	}
@@ -152,7 +154,7 @@ func (s *server) lendToNext() {
 
 // expired lets a server serve one turn, however short its lifetime.
 func (s *server) expired(now time.Duration) bool {
-	return s.expires != 0 && now >= s.expires && s.state.lastClient != 0 || s.outdated()
+	return s.worn(s.expires != 0 && now >= s.expires && s.state.lastClient != 0) || s.outdated()
 }
 
 // outdated reports whether an operator has asked for new connections since s was opened.
