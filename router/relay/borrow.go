@@ -61,6 +61,8 @@ func (c *Client) accept(s *server) {
 		c.freed = append(c.freed, s)
 	case !s.state.primary && !c.group.catalog.Holds(c.req.plan.Proof): // it may be a write by now
 		c.freed, c.req.attempts.primary = append(c.freed, s), classify.Retried
+	case s.state.loginTrigger && session.ReplayResets(s.state.settings, c.ex.session.Settings, s.leftoversFor(c.id)):
+		s.Retire()
 	case s.owner.takeFor(c):
 		c.use(s)
 	}

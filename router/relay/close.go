@@ -105,7 +105,7 @@ func (c *Client) beginCleaning() {
 		ex.ledger.Unsynced(), // a Sync would commit what the client has not asked to commit
 		ex.stage == preparing,
 		(s.Pins|session.PinsFor(s.Turn.Effects))&session.PinOpaque != 0,
-		dirty && ex.ledger.Owed() > 0:
+		dirty && (ex.ledger.Owed() > 0 || ex.server.loginTrigger):
 		c.dropServer()
 	default:
 		ex.stage, ex.server.needsDiscard = cleaning, dirty
@@ -136,6 +136,7 @@ func (c *Client) clean() bool {
 	case ex.ledger.Status() != wire.Idle:
 		ex.ask("ROLLBACK")
 	case ex.server.needsDiscard || ex.server.unchecked || ex.session.Turn.ChangedSettings() || !c.group.catalog.Holds(ex.proof):
+		ex.server.doubted = ex.server.doubted || ex.server.loginTrigger
 		ex.discardAll()
 	default:
 		ex.recordSequences()

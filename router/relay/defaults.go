@@ -28,7 +28,11 @@ func (c *Client) followDefaults(s *server) bool {
 // defaultsInDoubt reports whether the defaults of s may no longer be those that it
 // was opened with. A reload does not reach those of a replica's connection.
 func (s *server) defaultsInDoubt() bool {
-	return s.origin.LoginTrigger || s.state.primary && s.pool.group.Account.ReloadedSince(&s.origin)
+	return s.origin.LoginTrigger || s.reloaded()
+}
+
+func (s *server) reloaded() bool {
+	return s.state.primary && s.pool.group.Account.ReloadedSince(&s.origin)
 }
 
 // worn reports whether s should make way for a new connection. Being overage is no

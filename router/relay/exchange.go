@@ -115,6 +115,9 @@ type serverState struct {
 	leftovers session.Leftovers // of lastClient
 	// corrections is the catalog's count of those, when the server was last known to be clean.
 	corrections uint64
+	// loginTrigger means that its login may have set what no reset brings back, so it
+	// is replaced instead of being reset.
+	loginTrigger bool
 
 	lastClient uint64 // 0 until it has had one
 	settings   *session.Settings

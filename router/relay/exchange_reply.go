@@ -256,6 +256,7 @@ func (ex *exchange) completed(d *wire.Debt[note], tag []byte) {
 	if q == nil || index >= len(q.Statements) {
 		return
 	}
+	ex.server.ran(&q.Statements[index])
 	switch st := &q.Statements[index]; st.Kind {
 	case classify.Other:
 	case classify.Set, classify.Reset, classify.ResetAll:

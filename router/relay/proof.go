@@ -33,9 +33,10 @@ func (c *Client) endChanges(transactionEnded bool) {
 	}
 }
 
-// checkProof makes a turn that has ended unproved, if DDL may have changed what it ran.
+// checkProof makes a turn that has ended unproved, if DDL or a new default
+// search_path may have changed what it ran.
 func (c *Client) checkProof() {
-	if ex := &c.ex; !ex.unproved() && !c.group.catalog.Holds(ex.proof) {
+	if ex := &c.ex; !ex.unproved() && (!c.group.catalog.Holds(ex.proof) || c.server.reloaded()) {
 		ex.expectAnything()
 		ex.server.leftovers |= session.LeftPlans
 		ex.req.uncounted.commit = true

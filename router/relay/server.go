@@ -48,7 +48,7 @@ type server struct {
 func newServer(p *pool, l serverLink, role topology.Role) *server {
 	s := &server{
 		serverLink: l, pool: p, role: role, id: pipeline.NextID(), opened: pipeline.Now(),
-		state: serverState{primary: role == topology.Primary, settings: session.NoSettings, parameters: l.parameters},
+		state: serverState{primary: role == topology.Primary, settings: session.NoSettings, parameters: l.parameters, loginTrigger: l.origin.LoginTrigger},
 	}
 	s.usedAt.Store(int64(s.opened))
 	if life := p.group.rules().ServerLifetime; life > 0 {

@@ -1,8 +1,6 @@
 package session
 
 import (
-	"slices"
-
 	"pgtandem/pipeline"
 	"pgtandem/router/classify"
 )
@@ -57,13 +55,4 @@ type Profile struct {
 	Settings   *Settings         // the startup settings, as the server shows them
 	Defaults   Defaults          // of a login without those
 	Notices    []byte            // its NoticeResponse messages
-}
-
-// ReplayResets reports whether a server needs a reset to get from one client's
-// settings to another's.
-func ReplayResets(from, to *Settings) bool {
-	return !from.Equal(to) && (from.hasRole() || slices.ContainsFunc(from.list, func(s pipeline.Setting) bool {
-		_, kept := to.Lookup(s.Name)
-		return !kept
-	}))
 }

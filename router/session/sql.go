@@ -36,15 +36,11 @@ func ReplayStatements(from, to *Settings, left Leftovers) (sql []string) {
 	if left&(LeftPlans|LeftAnything) != 0 {
 		sql = append(sql, "DISCARD PLANS")
 	}
-	resetRole := from.HasRole() || left&LeftAnything != 0
-	if resetRole {
+	resets := ReplayResets(from, to, left)
+	if resets && from.HasRole() || left&LeftAnything != 0 {
 		sql = append(sql, "RESET SESSION AUTHORIZATION", "RESET ROLE") // RESET ALL leaves these
 	}
-	missing := func(s pipeline.Setting) bool {
-		_, ok := to.Lookup(s.Name)
-		return !ok
-	}
-	if resetRole || left&LeftSettings != 0 || slices.ContainsFunc(from.list, missing) {
+	if resets {
 		sql, from = append(sql, "RESET ALL"), NoSettings
 	}
 	if left&LeftAnything != 0 {
@@ -56,6 +52,15 @@ func ReplayStatements(from, to *Settings, left Leftovers) (sql []string) {
 		}
 	}
 	return sql
+}
+
+// ReplayResets reports whether ReplayStatements has a reset of all settings.
+func ReplayResets(from, to *Settings, left Leftovers) bool {
+	missing := func(s pipeline.Setting) bool {
+		_, ok := to.Lookup(s.Name)
+		return !ok
+	}
+	return left&(LeftSettings|LeftAnything) != 0 || !from.Equal(to) && (from.HasRole() || slices.ContainsFunc(from.list, missing))
 }
 
 // switchLiteralsSQL returns the statements that make a server with the settings
