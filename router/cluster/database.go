@@ -46,6 +46,11 @@ func (db *Database) Dial(ctx context.Context, n *Node, startup ...pipeline.Setti
 	return db.dial(ctx, n, true, startup...)
 }
 
+// DialBriefly is Dial for a connection that is soon closed again.
+func (db *Database) DialBriefly(ctx context.Context, n *Node) (*link.Link, error) {
+	return db.dial(ctx, n, false)
+}
+
 func (db *Database) dial(ctx context.Context, n *Node, lasting bool, startup ...pipeline.Setting) (*link.Link, error) {
 	if n == nil {
 		return nil, ErrNoNode
