@@ -94,7 +94,7 @@ func (a *Account) probe(ctx context.Context, startup pipeline.Settings, patient 
 	case <-ctx.Done():
 		return answer{}, ctx.Err()
 	}
-	release := func() {}
+	release, madeRoom := func() {}, false
 	defer func() { release() }()
 	for cl := a.Database.Cluster; ; {
 		n, err := cl.AwaitNode(ctx, cl.AnyNode)
@@ -105,15 +105,16 @@ func (a *Account) probe(ctx context.Context, startup pipeline.Settings, patient 
 		release()
 		release = func() {}
 		pause := retryPause
-		if isCrowded(err) {
+		if cluster.TooManyConnections(err) != nil {
 			// A pool that fills the limit gives up one connection. If it is the whole
-			// server that is full, others may take that place, so it keeps its last.
+			// server that is full, others may take that place, so it does so only
+			// once, and keeps its last.
 			switch limit, open := a.connectionLimit(ctx, n), a.pools.OpenOn(n); {
 			case limit == 0:
 				a.lockedOut.Store(true)
 				return found, fmt.Errorf("%w: %w", errNoLogins, err)
-			case patient && (limit > 0 && open >= limit || limit < 0 && open > 1):
-				release, pause = a.room.claim(), roomPause
+			case patient && (limit > 0 && open >= limit || limit < 0 && open > 1 && !madeRoom):
+				release, pause, madeRoom = a.room.claim(), roomPause, true
 				a.pools.CloseOne(n)
 			}
 		}

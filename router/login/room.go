@@ -5,7 +5,6 @@ import (
 	"errors"
 	"sync"
 
-	"pgtandem/pipeline/wire"
 	"pgtandem/router/cluster"
 )
 
@@ -54,17 +53,12 @@ func (r *room) await(ctx context.Context) {
 	}
 }
 
-func isCrowded(err error) bool {
-	e, ok := errors.AsType[*wire.Error](err)
-	return ok && e.Code == wire.TooManyConnections
-}
-
 // connectionLimit is readConnectionLimit on a connection of pgtandem's own. It
 // returns -1 if that fails.
 func (a *Account) connectionLimit(ctx context.Context, n *cluster.Node) int {
 	ctx, cancel := a.Database.Cluster.WithConnectTimeout(ctx)
 	defer cancel()
-	l, err := a.Database.Dial(ctx, n)
+	l, err := a.Database.DialBriefly(ctx, n)
 	if err != nil {
 		return -1
 	}
