@@ -9,6 +9,7 @@ package catalog
 import (
 	"context"
 	"log/slog"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -134,11 +135,14 @@ func New(o Options) *Catalog {
 	return c
 }
 
-// eachName calls visit for each name that must be known to judge s.
+// eachName calls visit for each name that must be known to judge a statement. A guessed
+// name that means nothing is a variable, an alias or the like. That cannot be so for the
+// target of a write, or in pg_temp: such a name is that of a temporary object.
 func (g *general) eachName(n *classify.Names, visit func(k nameKey, guessed bool)) {
 	for i, names := range [kinds][]classify.Name{n.Reads, n.Writes, n.Inserts, n.Functions} {
 		for _, name := range names {
-			visit(nameKey{kind(i), name}, n.Guessed)
+			written := kind(i) == writeRelation || kind(i) == insertRelation
+			visit(nameKey{kind(i), name}, n.Guessed && !written && name.Schema != "pg_temp")
 		}
 	}
 	for _, name := range n.Fields {
@@ -190,6 +194,9 @@ func (c *Catalog) judgeNames(scope Scope, s *classify.Statement, v *Verdict) (kn
 	v.Proof = Proof{anyDDL, c.changes.tick}
 	v.add(&c.general.untraced)
 	named, missing := false, false
+	// Names in source code are looked for only when it runs. A walk that meets a change
+	// of search_path allows for that, but knows nothing of the rest of the statement.
+	needsScope := s.Names.Guessed
 	entries := c.entries[scope]
 	c.general.eachName(&s.Names, func(k nameKey, guessed bool) {
 		named = true
@@ -201,8 +208,12 @@ func (c *Catalog) judgeNames(scope Scope, s *classify.Statement, v *Verdict) (kn
 			v.because(classify.UnknownName, classify.Unproved)
 		default:
 			v.add(&e.Verdict)
+			needsScope = needsScope || e.UserCode && !e.Effects.ChangesSearchPath()
 		}
 	})
+	if needsScope && scope != AnySchema && (v.Effects.ChangesSearchPath() || slices.ContainsFunc(s.SetConfigs, maySetSearchPath)) {
+		v.because(classify.Read, classify.Unproved)
+	}
 
 	// While look-ups fail, facts that are merely old still say where to run.
 	old := now >= c.checkedUntil
@@ -220,6 +231,10 @@ func (c *Catalog) judgeNames(scope Scope, s *classify.Statement, v *Verdict) (kn
 		}
 	}
 	return known
+}
+
+func maySetSearchPath(call classify.SetConfig) bool {
+	return call.NameParam != 0 || (&classify.Effects{Locals: []string{call.Name}}).ChangesSearchPath()
 }
 
 // Changes returns the reach of a statement that has the effect ChangesCatalog.

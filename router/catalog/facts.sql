@@ -13,7 +13,7 @@ with asked (kind, oid) as (
     where a.kind <= 2
 ), routine as (
     select a.*, p.* from asked a, lateral (
-        select proname, pronamespace, proowner, prolang, provolatile, prosecdef, proconfig, prosrc, prosqlbody, proargdefaults
+        select proname, pronamespace, proowner, prolang, prokind, provolatile, prosecdef, proconfig, prosrc, prosqlbody, proargdefaults
         from pg_proc where oid = a.oid offset 0
     ) p
     where a.kind = 3
@@ -34,7 +34,7 @@ with asked (kind, oid) as (
         select 2, concat(ev_action, ev_qual) from pg_rewrite where ev_class = r.oid and ev_type <> '1' and r.kind = 1
         union all
         select 0, polqual::text from pg_policy
-        where polrelid = r.oid and polcmd in ('r', '*') and r.relrowsecurity and r.kind = 0
+        where polrelid = r.oid and polcmd in ('r', 'w', '*') and r.relrowsecurity and r.kind = 0 -- 'w' for a read that locks rows
         union all
         select 0, concat(polqual, polwithcheck) from pg_policy where polrelid = r.oid and r.relrowsecurity and r.kind = 1
         union all
@@ -74,11 +74,13 @@ select kind, oid, 'relation', relname::text, (hashname(relname) # relnamespace::
 from relation
 union all
 select kind, oid, 'function', proname::text, (hashname(proname) # pronamespace::int)::text, provolatile::text,
-    case when oid < 16384 then 'built in' else (select lanname::text from pg_language where oid = prolang) end,
+    case when oid < 16384 or prolang = 12 and prosrc ~ '^(multi)?range_constructor[0-9]$' then 'built in'
+    when prokind = 'a' then 'aggregate'
+    else (select lanname::text from pg_language where oid = prolang) end,
     case when oid < 16384 then '' when prolang in (12, 13) then coalesce(( -- internal and c
         select e.extname::text from pg_depend d join pg_extension e on e.oid = d.refobjid
         where d.classid = 'pg_proc'::regclass and d.objid = r.oid and d.deptype = 'e'), '')
-    when prosqlbody::text ~ 'SQLVALUEFUNCTION|:funcid (2077|3294) ' then '-- current_setting'
+    when prosqlbody::text ~ 'SQLVALUEFUNCTION|:funcid (1299|2077|3294) ' then '-- current_setting' -- or now, 1299
     else prosrc end
 from routine r
 union all

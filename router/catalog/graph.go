@@ -148,8 +148,11 @@ func (w *walk) visit(k objectKey, from step) {
 		w.visit(used, from)
 	}
 	if o.names != nil {
-		// A name in a source that means nothing is a variable, an alias or the like.
-		w.general.eachName(o.names, func(k nameKey, _ bool) { w.name(k, from) })
+		w.general.eachName(o.names, func(k nameKey, guessed bool) {
+			if !w.name(k, from) && !guessed && !from.vouchedFor {
+				w.because(classify.UnknownName, classify.Unproved)
+			}
+		})
 	}
 }
 
@@ -181,7 +184,7 @@ func (w *walk) take(o *object, at step) {
 // it means for every statement.
 func harmful(v *Verdict) (all Verdict) {
 	const harmless = classify.OpensCursor | classify.FreezesValues | classify.WritesUnflushed
-	writes := v.Reason == classify.Write || v.Reason == classify.VolatileFunction
+	writes := v.Reason == classify.Write || v.Reason == classify.Utility || v.Reason == classify.VolatileFunction
 	if writes || v.Effects.Flags&^harmless != 0 || len(v.Effects.Settings)+len(v.Effects.Locals) > 0 {
 		all.because(classify.Read, classify.Unproved)
 	}

@@ -6,6 +6,7 @@ import (
 	"log"
 	"log/slog"
 	"os"
+	"strings"
 	"testing"
 	"time"
 
@@ -50,9 +51,21 @@ func exec(t testing.TB, sql string) {
 func schema(t testing.TB, sql string) {
 	t.Helper()
 	exec(t, "create schema s; set search_path = s; "+sql)
-	t.Cleanup(func() {
-		testkit.Must(t, cluster.Nodes[0].Exec(context.Background(), sandbox.Database, "drop schema s cascade"))
-	})
+	t.Cleanup(func() { cleanUp(t, "drop schema s cascade") })
+}
+
+// cleanUp is exec for when the test's context has ended.
+func cleanUp(t testing.TB, sql string) {
+	t.Helper()
+	testkit.Must(t, cluster.Nodes[0].Exec(context.Background(), sandbox.Database, sql))
+}
+
+// createExtensions makes them in the test's schema.
+func createExtensions(names ...string) (sql string) {
+	for _, name := range names {
+		sql += `create extension "` + name + `" schema s;`
+	}
+	return sql
 }
 
 func connector(node int, database string) func(context.Context) (*pgconn.PgConn, error) {
@@ -113,12 +126,11 @@ func judge(c *Catalog, scope Scope, sql string) (v Verdict, known bool) {
 
 func describe(v Verdict, known bool) string {
 	text := v.Reason.String()
-	for bit, name := range []string{"temp", "hold", "lock", "listens", "releases", "opaque", "advances", "currval", "ddl"} {
+	for bit, name := range strings.Fields("temp hold lock listens releases opaque advances currval ddl unknown-local cursor chains unproved freezes unflushed") {
 		if v.Effects.Flags&(1<<bit) != 0 {
 			text += " " + name
 		}
 	}
-	if v.Effects.Flags&classify.Unproved != 0 { text += " unproved" }
 	if len(v.Effects.Settings) > 0 {
 		text += fmt.Sprint(" ", v.Effects.Settings)
 	}
@@ -137,6 +149,6 @@ func expect(t *testing.T, c *Catalog, sql, want string) {
 func expectIn(t *testing.T, c *Catalog, scope Scope, sql, want string) {
 	t.Helper()
 	if got := describe(judge(c, scope, sql)); got != want {
-		t.Errorf("%s in %v: got %q, want %q", sql, scope, got, want)
+		t.Errorf("%s: got %q, want %q", sql, got, want)
 	}
 }

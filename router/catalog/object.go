@@ -93,7 +93,14 @@ func (o *object) noteFunction(volatility, language, source string, listed *liste
 	}
 	o.vouchedFor = listed.harmless[o.name]
 	volatile := volatility == "v"
+	if setting := classify.SettingOf(o.name); setting != "" {
+		o.Effects.Add(classify.Effects{Settings: []string{setting}})
+	}
 
+	if language == "aggregate" { // which is no more than the functions that it uses
+		o.UserCode = true
+		return
+	}
 	if language == "built in" || language == "internal" || language == "c" {
 		if language != "built in" && !knownExtensions[source] && !listed.session[o.name] {
 			o.UserCode = true

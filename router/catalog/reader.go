@@ -184,11 +184,15 @@ func (r *reader) readUntraced(ctx context.Context, g *general) (all Verdict, cul
 	err = r.complete(ctx, func(wanted wanted) {
 		all, culprit = Verdict{}, ""
 		for _, k := range functions {
-			v := harmful(&r.walkFrom(AnySchema, g, wanted, func(w *walk) {
+			e := r.walkFrom(AnySchema, g, wanted, func(w *walk) {
 				if w.visit(k, step{}); k.oid == setConfigOID { // nothing has judged its arguments
 					w.because(classify.Read, classify.Unproved)
 				}
-			}).Verdict)
+			})
+			if k.oid >= firstUserOID && !e.UserCode && e.Reason == classify.VolatileFunction {
+				e.Reason = classify.Read // the handlers of known extensions are volatile only by default
+			}
+			v := harmful(&e.Verdict)
 			if o := r.objects[k]; o != nil && v.Effects.Flags != 0 {
 				culprit = o.name
 			}

@@ -35,7 +35,7 @@ func (s *bucketSet) hasAny(buckets []bucket) bool {
 
 const (
 	// rowVersion is a row's xmin as a number. Every change of a row gives it a new one.
-	rowVersion = "((age(xmin)::int8 - (select age('3'::xid))) & 4294967295)"
+	rowVersion = "xmin::text::int8"
 
 	// timePerRow keeps the scans to about a hundredth of a core.
 	timePerRow = 25 * time.Microsecond
@@ -66,9 +66,15 @@ var scanned = []struct{ rows, bucket, content string }{
 	{rows: "pg_extension"},
 }
 
+// identitiesSQL puts the sequence of an identity column into its table's bucket. The
+// total can do without, since it has the sequence's row of pg_class.
+const identitiesSQL = `select 16384 + (refobjid::int & 16383), seqrelid::int8 from pg_sequence, lateral (
+	select refobjid from pg_depend where classid = 'pg_class'::regclass and objid = seqrelid and deptype = 'i' offset 0) d`
+
 // totalSQL gives one checksum for everything, and bucketsSQL one for each bucket.
 var totalSQL, bucketsSQL = func() (string, string) {
-	var totals, buckets []string
+	var totals []string
+	buckets := []string{identitiesSQL}
 	for _, s := range scanned {
 		totals = append(totals, fmt.Sprintf("select count(*), sum(%s) from %s", rowVersion, s.rows))
 		if s.bucket != "" {

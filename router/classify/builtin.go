@@ -20,7 +20,8 @@ func Builtin(name string) (Reason, Effect) {
 		"pg_try_advisory_xact_lock_shared", "pg_listening_channels":
 		return SessionState, 0
 	case "setseed", "dblink_connect", "dblink_connect_u", "pg_backup_start", "pg_start_backup", "pg_replication_origin_session_setup",
-		"hypopg_create_index", "hypopg_hide_index", "pg_create_physical_replication_slot", "pg_create_logical_replication_slot",
+		"hypopg_create_index", "hypopg_hide_index", "isn_weak", "hll_set_defaults", "hll_set_max_sparse", "hll_set_output_version",
+		"pg_create_physical_replication_slot", "pg_create_logical_replication_slot",
 		"pg_copy_physical_replication_slot", "pg_copy_logical_replication_slot": // a slot may be temporary
 		return SessionState, Opaque
 	case "ts_stat", "ts_rewrite": // they run SQL
@@ -43,6 +44,14 @@ func Builtin(name string) (Reason, Effect) {
 		return NodeLocal, 0
 	}
 	return Read, 0
+}
+
+// SettingOf returns the setting that a compiled function of this name changes, if any.
+func SettingOf(function string) string {
+	if function == "set_limit" {
+		return "pg_trgm.similarity_threshold"
+	}
+	return ""
 }
 
 // SystemRelation says what is known of a relation by its name alone.

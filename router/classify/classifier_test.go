@@ -109,7 +109,7 @@ func TestDeepStatements(t *testing.T) {
 				longest += step
 			}
 		}
-		for n, want := range map[int]string{longest: "session_state lock; read Commit", 50_000: "unparsed lock; read Commit"} {
+		for n, want := range map[int]string{longest: "session_state lock; read Commit", 50_000: "unparsed lock unproved; read Commit"} {
 			if got := describeAll(c.Classify(build(n), Dialect{}), false); got != want || n < 300 {
 				t.Errorf("%q %d times: got %s, want %s", chain, n, got, want)
 			}
@@ -119,13 +119,13 @@ func TestDeepStatements(t *testing.T) {
 
 func TestLongListIsParsed(t *testing.T) {
 	sql := "select * from t where a in (" + strings.Repeat("12345, ", 50_000) + "1)"
-	if got := describeAll(New(1<<20).Classify([]byte(sql), Dialect{}), true); got != "read r=t o==" {
+	if got := describeAll(New(1<<20).Classify([]byte(sql), Dialect{}), true); got != "read r=t" {
 		t.Errorf("got %s", got)
 	}
 }
 
-func TestCodeThatWouldTakeQuadraticTimeIsOpaque(t *testing.T) {
-	if s := Code("plpgsql", strings.Repeat("update t ", 5000)); s.Effects.Flags&Opaque == 0 {
+func TestCodeThatWouldTakeQuadraticTimeIsUnproved(t *testing.T) {
+	if s := Code("plpgsql", strings.Repeat("update t ", 5000)); s.Effects.Flags&Unproved == 0 {
 		t.Errorf("got %s", describe(&s, false))
 	}
 }
@@ -138,7 +138,7 @@ func TestCacheKeepsItsBudgetAndWhatIsUsed(t *testing.T) {
 		group.Go(func() {
 			for i := range 200 {
 				name := fmt.Sprintf("t%d_%d", worker%2, i)
-				if q := c.Classify([]byte("table "+name), Dialect{}); q.Statements[0].Names.Reads[0] != name {
+				if q := c.Classify([]byte("table "+name), Dialect{}); q.Statements[0].Names.Reads[0].Name != name {
 					t.Errorf("asked for %s, got %s", name, q.Shape)
 				}
 			}

@@ -92,8 +92,8 @@ func (c *collector) calls(name Name) {
 	if isTempSchema(name.Schema) {
 		c.because(SessionState, 0)
 	}
-	if name.Name == "set_limit" { // of pg_trgm, which is compiled
-		c.sets("pg_trgm.similarity_threshold", false)
+	if setting := SettingOf(name.Name); setting != "" {
+		c.sets(setting, false)
 	}
 	c.because(Builtin(name.Name))
 	c.list(&c.Names.Functions, name)

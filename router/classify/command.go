@@ -73,8 +73,10 @@ func loginsIfAbout(l lexer) Effect {
 
 // hiddenCommand judges what the router follows by Kind when a client sends it.
 func (s *scanner) hiddenCommand(word string, l lexer) {
-	named := l.isName() && !l.is("end", "else", "when")
+	named := l.isName() && !l.is("end", "else", "when") || s.depth > 1 // built text may be cut anywhere
 	switch {
+	case word == "explain" && !l.is("end", "else", "when"): // it can run a CREATE
+		s.because(Read, Unproved)
 	case word == "listen" && named:
 		s.because(SessionState, ListensInCode)
 	case word == "unlisten":

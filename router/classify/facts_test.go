@@ -9,7 +9,8 @@ import (
 var (
 	kindNames = strings.Fields(`Other Begin Commit Rollback Savepoint Release RollbackTo SetTransaction Set Reset ResetAll
 		Show DiscardAll Prepare Execute Deallocate DeallocateAll Listen Unlisten UnlistenAll Declare Fetch CopyIn DropDatabase`)
-	effectNames = strings.Fields(`temp hold lock listens releases opaque advances currval ddl unknown-local cursor chains`)
+	effectNames = strings.Fields(`temp hold lock listens releases opaque advances currval ddl unknown-local cursor chains
+		unproved freezes unflushed logins`)
 )
 
 // describe writes the facts that are not zero. Names are left out unless asked for.
@@ -40,16 +41,24 @@ func describe(s *Statement, names bool) string {
 		parts = append(parts, fmt.Sprint(call))
 	}
 	if names {
-		list("r", s.Names.Reads)
-		list("w", s.Names.Writes)
-		list("i", s.Names.Inserts)
-		list("f", s.Names.Functions)
-		list("o", s.Names.Operators)
+		list("r", spell(s.Names.Reads))
+		list("w", spell(s.Names.Writes))
+		list("i", spell(s.Names.Inserts))
+		list("f", spell(s.Names.Functions))
+		list("fields", spell(s.Names.Fields))
+		list("changes", s.Changes)
 	}
 	if s.Prepared != nil {
 		parts = append(parts, "("+describe(s.Prepared, names)+")")
 	}
 	return strings.Join(parts, " ")
+}
+
+func spell(names []Name) (texts []string) {
+	for _, n := range names {
+		texts = append(texts, strings.TrimPrefix(n.Schema+"."+n.Name, "."))
+	}
+	return texts
 }
 
 func describeAll(q *Query, names bool) string {
@@ -63,10 +72,10 @@ func describeAll(q *Query, names bool) string {
 type example struct{ sql, want string }
 
 var nameExamples = []example{
-	{`SELECT a FROM s.T JOIN "U" USING (id) WHERE upper(b) = 'x'`, "read r=U,t f=upper o=="},
-	{`select 1 from t where a between 1 and 2 and b != all (select c from u)`, "read r=t,u o=<>"},
+	{`SELECT a FROM s.T JOIN "U" USING (id) WHERE upper(b) = 'x'`, "read r=U,s.t f=upper"},
+	{`select 1 from t where a between 1 and 2 and b != all (select c from u)`, "read r=t,u"},
 	{`with t as (select * from t), u as (select * from t, v) select * from u`, "read r=t,v"},
-	{`with a as (select * from b), b as (select 1) select * from a, s.a`, "read r=a,b"},
+	{`with a as (select * from b), b as (select 1) select * from a, s.a`, "read r=s.a,b"},
 	{`with recursive a as (select * from b), b as (select * from a) table a`, "read"},
 	{`select * from (with t as (select 1) table t) x, t`, "read r=t"},
 	{`(with t as (select 1) table t) union table t`, "read r=t"},
@@ -84,20 +93,32 @@ var nameExamples = []example{
 	{`copy (select f() from t) to stdout`, "read r=t f=f"},
 	{`explain analyze select * from t`, "read r=t"},
 	{`call p(f(1))`, "utility f=f,p"},
-	{`create trigger x before insert on t execute function f()`, "write ddl f=f"},
-	{`alter table t rename to u; alter table t rename a to b`, "write ddl w=t i=t; write ddl"},
-	{`alter function s.f rename to g`, "write ddl f=f"},
-	{`create view v as table t; create view v as select from t, u`, "write ddl r=t w=t i=t; write ddl r=t,u"},
-	{`create table p partition of t default; alter table t attach partition p default`, "write ddl w=t i=t; write ddl w=p,t i=p,t"},
-	{`create function f() returns void language sql as 'delete from t'`, "write ddl r=t w=t"},
+	{`create trigger x before insert on t execute function f()`, "write ddl unproved"},
+	{`alter table t rename to u; alter table t rename a to b`, "write ddl unproved; write ddl unproved"},
+	{`alter function s.f rename to g`, "write ddl unproved"},
+	{`create view v as table t; create view v as select from t, u`,
+		"write ddl unproved r=t changes=t,v; write ddl unproved r=t,u changes=t,u,v"},
+	{`create table p partition of t default; alter table t attach partition p default`,
+		"write ddl unproved changes=p,t; write ddl unproved changes=p,t"},
+	{`create function f() returns void language sql as 'delete from t'`, "write ddl unproved"},
 	{`prepare p as insert into t values (nextval('s'))`, "session_state Prepare:p (write advances w=t i=t f=nextval)"},
 	{`explain execute P(f())`, "read Execute:p f=f"},
-	{`select * from pg_temp.t`, "primary_relation r=t"},
+	{`select * from pg_temp.t`, "primary_relation r=pg_temp.t"},
 	{`select * from U&"d\0061t\+000061", U&"!0062" UESCAPE '!', "a""b", Żółw`, `read r=a"b,b,data,Żółw`},
 	{`table ` + strings.Repeat("a", 70), "read r=" + strings.Repeat("a", 63)},
 	{`table "` + strings.Repeat("é", 40) + `"`, "read r=" + strings.Repeat("é", 31)},
-	{`merge into t using u on f(1) when not matched by source then delete`, "unparsed r=u w=t i=t f=f"},
+	{`merge into t using u on f(1) when not matched by source then delete`, "unparsed unproved r=u w=t i=t f=f"},
 	{`do $$ begin insert into t select f(x) from u, v; end $$`, "utility r=u,v w=t i=t f=f"},
+	{`do $$ begin update only (s.t) set (a, b) = (default, 1); end $$`, "utility w=s.t i=s.t f=set fields=t"},
+	{`do $$ begin open c for update t set a = 1 returning a; end $$`, "utility cursor w=t"},
+	{`do $$ begin for r in table t for update loop null; end loop; end $$`, "utility r=t"},
+	{`do $$ begin perform is(1, 2), (x).a.b; end $$`, "utility f=is fields=a,b"},
+	{`select t.a, (t).b, c, (1).pg_advisory_lock from t`, "session_state lock r=t f=pg_advisory_lock fields=a,b"},
+
+	{`drop table a, s.b; drop table a cascade; drop function f`,
+		"write releases ddl unproved changes=a,b; write releases ddl unproved; write releases ddl unproved"},
+	{`create index on t (a); create index on t (f(a))`, "write ddl unproved changes=t; write ddl unproved f=f"},
+	{`create table t (a int references u)`, "write ddl unproved changes=t,u"},
 }
 
 var factExamples = []example{
@@ -108,10 +129,10 @@ var factExamples = []example{
 	{"select E'a' -- c\n '\\''; commit", "read; read Commit"},
 	{`/* select /* nested */ select */ delete from t`, "write"},
 	{`select 1 +-- ; ` + "\n" + `2; select 1 */*;*/ 2`, "read; read"},
-	{`insert into t values (1); selec 2`, "write; unparsed"},
-	{`select 'unterminated; commit`, "unparsed"},
-	{`create rule r as on insert to t do (delete from a; delete from b); end`, "write ddl; read Commit"},
-	{`create function f() returns int begin atomic select case when true then 1 end; select 2; end; end`, "write ddl; read Commit"},
+	{`insert into t values (1); selec 2`, "write; unparsed unproved"},
+	{`select 'unterminated; commit`, "unparsed unproved"},
+	{`create rule r as on insert to t do (delete from a; delete from b); end`, "write ddl unproved; read Commit"},
+	{`create function f() returns int begin atomic select case when true then 1 end; select 2; end; end`, "write ddl unproved; read Commit"},
 	{`select begin atomic; end`, "read; read Commit"},
 
 	{`begin; start transaction isolation level repeatable read, read only`, "read Begin; read Begin repeatable ro"},
@@ -165,30 +186,36 @@ var factExamples = []example{
 	{`declare c cursor for select 1; fetch 2 from c`, "read Declare:c cursor; read Fetch:c"},
 	{`declare c no scroll cursor with hold for select 1`, "session_state Declare:c hold cursor"},
 
-	{`create temp table t (a float(53)); select 1 into temp t; create temp view v as select 1`, "write temp; write temp; write temp"},
-	{`create temp table t (a int) on commit drop; create temp table t on commit drop as select 1`, "write; write"},
-	{`create table pg_temp.t (); create type pg_temp.e as enum ()`, "write temp; write temp ddl"},
-	{`select 1 into t; create table t as execute p; drop table t`, "write ddl; write Execute:p ddl; write releases ddl"},
-	{`vacuum t; lock t; grant all on t to x; comment on table t is 'x'`, "utility; utility; write; write"},
+	{`create temp table t (a float(53)); select 1 into temp t; create temp view v as select 1`,
+		"write temp unproved; write temp unproved; write temp unproved"},
+	{`create temp table t (a int) on commit drop; create temp table t on commit drop as select 1`, "write unproved; write unproved"},
+	{`create table pg_temp.t (); create type pg_temp.e as enum ()`, "write temp unproved; write temp ddl unproved"},
+	{`select 1 into t; create table t as execute p; drop table t`,
+		"write ddl unproved; write Execute:p ddl unproved; write releases ddl unproved"},
+	{`vacuum t; lock t; grant all on t to x; comment on table t is 'x'`, "utility unproved; utility; write unproved; write unproved"},
 	{`explain analyze delete from t; explain delete from t`, "write; utility"},
 	{`drop database D; alter database a rename to b; create database x template 'y'`,
-		"write DropDatabase:d; write DropDatabase:a; write DropDatabase:y"},
+		"write DropDatabase:d unproved logins; write DropDatabase:a unproved logins; write DropDatabase:y unproved"},
 	{`create function f() returns void language plpgsql as $$ begin set a.b = 1; perform pg_advisory_lock(1); execute x; end $$`,
-		"write lock ddl set=a.b"},
-	{`create procedure p() begin atomic select set_config('a.b', '', false); end`, "write ddl set=a.b"},
-	{`do language plpython3u 'plpy.execute("SET a.b = 1")'`, "utility opaque"},
-	{`do $$ begin execute format('alter table %I set schema x', t); end $$`, "utility ddl"},
+		"write ddl unproved"},
+	{`create procedure p() begin atomic select set_config('a.b', '', false); end`, "write ddl unproved"},
+	{`do language plpython3u 'plpy.execute("SET a.b = 1")'`, "utility ddl unproved"},
+	{`do $$ begin execute format('alter table %I set schema x', t); end $$`, "utility ddl unproved"},
+	{`truncate t cascade; select query_to_xml(q, true, true, '')`, "write unproved; volatile_function unproved"},
+	{`select set_limit(0.1); select isn_weak(true)`, "read set=pg_trgm.similarity_threshold; session_state opaque"},
+	{`alter role r nologin; revoke connect on database d from r; grant r to s`,
+		"write unproved logins; write unproved logins; write unproved logins"},
 
 	// Syntax of PostgreSQL 17 and 18.
-	{`select set_config('a.b', now() at local, false), pg_advisory_lock(1)`, "unparsed lock set=a.b"},
-	{`select set_config($1, now() at local, $2)`, "unparsed { 1 false 2}"},
-	{`prepare p (int) as select nextval('s'), now() at local`, "unparsed Prepare:p (unparsed advances)"},
-	{`execute p(now() at local); explain execute q(now() at local)`, "unparsed Execute:p; unparsed Execute:q"},
-	{`declare c cursor with hold for select now() at local`, "unparsed Declare:c hold cursor"},
-	{`create temp table t (a int, b int generated always as (a) virtual)`, "unparsed temp"},
-	{`select now() at local into temp t`, "unparsed temp"},
-	{`copy t (a) from stdin (force_null *) where now() at local is null`, "unparsed CopyIn"},
-	{`alter table t alter a set expression as (1)`, "unparsed ddl"},
+	{`select set_config('a.b', now() at local, false), pg_advisory_lock(1)`, "unparsed lock unproved set=a.b"},
+	{`select set_config($1, now() at local, $2)`, "unparsed unproved { 1 false 2}"},
+	{`prepare p (int) as select nextval('s'), now() at local`, "unparsed Prepare:p unproved (unparsed advances unproved)"},
+	{`execute p(now() at local); explain execute q(now() at local)`, "unparsed Execute:p unproved; unparsed Execute:q unproved"},
+	{`declare c cursor with hold for select now() at local`, "unparsed Declare:c hold cursor unproved"},
+	{`create temp table t (a int, b int generated always as (a) virtual)`, "unparsed temp unproved"},
+	{`select now() at local into temp t`, "unparsed temp unproved"},
+	{`copy t (a) from stdin (force_null *) where now() at local is null`, "unparsed CopyIn unproved"},
+	{`alter table t alter a set expression as (1)`, "unparsed ddl unproved"},
 }
 
 func TestFacts(t *testing.T) {
@@ -243,32 +270,32 @@ var codeExamples = []example{
 	{`begin listen c; perform pg_advisory_unlock(1); end`, "session_state listens releases"},
 	{`begin prepare p as select 1; end`, "session_state opaque"},
 	{`deallocate all`, "session_state opaque"},
-	{`reset all`, "session_state opaque"},
+	{`reset all`, "session_state unproved"},
 	{`begin open c for select 1 for update; end`, "write cursor"},
-	{`begin create temp table t (a int); drop table t; end`, "write temp releases"},
-	{`begin create temp table t on commit drop as select 1; end`, "write"},
-	{`begin drop table t; end`, "write releases ddl"},
-	{`begin grant execute on function f to x; create trigger x after insert on t execute function f(); end`, "write ddl"},
+	{`begin create temp table t (a int); drop table t; end`, "write temp releases unproved"},
+	{`begin create temp table t on commit drop as select 1; end`, "write unproved"},
+	{`begin drop table t; end`, "write releases ddl unproved"},
+	{`begin grant execute on function f to x; create trigger x after insert on t execute function f(); end`, "write ddl unproved"},
+	{`begin explain analyze create temp table t as select 1; end`, "read unproved"},
+	{`begin x := 'it\'s'; perform f(); end`, "read unproved"},
+	{"#variable_conflict use_column\n<<l>> declare a t.b%type; begin for i in 1..n loop a[1:2] := $1; end loop; for i in 1..9 loop end loop; end", "read"},
 	{`begin raise notice 'set a = 1; listen x'; /* set b = 1; */ end`, "read"},
 
-	{`begin execute 'set a.b = ' || quote_literal(x); execute format('set role %I', r); end`, "read set=a.b,role"},
-	{`begin execute format('select set_config(%L, %L, false)', a, b); end`, "session_state opaque"},
-	{`begin execute 'set ' || name || ' = 1'; end`, "session_state opaque"},
-	{`begin execute concat('set ', name, ' = 1'); end`, "session_state opaque"},
-	{`begin execute format('set local app.%s = 1', name); end`, "read unknown-local"},
-	{`begin execute format('listen %I', c); end`, "session_state listens"},
-	{`begin execute $1; end`, "session_state opaque"},
-	{`begin execute q; end`, "session_state opaque"},
-	{`begin q := q || ' limit 1'; execute q; end`, "session_state opaque"},
-	{`begin execute 'select 1; ' || q; end`, "session_state opaque"},
-	{`begin return query execute 'select * from t where a = $1' using a; end`, "read"},
-	{`begin execute 'select count(*) from ' || t::text into n; end`, "unknown_name"},
-	{`declare q text := 'update t'; begin q := q || ' set ' || c || ' = 1'; execute q; end`, "write"},
-	{`declare q text := ''; begin q := q || 'set a.b = 1;'; execute q; end`, "read set=a.b"},
-	{`begin for r in select format('drop table %I', n) as q from x loop execute r.q; end loop; end`, "write releases ddl"},
-	{`begin select 'alter table ' || n into q from x; execute q; end`, "write ddl"},
-	{`begin select body into q from scripts; execute q; end`, "session_state opaque"},
-	{`begin execute (select 'truncate ' || string_agg(n, ',') from x); end`, "write advances"},
+	{`begin execute 'set a.b = ' || quote_literal(x); execute format('set role %I', r); end`, "unknown_name unproved set=a.b,role"},
+	{`begin execute format('select set_config(%L, %L, false)', a, b); end`, "session_state opaque unproved"},
+	{`begin execute 'set ' || name || ' = 1'; end`, "session_state opaque unproved"},
+	{`begin execute concat('set ', name, ' = 1'); end`, "session_state opaque unproved"},
+	{`begin execute format('set local app.%s = 1', name); end`, "unknown_name unknown-local unproved"},
+	{`begin execute format('listen %I', c); end`, "session_state listens unproved"},
+	{`begin execute format('prepare %I as select 1', p); end`, "session_state opaque unproved"},
+	{`begin execute function; end`, "unknown_name unproved"},
+	{`begin execute $1; end`, "unknown_name unproved"},
+	{`begin execute q; end`, "unknown_name unproved"},
+	{`begin execute 'select 1; ' || q; end`, "unknown_name unproved"},
+	{`begin return query execute 'select * from t where a = $1' using a; end`, "unknown_name unproved"},
+	{`declare q text := ''; begin q := q || 'set a.b = 1;'; execute q; end`, "unknown_name unproved"},
+	{`begin select body into q from scripts; execute q; end`, "unknown_name unproved"},
+	{`begin execute (select 'truncate ' || string_agg(n, ',') from x); end`, "unknown_name unproved"},
 }
 
 func TestCode(t *testing.T) {
@@ -279,7 +306,7 @@ func TestCode(t *testing.T) {
 		}
 	}
 	s := Code("plperl", `spi_exec_query("select pg_advisory_lock(1)"); spi_exec_query('create temp table t ()');`)
-	if got, want := describe(&s, false), "write temp lock ddl"; got != want {
+	if got, want := describe(&s, false), "write temp lock ddl unproved"; got != want {
 		t.Errorf("got %s, want %s", got, want)
 	}
 }

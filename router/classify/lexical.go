@@ -110,6 +110,16 @@ func (s *scanner) seek(l *lexer, keywords ...string) bool {
 	}
 }
 
+// holds reports whether the keyword stands in the rest of the statement, in brackets or not.
+func (s *scanner) holds(l lexer, keyword string) bool {
+	for !l.is(keyword) {
+		if !s.step(&l) {
+			return false
+		}
+	}
+	return true
+}
+
 // A place is what the tokens so far say about the next one.
 type place struct {
 	start    bool   // it may begin a statement
@@ -123,6 +133,9 @@ type place struct {
 // scan reads statements to the end of the source.
 func (s *scanner) scan(l lexer) {
 	for p := (place{start: true}); l.tok != tEnd; {
+		if l.tok == tBad { // the server may read it otherwise
+			s.because(Read, Unproved)
+		}
 		if !l.isName() {
 			p = place{
 				start:    l.tok == ';' || s.inCode && l.isOperator(">>"),
@@ -166,6 +179,9 @@ func (s *scanner) name(l *lexer, p place) place {
 	if l.tok != '(' && (schema != "" || p.afterDot) {
 		s.selects(name)
 	}
+	if p.afterDot && schema != "" {
+		s.selects(schema)
+	}
 	switch word {
 	case "from", "using", "join":
 		next.relation, next.inFrom = true, true
@@ -186,16 +202,16 @@ func (s *scanner) name(l *lexer, p place) place {
 // clause judges a keyword that may stand anywhere in a statement; l is just after it.
 func (s *scanner) clause(word, last string, l lexer) {
 	switch {
-	case word == "share" && (last == "for" || last == "key"), word == "update" && (last == "for" || last == "key"):
+	case word == "share" && (last == "for" || last == "key"), word == "update" && (last == "key" || last == "for" && endsLocking(l)):
 		s.because(Write, 0)
 	case (word == "insert" || word == "merge") && l.accept("into"):
 		s.target(&l, true)
 	case word == "delete" && l.accept("from"):
 		s.target(&l, false)
 	case word == "update" && last != "on" && last != "or" && !l.is("set", "on", "of", "or"):
-		ahead := l
-		s.target(&l, s.seek(&ahead, "default"))
-	case word == "execute" && s.inCode && !l.is("function", "procedure", "on"):
+		defaults := s.holds(l, "default")
+		s.target(&l, defaults)
+	case word == "execute" && s.inCode:
 		s.execute(l)
 	case word == "hold" && last == "with":
 		s.because(SessionState, HoldsCursor)
@@ -204,6 +220,11 @@ func (s *scanner) clause(word, last string, l lexer) {
 	case word == "into" && last != "insert" && last != "merge":
 		s.selectInto(l)
 	}
+}
+
+// endsLocking tells what follows the FOR UPDATE of a query from that of OPEN c FOR UPDATE t.
+func endsLocking(l lexer) bool {
+	return !l.isName() || l.is("of", "nowait", "skip", "for", "limit", "offset", "fetch", "into", "loop")
 }
 
 func (s *scanner) selectInto(l lexer) {
@@ -219,7 +240,9 @@ func (s *scanner) selectInto(l lexer) {
 }
 
 func (s *scanner) target(l *lexer, defaults bool) {
-	l.accept("only")
+	if l.accept("only") && l.tok == '(' {
+		l.next()
+	}
 	if schema, name := qualifiedName(l); name != "" {
 		s.writes(Name{schema, name}, defaults)
 	}
@@ -292,7 +315,7 @@ func (s *scanner) argument(l *lexer) (constant string, param int) {
 var keywords = func() map[string]bool {
 	set := map[string]bool{}
 	for word := range strings.FieldsSeq(`all and any array as case cast check coalesce default distinct else except
-		from greatest group having in intersect into is join lateral least like limit not null nullif offset on only
+		from greatest group having in intersect into lateral least limit not null nullif offset on only
 		or primary returning select some table then union unique using when where with`) {
 		set[word] = true
 	}

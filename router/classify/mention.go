@@ -18,6 +18,10 @@ func MentionedSettings(text []byte, quoted bool) iter.Seq[string] {
 	return func(yield func(string) bool) {
 		expected := false
 		for i := 0; i < len(text); i++ {
+			isLength := quoted && i >= 3 && text[i] != 0 && text[i-1]|text[i-2]|text[i-3] == 0
+			if isLength { // of a bind parameter, which could pass for a letter
+				i++
+			}
 			start := i
 			for i < len(text) && isSettingByte(text[i]) {
 				i++
@@ -26,7 +30,7 @@ func MentionedSettings(text []byte, quoted bool) iter.Seq[string] {
 			if len(word) == 0 || expected && (equalFold(word, "session") || equalFold(word, "local") || equalFold(word, "e")) {
 				continue
 			}
-			beginsValue := quoted && start > 0 && (text[start-1] == '\'' || text[start-1] < ' ') && bytes.IndexByte(word, '.') > 0
+			beginsValue := quoted && start > 0 && (isLength || text[start-1] == '\'' || text[start-1] < ' ') && bytes.IndexByte(word, '.') > 0
 			if (expected || beginsValue) && classes[word[0]] == classLetter && len(word) <= 2*wire.MaxName && !yield(string(bytes.ToLower(word))) {
 				return
 			}
@@ -43,16 +47,21 @@ func isSettingByte(c byte) bool {
 // ReadsClock reports whether sql may hold a literal such as 'now', which a server
 // turns into a constant when it parses the statement.
 func ReadsClock(sql []byte) bool {
-	for {
-		quote := bytes.IndexByte(sql, '\'')
-		if quote < 0 {
-			return false
+	quoted := false // a string may have begun; where it ends depends on the dialect
+	for i := 0; i < len(sql); i++ {
+		start := i
+		for i < len(sql) && 'a' <= sql[i]|0x20 && sql[i]|0x20 <= 'z' {
+			i++
 		}
-		sql = bytes.TrimLeft(sql[quote+1:], " [({\"")
-		for _, word := range []string{"now", "today", "tomorrow", "yesterday"} {
-			if len(sql) > len(word) && equalFold(sql[:len(word)], word) && classes[sql[len(word)]] != classLetter {
-				return true
-			}
+		if i == len(sql) {
+			break
 		}
+		word := sql[start:i]
+		clock := equalFold(word, "now") || equalFold(word, "today") || equalFold(word, "tomorrow") || equalFold(word, "yesterday")
+		if quoted && clock && sql[i] != '(' {
+			return true
+		}
+		quoted = quoted || sql[i] == '\'' || sql[i] == '$' && i+1 < len(sql) && classes[sql[i+1]] != classDigit
 	}
+	return false
 }

@@ -34,10 +34,10 @@ func (w *walker) statement(node *pg.Node, l lexer) {
 		body, _ := option(n.DoStmt.GetArgs(), "as")
 		code := w.body(n.DoStmt.GetArgs(), body)
 		w.runs(&code)
-		w.Reason = Utility // what it holds may never run
 		if code.Effects.Flags&Unproved != 0 {
 			w.defines(ChangesCatalog) // as migrations do with EXECUTE
 		}
+		w.Reason = Utility // what it holds may never run
 	case *pg.Node_CallStmt:
 		w.walk(node)
 		w.Reason = Utility
