@@ -103,7 +103,7 @@ func TestFactsOutlastWhatDoesNotConcernThem(t *testing.T) {
 
 func TestTransactionsChangeNoChecksum(t *testing.T) {
 	s := source{connect: connector(0, sandbox.Database)}
-	defer s.close()
+	defer s.closeConnection()
 	// Sessions of earlier tests may still be dropping their temporary tables.
 	testkit.Eventually(t, func() error {
 		first, _, err := s.scan(t.Context(), fingerprint{})

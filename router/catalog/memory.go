@@ -19,8 +19,8 @@ func (e *entry) size(k nameKey) int {
 	return mapOverhead + int(unsafe.Sizeof(k)+unsafe.Sizeof(*e)) + len(k.Schema) + len(k.Name.Name) + 2*len(e.buckets) + 16*names
 }
 
-// size estimates the bytes that the graph holds, from the average of its elements.
-func (g *graph) size() int {
+// graphSize estimates the bytes that the graph holds, from the average of its elements.
+func (g *graph) graphSize() int {
 	const usualMeaning, usualObject = 150, 350
 	return len(g.meanings)*usualMeaning + len(g.objects)*usualObject
 }
@@ -31,7 +31,7 @@ func (g *graph) size() int {
 func (c *Catalog) account() {
 	m := c.o.Memory
 	over := func() bool {
-		size := int64(c.entryBytes + c.graph.size())
+		size := int64(c.entryBytes + c.graphSize())
 		total := m.bytes.Add(size - c.accounted)
 		c.accounted = size
 		return total > MaxMemory && size > MaxMemory/max(m.catalogs.Load(), 1)

@@ -209,8 +209,8 @@ func (r *reader) hasEventTriggers(ctx context.Context) (found bool, err error) {
 	return found, err
 }
 
-// forget drops what depends on the changed buckets or is within the reach.
-func (g *graph) forget(changed *bucketSet, reach Reach) {
+// forgetInGraph drops what depends on the changed buckets or is within the reach.
+func (g *graph) forgetInGraph(changed *bucketSet, reach Reach) {
 	maps.DeleteFunc(g.meanings, func(k meaningKey, m *meaning) bool {
 		return changed.hasAny(m.buckets) || !k.function && reach != Reach{} && reachOf(k.Name.Name).meets(reach)
 	})

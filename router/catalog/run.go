@@ -27,7 +27,7 @@ type progress struct {
 func (c *Catalog) Run(ctx context.Context) {
 	c.o.Memory.catalogs.Add(1)
 	defer func() {
-		c.source.close()
+		c.closeConnection()
 		c.learners.giveUp()
 		c.o.Memory.catalogs.Add(-1)
 		c.o.Memory.bytes.Add(-c.accounted)
@@ -49,7 +49,7 @@ func (c *Catalog) Run(ctx context.Context) {
 			c.used.Store(false)
 		}
 		if disconnect || pipeline.Now()-c.lastUsed >= idleTimeout || c.o.Crowded != nil && c.o.Crowded() {
-			c.source.close()
+			c.closeConnection()
 		}
 		switch now := pipeline.Now(); {
 		case c.used.Load():
@@ -109,7 +109,7 @@ func (c *Catalog) lookUpOnAnyConnection(ctx context.Context, questions []Questio
 	ctx, cancel := context.WithTimeout(ctx, lookUpTimeout)
 	defer cancel()
 	if c.onStandby() && pipeline.Now()-c.opened > c.o.Refresh {
-		c.source.close() // a replica's catalog may lag, so we keep asking for the primary
+		c.closeConnection() // a replica's catalog may lag, so we keep asking for the primary
 	}
 	for {
 		reused := c.conn != nil
@@ -117,7 +117,7 @@ func (c *Catalog) lookUpOnAnyConnection(ctx context.Context, questions []Questio
 		if err == nil {
 			return nil
 		}
-		c.source.close()
+		c.closeConnection()
 		if !reused || ctx.Err() != nil { // or else it may have died while it was idle
 			return err
 		}
@@ -158,7 +158,7 @@ func (c *Catalog) catchUp(ctx context.Context, scan bool) error {
 	c.mu.Unlock()
 
 	if reach != (Reach{}) && !reach.meets(anyDDL) {
-		c.graph.forget(new(bucketSet), reach)
+		c.forgetInGraph(new(bucketSet), reach)
 		c.forgetEntries(func(e *entry) bool { return e.Proof.reach.meets(reach) })
 	}
 	if scan || reach.meets(anyDDL) {
@@ -193,7 +193,7 @@ func (c *Catalog) scanForChanges(ctx context.Context) error {
 // followChanges forgets what rests on the changed buckets, and reads again what is
 // known of the database as a whole.
 func (c *Catalog) followChanges(ctx context.Context, changed *bucketSet) error {
-	c.graph.forget(changed, Reach{})
+	c.forgetInGraph(changed, Reach{})
 	if c.forgetEntries(func(e *entry) bool { return changed.hasAny(e.buckets) }) {
 		c.correct()
 	}

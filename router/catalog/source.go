@@ -74,7 +74,7 @@ func (s *source) open(ctx context.Context) error {
 	}
 	s.conn, s.prepared, s.opened = conn, map[string]string{}, pipeline.Now()
 	if err := conn.Exec(ctx, setupSQL).Close(); err != nil {
-		s.close()
+		s.closeConnection()
 		return fmt.Errorf("set up the connection: %w", err)
 	}
 	return nil
@@ -84,7 +84,7 @@ func (s *source) onStandby() bool {
 	return s.conn != nil && s.conn.ParameterStatus("in_hot_standby") == "on"
 }
 
-func (s *source) close() {
+func (s *source) closeConnection() {
 	if s.conn == nil {
 		return
 	}
