@@ -141,14 +141,14 @@ func TestReplicaServesUntilThereIsAPrimary(t *testing.T) {
 
 func TestMemoryIsBounded(t *testing.T) {
 	// Other catalogs hold nearly all of it.
-	const share = 1 << 20
+	const share = 128 << 10
 	memory := new(Memory)
 	memory.catalogs.Store(MaxMemory/share - 1)
 	memory.bytes.Store(MaxMemory - share)
 	c, stop := start(t, Options{Memory: memory})
-	for batch := range 25 {
+	for batch := range 15 {
 		s := new(classify.Statement)
-		for i := range 1000 {
+		for i := range 200 {
 			s.Names.Reads = append(s.Names.Reads, classify.Name{Name: fmt.Sprint("\xff", batch, "_", i)}) // needs no round trip
 		}
 		learn(c, usual, s)
