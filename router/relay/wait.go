@@ -10,6 +10,7 @@ const (
 	notWaiting wait = iota
 	forWorker       // to begin a turn
 	forParser       // a worker, to parse its SQL
+	forMemory       // to read or parse its SQL
 	forCatalog      // a look-up of names
 	forReplay       // a replica, to catch up
 	forPrimary
