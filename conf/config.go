@@ -64,7 +64,8 @@ type Front struct {
 	MaxClients   int
 	LoginTimeout time.Duration
 	QueueTimeout time.Duration
-	// StallTimeout ends a client that stops in the middle of a message.
+	// StallTimeout ends a client that stops in the middle of a message, or that
+	// stops reading a result while others wait for a server.
 	StallTimeout time.Duration
 	TLS          *ClientTLS // nil without a tls block
 
@@ -114,6 +115,7 @@ const (
 // Router configures the back stage.
 type Router struct {
 	Workers          int
+	MemoryLimit      int // bytes for the whole process; 0 means what the system allows
 	ShapeCacheSize   int // bytes
 	MaxStatementSize int // bytes in one Query or Parse message
 	// MaxClientStatements and MaxServerStatements limit the prepared

@@ -76,6 +76,7 @@ func decodeFront(b *block) Front {
 func decodeRouter(b *block) Router {
 	return Router{
 		Workers:             b.count("workers", 100, 1),
+		MemoryLimit:         b.memory("memory_limit"),
 		ShapeCacheSize:      b.size("shape_cache_size", 32*mB),
 		MaxStatementSize:    b.size("max_statement_size", 256*mB),
 		MaxClientStatements: b.count("max_client_statements", 10000, 1),

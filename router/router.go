@@ -15,6 +15,7 @@ import (
 
 	"pgtandem/conf"
 	"pgtandem/pipeline"
+	"pgtandem/pipeline/memory"
 	"pgtandem/pipeline/wire"
 	"pgtandem/router/catalog"
 	"pgtandem/router/classify"
@@ -23,7 +24,11 @@ import (
 	"pgtandem/router/tunnel"
 )
 
-const sweepInterval = 100 * time.Millisecond
+const (
+	sweepInterval = 100 * time.Millisecond
+	// catalogBytes is the most that all catalogs hold together.
+	catalogBytes = 32 << 20
+)
 
 var errShutdown = wire.Errorf("57P01", "terminating connection due to administrator command")
 
@@ -70,6 +75,8 @@ func New(o Options) *Router {
 		disabled:   map[string]bool{},
 	}
 	r.env = &relay.Env{Config: r.config, Classifier: r.classifier, Intake: o.Intake, Tasks: pipeline.NewTasks(), Log: o.Logger, Stats: relay.NewStats(o.Metrics)}
+	r.env.Memory = memory.Divide(memory.Limit(o.Config.Router.MemoryLimit), o.Config.Router.ShapeCacheSize+catalogBytes)
+	r.env.Statements = relay.NewStatementAccount(r.env.Memory.Statements)
 	r.publishGauges()
 	r.Reload(o.Config)
 	return r

@@ -2,10 +2,21 @@ package main
 
 import (
 	"context"
+	"os"
 	"runtime/debug"
 	"runtime/metrics"
 	"time"
+
+	"pgtandem/pipeline/memory"
 )
+
+// limitHeap makes the garbage collector work harder as the process nears its
+// memory limit. GOMEMLIMIT in the environment takes its place.
+func limitHeap(configured int) {
+	if os.Getenv("GOMEMLIMIT") == "" {
+		debug.SetMemoryLimit(int64(memory.HeapLimit(memory.Limit(configured))))
+	}
+}
 
 // returnMemory gives the garbage of a burst, such as thousands of logins, back to
 // the system once things are quiet. The runtime would take minutes over that.

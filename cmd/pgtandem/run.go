@@ -56,6 +56,7 @@ user, and then send SIGTERM to the old one.`,
 
 func serve(ctx context.Context, hangups <-chan os.Signal, o appliance.Options) error {
 	logger := o.Logger
+	limitHeap(o.Config.Router.MemoryLimit)
 	tuning, stopTuning := context.WithCancel(context.WithoutCancel(ctx))
 	var tuners sync.WaitGroup
 	defer tuners.Wait()

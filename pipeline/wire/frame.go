@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/binary"
 	"errors"
+	"unicode/utf8"
 )
 
 // HeaderSize is the length of a message's type byte and length word.
@@ -111,7 +112,15 @@ const Bulk = 0
 type Framer struct {
 	partial []byte // the start of a message that is wanted whole
 	passing int    // bytes of a bulk message still to come
+	dropped int    // bytes of a report that were left out of partial
 }
+
+// MaxReport is the size at which an ErrorResponse or a NoticeResponse is cut short.
+// It is held whole, and a statement can make one of any size.
+const MaxReport = 1 << 20
+
+// Held returns the size of the part of a message that waits for its rest.
+func (f *Framer) Held() int { return len(f.partial) }
 
 // Midway reports whether the last piece ended inside a message.
 func (f *Framer) Midway() bool { return f.passing > 0 }
@@ -159,6 +168,13 @@ func (f *Framer) resume(p []byte, bulk bool) (kind byte, piece, rest []byte, err
 		return 0, nil, nil, ErrFraming
 	case bulk && isBulk(kind):
 		kind, f.passing = Bulk, size-len(f.partial)
+	case size > MaxReport && (kind == ErrorResponse || kind == NoticeResponse):
+		p = f.fill(p, MaxReport)
+		n := min(len(p), size-MaxReport-f.dropped)
+		if p, f.dropped = p[n:], f.dropped+n; MaxReport+f.dropped < size {
+			return 0, nil, nil, nil
+		}
+		f.partial, f.dropped = endReport(f.partial), 0
 	default:
 		if p = f.fill(p, size); len(f.partial) < size {
 			return 0, nil, nil, nil
@@ -166,6 +182,27 @@ func (f *Framer) resume(p []byte, bulk bool) (kind byte, piece, rest []byte, err
 	}
 	piece, f.partial = f.partial, nil
 	return kind, piece, p, nil
+}
+
+// endReport makes a whole message of the start of a report. The severity and the
+// code come first, so they stay.
+func endReport(p []byte) []byte {
+	// Cut between characters: before a byte that is part of no longer one in any
+	// encoding, or else before the start of one in UTF-8.
+	const reach = 1000
+	end := len(p) - 1
+	for end > len(p)-reach && p[end] >= '0' {
+		end--
+	}
+	for p[end] >= '0' && end > len(p)-reach-utf8.UTFMax && !utf8.RuneStart(p[end]) {
+		end--
+	}
+	if p = p[:end]; p[end-1] != 0 { // inside a field
+		p = append(p, "...\x00"...)
+	}
+	p = append(p, 0)
+	binary.BigEndian.PutUint32(p[1:], uint32(len(p)-1))
+	return p
 }
 
 // fill moves bytes from p until partial has size of them, and returns the rest.

@@ -11,6 +11,7 @@ import (
 	"github.com/jackc/pgx/v5/pgproto3"
 
 	"pgtandem/pipeline"
+	"pgtandem/pipeline/fanout"
 	"pgtandem/pipeline/wire"
 	"pgtandem/router/cluster"
 )
@@ -34,6 +35,7 @@ type Feed struct {
 	unsent    []byte
 	answers   []func() // for each query that is owed an answer, what to call then, or nil
 	listeners map[string]map[Listener]struct{}
+	latest    map[string]*fanout.Notification // of the channels that have listeners
 	closed    bool
 }
 
@@ -61,6 +63,7 @@ func (f *Feed) Unsubscribe(l Listener, channel string) {
 		return
 	}
 	delete(f.listeners, channel)
+	delete(f.latest, channel)
 	if len(f.listeners) > 0 {
 		f.queryLocked("UNLISTEN "+wire.Identifier(channel), nil)
 		return
@@ -228,10 +231,15 @@ func (f *Feed) receive(msg []byte) error {
 		write := f.feeds.o.Database.Cluster.CountWrite(true)
 		f.mu.Lock()
 		listeners := slices.Collect(maps.Keys(f.listeners[n.Channel]))
+		shared := fanout.New(&n, f.latest[n.Channel], f.feeds.o.Memory)
+		if len(listeners) > 0 {
+			f.latest[n.Channel] = shared
+		}
 		f.mu.Unlock()
 		for _, l := range listeners {
-			l.Notify(n, write)
+			l.Notify(shared, write)
 		}
+		shared.Release()
 	}
 	return nil
 }

@@ -12,9 +12,9 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/jackc/pgx/v5/pgproto3"
-
 	"pgtandem/pipeline"
+	"pgtandem/pipeline/fanout"
+	"pgtandem/pipeline/memory"
 	"pgtandem/pipeline/wire"
 	"pgtandem/router/cluster"
 	"pgtandem/router/topology"
@@ -23,7 +23,7 @@ import (
 // A Listener is a client that listens. Its methods must not block.
 type Listener interface {
 	// Notify takes a notification, and the mark that covers the transaction that sent it.
-	Notify(n pgproto3.NotificationResponse, write topology.Mark)
+	Notify(n *fanout.Notification, write topology.Mark)
 	// Terminate ends a listener that may have missed a notification.
 	Terminate(reason *wire.Error)
 }
@@ -33,6 +33,7 @@ type Options struct {
 	Database *cluster.Database
 	Tasks    *pipeline.Tasks
 	Logger   *slog.Logger
+	Memory   *memory.Account // counts the notifications that listeners have yet to get
 	// Paused reports whether all the database's clients are paused and have
 	// finished. Nobody notifies then, so a feed can follow a switchover.
 	Paused func() bool
@@ -60,7 +61,7 @@ func (fs *Feeds) Subscribe(f *Feed, encoding string, l Listener, channels []stri
 		f = fs.byEncoding[encoding]
 	}
 	if f == nil {
-		f = &Feed{Encoding: encoding, feeds: fs, listeners: map[string]map[Listener]struct{}{}}
+		f = &Feed{Encoding: encoding, feeds: fs, listeners: map[string]map[Listener]struct{}{}, latest: map[string]*fanout.Notification{}}
 		var ctx context.Context
 		ctx, f.stop = context.WithCancel(fs.o.Tasks.Context())
 		fs.byEncoding[encoding] = f

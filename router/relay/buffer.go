@@ -32,6 +32,9 @@ func (b *buffer) add(p []byte) {
 	*content = append(*content, p...)
 }
 
+// cut takes back the last n bytes.
+func (b *buffer) cut(n int) { *b.pooled = (*b.pooled)[:len(*b.pooled)-n] }
+
 // clear empties the buffer.
 func (b *buffer) clear() {
 	if b.pooled != nil {

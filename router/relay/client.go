@@ -39,10 +39,13 @@ type Client struct {
 	ddl    ddl
 	wait   wait
 	timer  clientTimer
+	memory *clientMemory // nil while it holds too little to count
 
 	atWorker bool // it is in the intake, or a worker has it
 	gone     bool // nobody reads our answers any more
 	closed   bool // it only remains to give up the server
+	// owesReady means that its last ReadyForQuery is held back behind notifications.
+	owesReady bool
 
 	held      heldServer
 	feed      *notify.Feed  // that has its channels, if there are any
@@ -72,6 +75,7 @@ func (g *Group) newClient(s *pipeline.Session, conn conn, state session.State) *
 		ex: exchange{session: state, tally: g.tally},
 	}
 	c.room.L = &c.mu
+	c.ex.session.Statements.OpenAccount(c.env.Statements)
 	s.Handler = c
 	conn.OnDrain(c.resume)
 	g.addClient(c)
@@ -163,6 +167,7 @@ func (c *Client) unlockAndLend() {
 func (c *Client) advance() {
 	defer c.contain()
 	c.ex.setLimits(&c.env.Config().Router)
+	c.ex.in.narrow = c.memory != nil && (c.memory.waitsToRead() || c.env.Memory.Messages.Exceeded())
 	for c.wait == notWaiting && c.step() {
 	}
 	if c.server != nil {
@@ -170,6 +175,7 @@ func (c *Client) advance() {
 	}
 	c.flush()
 	c.ex.releaseInput()
+	c.countMemory()
 	if !c.ex.in.full() {
 		c.room.Signal()
 	}
@@ -186,12 +192,19 @@ func (c *Client) step() bool {
 		return c.clean()
 	case s != nil && s.conn.Backlog() > 0:
 		return false
+	case s != nil && len(s.state.out) >= maxPiece:
+		s.flush()
+		return true
 	case ex.in.passing > 0:
 		return ex.forwardRest()
 	case ex.awaitingReplies && ex.ledger.CopyIn():
 		return c.forwardCopy()
 	case ex.stillAwaitsReplies():
 		return false
+	case (ex.session.Channels != nil || c.owesReady) && ex.stage == between && !c.sendNotifications():
+		return false
+	case ex.in.mayNeedMemory() && c.admitNext():
+		return true
 	}
 	switch ex.stage {
 	case preparing:

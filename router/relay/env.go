@@ -8,9 +8,11 @@ import (
 
 	"pgtandem/conf"
 	"pgtandem/pipeline"
+	"pgtandem/pipeline/memory"
 	"pgtandem/router/catalog"
 	"pgtandem/router/classify"
 	"pgtandem/router/plan"
+	"pgtandem/router/session"
 )
 
 // Env is what all clients and servers of a process share.
@@ -21,6 +23,8 @@ type Env struct {
 	Tasks      *pipeline.Tasks
 	Log        *slog.Logger
 	Stats      *Stats
+	Memory     memory.Shares
+	Statements session.Account // counts prepared ones in Memory
 }
 
 // A Classifier finds the facts of SQL. Its methods are those of classify.Classifier.
@@ -56,6 +60,7 @@ type conn interface {
 	HungUp() bool
 	PeerClosed() bool
 	SetReadDeadline(time.Time) error
+	SetWriteDeadline(time.Time) error
 	Abort()
 	Close() error
 

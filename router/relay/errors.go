@@ -25,6 +25,10 @@ var (
 	errIdleTransaction  = wire.Errorf("25P03", "terminating connection due to idle-in-transaction timeout").WithHint("The limit is pgtandem's idle_transaction_timeout.")
 	errIdleClient       = wire.Errorf("57P05", "terminating connection due to idle-session timeout").WithHint("The limit is pgtandem's client_idle_timeout.")
 
+	errMemoryTimeout   = errOutOfMemory("timed out waiting for memory for a large statement")
+	errStatementMemory = errOutOfMemory("out of memory for prepared statements")
+	errListenerMemory  = errOutOfMemory("terminating connection because there is no memory for the notifications that it has yet to get")
+
 	errListenerEncoding = wire.Errorf("0A000", "client_encoding cannot be changed while listening").WithHint("Set it in an earlier request than LISTEN.")
 	errStatementPooling = wire.Errorf("0A000", "transaction blocks are not allowed with statement pooling")
 
@@ -59,6 +63,18 @@ func errCannotMove(reason classify.Reason) *wire.Error {
 func errTooLarge(size int, limits *conf.Router) *wire.Error {
 	return wire.Errorf("54000", "statement of %d bytes is larger than the limit of %d", size, limits.MaxStatementSize).
 		WithHint("The limit is router.max_statement_size. Bind parameters and COPY data do not count.")
+}
+
+func errOutOfMemory(message string) *wire.Error {
+	return wire.Errorf("53200", "%s", message).WithHint("The limit is pgtandem's router.memory_limit.")
+}
+
+func errNeverFits(size int) *wire.Error {
+	return errOutOfMemory(fmt.Sprintf("out of memory for a statement of %d bytes", size))
+}
+
+func errNotReading(why string) *wire.Error {
+	return wire.Errorf("08006", "terminating connection because it does not read its result, and %s", why)
 }
 
 func errTooManyStatements(limits *conf.Router) *wire.Error {

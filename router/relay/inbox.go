@@ -15,6 +15,13 @@ import (
 // piece by piece.
 const window = 256 << 10
 
+const (
+	// narrowWindow takes its place while the memory for messages is used up.
+	narrowWindow = 32 << 10
+	// maxPiece is how much of a long message is queued for a server at a time.
+	maxPiece = 64 << 10
+)
+
 // An inbox is what a client has sent and we have not finished with. It keeps the
 // judgement of each message for as long as it keeps the message.
 //
@@ -29,6 +36,7 @@ type inbox struct {
 	wanted  int  // the size of the next message, if that has to be held whole
 	passing int  // how many bytes are to come of a message that was read in part
 	relayed bool // those bytes go to the server; otherwise they are dropped
+	narrow  bool // narrowWindow applies
 }
 
 type inboxStore struct {
@@ -37,6 +45,10 @@ type inboxStore struct {
 	// lent means that a worker is reading bytes without the client's lock. They
 	// must stay as they are, though more may be appended.
 	lent bool
+
+	admitted int // the size of the next message, if it has been reserved for and is yet to be read
+	reserved int // the memory that was reserved for such messages
+	facts    int // the memory that large judgements hold
 
 	// A usual request fits in here. A client that has waited in a queue is out of
 	// the processor's cache, and each further allocation would be another miss.
@@ -71,10 +83,42 @@ func (in *inbox) unread() []byte {
 }
 
 // full reports whether the client's reader should stop for now.
-func (in *inbox) full() bool { return len(in.unread()) >= max(window, in.wanted) }
+func (in *inbox) full() bool { return len(in.unread()) >= max(in.window(), in.wanted) }
+
+func (in *inbox) window() int {
+	if in.narrow {
+		return narrowWindow
+	}
+	return window
+}
+
+// size returns the memory that the inbox counts for, as messages and as their facts.
+func (in *inbox) size() (messages, facts int) {
+	if s := in.store; s != nil {
+		return max(len(s.bytes), s.reserved), s.facts
+	}
+	return 0, 0
+}
+
+// mayNeedMemory reports whether peek could return SQL that has to be admitted.
+func (in *inbox) mayNeedMemory() bool {
+	return in.store != nil && len(in.store.bytes)-in.next >= narrowWindow
+}
+
+// admit lets the next message be read whole, into storage that need not grow.
+// cost is the memory that has been reserved for it.
+func (in *inbox) admit(size, cost int) {
+	s := in.store
+	s.admitted, s.reserved = size, in.next+cost
+	if size > window {
+		const following = window + 2*maxPiece // what the reader can add behind it
+		s.bytes = append(make([]byte, 0, in.next+size+following), s.bytes...)
+	}
+}
 
 // peek returns the next message once enough of it is there. After an error,
-// nothing more can be framed.
+// nothing more can be framed. SQL that exceeds the window and has not been admitted
+// is returned in part, as TooLarge.
 func (in *inbox) peek() (m plan.Message, ok bool, err *wire.Error) {
 	p := in.unread()
 	in.wanted = 0
@@ -89,11 +133,13 @@ func (in *inbox) peek() (m plan.Message, ok bool, err *wire.Error) {
 	switch {
 	case !m.Partial() || m.TooLarge:
 		return m, true, nil
-	case m.HasSQL():
+	case m.HasSQL() && in.store.admitted == size:
 		in.wanted = size
 		return m, false, nil
 	}
-	return m, len(p) >= window, nil
+	ok = len(p) >= in.window() || m.HasSQL() && size > window && len(p) >= narrowWindow
+	m.TooLarge = ok && m.HasSQL()
+	return m, ok, nil
 }
 
 func (in *inbox) message(m wire.Message, offset int) plan.Message {
@@ -135,7 +181,7 @@ type extent struct {
 func (in *inbox) measure() (e extent) {
 	p := in.unread()
 	for m := range wire.Messages(p) {
-		if e.size >= window || wire.CheckHeader(m.Kind, m.Size) != nil {
+		if e.size >= in.window() || wire.CheckHeader(m.Kind, m.Size) != nil {
 			break
 		}
 		e.size, e.whole = e.size+m.Size, m.EndsRequest()
@@ -163,17 +209,27 @@ func (in *inbox) appendMessages(dst []plan.Message, e extent) []plan.Message {
 	return dst
 }
 
+// firstPiece cuts long SQL short, so that the rest follows from the inbox as the
+// server takes it, and no copy of the whole is made.
+func firstPiece(m plan.Message) plan.Message {
+	if len(m.Data) > window && m.HasSQL() {
+		m.Data = m.Data[:maxPiece]
+	}
+	return m
+}
+
 // consume takes m out of the inbox. What has yet to arrive of it goes to the
 // server too if relayed is set, and is dropped otherwise.
 func (in *inbox) consume(m plan.Message, relayed bool) {
 	in.next += len(m.Data)
+	in.store.admitted, in.wanted = 0, 0
 	in.passing, in.relayed = m.Size-len(m.Data), relayed
 }
 
-// consumeRest takes out and returns what has arrived of a message that was read in part.
+// consumeRest takes out and returns a piece of what has arrived of a message that was read in part.
 func (in *inbox) consumeRest() []byte {
 	p := in.unread()
-	p = p[:min(len(p), in.passing)]
+	p = p[:min(len(p), in.passing, maxPiece)]
 	in.next += len(p)
 	in.passing -= len(p)
 	return p
@@ -183,7 +239,7 @@ func (in *inbox) consumeRest() []byte {
 func (in *inbox) skip(size int) { in.next += size }
 
 // rewind makes everything unread that was read since the last forget.
-func (in *inbox) rewind() { in.next = in.kept }
+func (in *inbox) rewind() { in.next, in.passing = in.kept, 0 }
 
 // forget lets go of what has been read.
 func (in *inbox) forget() {
@@ -191,8 +247,13 @@ func (in *inbox) forget() {
 	switch s, rest := in.store, len(in.unread()); {
 	case rest == 0:
 		in.dropStore()
-	case rest <= in.next && !s.lent:
-		s.bytes = s.bytes[:copy(s.bytes, in.unread())]
+	case rest <= min(in.next, 2*window) && !s.lent && s.admitted == 0:
+		if unread := in.unread(); cap(s.bytes) > 4*window {
+			s.bytes = bytes.Clone(unread)
+		} else {
+			s.bytes = s.bytes[:copy(s.bytes, unread)]
+		}
+		s.reserved, s.facts = 0, 0
 		s.judged = slices.DeleteFunc(s.judged, func(j judged) bool { return j.offset < in.next })
 		for i := range s.judged {
 			s.judged[i].offset -= in.next
@@ -212,6 +273,7 @@ func (in *inbox) dropStore() {
 	if s := in.store; s != nil && !s.lent && cap(s.judged) <= worthKeeping {
 		clear(s.judged)
 		s.bytes, s.judged = pipeline.Reuse(s.bytes), s.judged[:0]
+		s.admitted, s.reserved, s.facts = 0, 0, 0
 		inboxStores.Put(s)
 	}
 	in.store, in.kept, in.next = nil, 0, 0

@@ -1,8 +1,8 @@
 package relay
 
 import (
-	"github.com/jackc/pgx/v5/pgproto3"
-
+	"pgtandem/pipeline"
+	"pgtandem/pipeline/fanout"
 	"pgtandem/pipeline/wire"
 	"pgtandem/router/classify"
 	"pgtandem/router/topology"
@@ -60,23 +60,54 @@ func (c *Client) listensInOtherEncoding() bool {
 }
 
 // Notify implements notify.Listener.
-func (c *Client) Notify(n pgproto3.NotificationResponse, write topology.Mark) {
+func (c *Client) Notify(n *fanout.Notification, write topology.Mark) {
 	c.mu.Lock()
 	defer c.advanceAndUnlock()
 	defer c.contain()
-	ex, s := &c.ex, &c.ex.session
+	s := &c.ex.session
 	if !s.Channels.Has(n.Channel) {
 		return
 	}
+	sender := n.PID
 	if c.server != nil && s.Turn.Wrote && c.server.processID == n.PID {
-		n.PID = c.front.ProcessID // it has notified itself
+		sender = c.front.ProcessID // it has notified itself
 	}
 	c.lastWrite = max(c.lastWrite, write)
-	switch held := s.Channels.Queue(&n); {
+	switch held := s.Channels.Queue(n, sender); {
 	case held+c.conn.Backlog() > maxNotificationBacklog:
 		c.close(errListenerBehind)
-	case ex.stage == between && s.Status == wire.Idle:
-		ex.out.add(s.AppendNotifications(nil))
+	case held > pipeline.MaxBacklog && c.env.Memory.Notifications.Free() < 0:
+		c.env.Stats.memoryRefusals.Inc()
+		c.close(errListenerMemory)
+	case c.ex.stage == between && c.wait != notWaiting && c.wait != forBatch: // it takes no steps
+		c.sendNotifications()
+	}
+}
+
+// holdBackReady takes back the ReadyForQuery that has just been queued, since a
+// server sends all notifications before it. The client needs no server for the rest.
+func (c *Client) holdBackReady() {
+	c.ex.out.cut(wire.HeaderSize + 1)
+	c.owesReady = true
+}
+
+// sendNotifications gives a client that is between turns its notifications, as
+// fast as it reads them. It reports false while its next request has to wait.
+func (c *Client) sendNotifications() bool {
+	ex, s := &c.ex, &c.ex.session
+	for s.Status == wire.Idle && s.Channels.Queued() > 0 {
+		if c.conn.Backlog() > 0 {
+			return !c.owesReady
+		}
+		out := ex.out.open()
+		*out = s.AppendNotifications(*out)
 		c.flush()
 	}
+	if c.owesReady {
+		c.owesReady = false
+		out := ex.out.open()
+		*out = append(wire.AppendHeader(*out, wire.ReadyForQuery, wire.HeaderSize+1), wire.Idle)
+		c.flush()
+	}
+	return true
 }

@@ -118,7 +118,7 @@ func (c *Client) measure() bool {
 	in := &c.ex.in
 	c.req.extent = in.measure()
 	unread := len(in.unread())
-	if !c.req.stops && unread < window && !c.gone && (c.req.size < unread || pipeline.Now()-c.timer.heard < unsyncedPatience) {
+	if !c.req.stops && unread < in.window() && !c.gone && (c.req.size < unread || pipeline.Now()-c.timer.heard < unsyncedPatience) {
 		return false
 	}
 	c.req.progress = measured
@@ -163,6 +163,9 @@ func (c *Client) ready(status byte) {
 	c.countRequest(status)
 	c.endChanges(status == wire.Idle)
 	c.ex.ready(status)
+	if status == wire.Idle && c.ex.session.Channels.Queued() > 0 {
+		c.holdBackReady()
+	}
 	c.req = placement{}
 	c.timer.endRequest()
 	c.flush() // or the next request could hold it back

@@ -38,6 +38,8 @@ type server struct {
 	usedAt  atomic.Int64
 	// dropped means that it was closed while it may have been running something.
 	dropped atomic.Bool
+	// blockedAt is when its reader began to wait for a client to read, or else 0.
+	blockedAt atomic.Int64
 
 	owner   owner
 	state   serverState // the owner's
@@ -115,7 +117,7 @@ func (s *server) receive(p []byte) (settled bool) {
 	streaming := c.server == s && c.ex.stage == forwarding && !settled
 	c.advanceAndUnlock()
 	if streaming && c.conn.Backlog() > pipeline.MaxBacklog {
-		c.conn.Drain() // which holds the server back in turn
+		s.awaitReader(c.conn)
 	}
 	return settled
 }
@@ -128,6 +130,9 @@ func (s *server) lend() {
 }
 
 func (s *server) lendToNext() {
+	if st := s.state.prepared.unnamed; st != nil && len(st.Text) > window {
+		s.state.prepared.unnamed = nil // its text counts only while its client has it
+	}
 	now := pipeline.Now()
 	if s.expired(now) || !s.keepsRole() || s.pool.owesRoom(now) {
 		s.Retire()

@@ -22,6 +22,8 @@ type Stats struct {
 	pinned    map[string]*metrics.Gauge   // by label
 	pins      map[string]*metrics.Counter // likewise
 
+	memoryRefusals *metrics.Counter
+
 	timeoutsBusy, timeoutsDown, pinsRefused, replays, moves, retries, serversLost, connectFailures, panics *metrics.Counter
 	unprovedTurns                                                                                          *metrics.Counter
 }
@@ -41,6 +43,7 @@ func NewStats(set *metrics.Set) *Stats {
 		timeoutsBusy:    set.NewCounter(pipeline.Series("pgtandem_queue_timeouts_total", "cause", "pool_busy")),
 		timeoutsDown:    set.NewCounter(pipeline.Series("pgtandem_queue_timeouts_total", "cause", "server_down")),
 		pinsRefused:     set.NewCounter("pgtandem_pins_refused_total"),
+		memoryRefusals:  set.NewCounter("pgtandem_memory_refusals_total"),
 		panics:          set.GetOrCreateCounter("pgtandem_client_panics_total"),
 		unprovedTurns:   set.NewCounter("pgtandem_unproved_turns_total"),
 		replays:         set.NewCounter("pgtandem_setting_replays_total"),

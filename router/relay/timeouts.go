@@ -48,6 +48,11 @@ func (c *Client) setTimer() {
 		c.timer.noticeDue = pipeline.Now() + noticePatience
 	}
 	switch queueTimeout := c.env.Config().Front.QueueTimeout; {
+	case c.wait == forMemory:
+		if due := c.memory.due; due != 0 {
+			c.watchBy(due)
+		}
+		c.watchBy(pipeline.Now() + WatchInterval)
 	case c.wait == forReplay:
 		c.watchBy(c.req.replayDue)
 	case c.timer.noticeDue != 0:
@@ -125,12 +130,15 @@ func (c *Client) watch() {
 	now, limits := pipeline.Now(), &c.env.Config().Front
 	c.checkHeld(now)
 	c.checkVacate(now)
+	c.checkReader(now)
 	c.checkTimeout(now)
 	c.checkNotice(now)
 	silence := now - c.timer.heard
 	switch {
 	case c.closed:
 		c.cancelAbandonedWork()
+	case c.wait == forMemory && c.memory.due != 0 && now >= c.memory.due:
+		c.refuseForMemory(errMemoryTimeout)
 	case c.queued() && limits.QueueTimeout > 0 && now-c.req.arrived >= limits.QueueTimeout:
 		c.timeOutInQueue()
 	case c.wait == forReplay && now >= c.req.replayDue, c.wait == forPrimary:

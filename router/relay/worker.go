@@ -1,6 +1,7 @@
 package relay
 
 import (
+	"pgtandem/router/classify"
 	"pgtandem/router/plan"
 )
 
@@ -35,7 +36,9 @@ func (c *Client) classifyOrWait(messages ...plan.Message) (waiting bool) {
 			m.Judgement.Query = c.env.Classifier.Cached(m.SQL(), c.ex.session.Dialect)
 		}
 		if m.Judgement.Query == nil {
-			c.await(forParser)
+			if c.reserveParsing() {
+				c.await(forParser)
+			}
 			return true
 		}
 	}
@@ -44,44 +47,104 @@ func (c *Client) classifyOrWait(messages ...plan.Message) (waiting bool) {
 
 func needsParsing(m plan.Message) bool { return m.HasSQL() && !m.TooLarge && m.Judgement.Query == nil }
 
+// A text is the SQL of the message at an offset of the inbox.
+type text struct {
+	offset int
+	sql    []byte
+	parsed plan.Judgement
+}
+
 // parse parses all the SQL that the inbox has of the request. The client is
 // unlocked meanwhile, so it can be cancelled, closed and reported on.
 func (c *Client) parse() {
 	defer c.contain()
-	type text struct {
-		offset int
-		sql    []byte
-		parsed plan.Judgement
-	}
 	in, dialect, wait := &c.ex.in, c.ex.session.Dialect, c.ticket()
 	var texts []text
-	offset := in.next
+	offset, size := in.next, 0
 	for _, m := range in.appendMessages(nil, in.measure()) {
 		if needsParsing(m) {
-			texts = append(texts, text{offset: offset, sql: m.SQL()})
+			texts, size = append(texts, text{offset: offset, sql: m.SQL()}), size+m.Size
 		}
 		offset += m.Size
 	}
+	large := size > maxLookedUpInline
+	if large && !c.affordParsing(texts, size) {
+		return
+	}
 
-	store := in.store
-	store.lent = true
-	c.whileUnlocked(func() {
+	facts := 0
+	c.whileReading(func() {
 		for i, t := range texts {
+			if t.parsed.Query != nil {
+				continue
+			}
 			q := c.env.Classifier.ClassifyWhile(t.sql, dialect, wait.Live)
 			if q == nil {
 				return
 			}
 			texts[i].parsed = plan.Parsed(q, t.sql, dialect)
+			if large {
+				facts += 2 * q.Size() // the verdicts take about as much again
+			}
 		}
 	})
-	store.lent = false
 
 	if wait.Live() {
 		for _, t := range texts {
 			*in.judgement(t.offset) = t.parsed
 		}
+		if facts >= uncountedBytes {
+			in.store.facts += facts
+		}
+		if m := c.memory; m != nil {
+			m.parseCost, m.parseHeld = 0, 0
+		}
 		c.stopWaiting()
 	}
+}
+
+// affordParsing looks texts up in the cache, and reserves the memory to parse the
+// others. If it reports false, the client's wait for the parser has ended.
+func (c *Client) affordParsing(texts []text, size int) bool {
+	dialect, wait := c.ex.session.Dialect, c.ticket()
+	var cost classify.Cost
+	c.whileReading(func() {
+		for i, t := range texts {
+			if len(t.sql) <= window { // even the key of a longer one has to be reserved for
+				if q := c.env.Classifier.Cached(t.sql, dialect); q != nil {
+					texts[i].parsed = plan.Parsed(q, t.sql, dialect)
+					continue
+				}
+			}
+			one := classify.EstimateCost(t.sql, dialect)
+			cost = classify.Cost{Text: cost.Text + one.Text, Tree: max(cost.Tree, one.Tree)}
+		}
+	})
+	limit := c.env.Memory.Parsing.Limit()
+	switch {
+	case !wait.Live():
+		return false
+	case cost.Text == 0:
+		return true
+	case cost.Text > limit:
+		c.refuseForMemory(errNeverFits(size))
+		return false
+	}
+	m := c.claims()
+	m.parseCost = min(cost.Text+cost.Tree, max(cost.Text, limit-m.parsing.Held()+m.parseHeld))
+	return c.reserveParsing()
+}
+
+// whileReading runs work, which reads the inbox's bytes, with the client unlocked.
+func (c *Client) whileReading(work func()) {
+	store, m := c.ex.in.store, c.memory
+	store.lent = true
+	if m != nil {
+		m.inParser = true
+		defer func() { m.inParser = false }()
+	}
+	c.whileUnlocked(work)
+	store.lent = false
 }
 
 // whileUnlocked has the client locked again afterwards, also after a panic.

@@ -4,8 +4,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/jackc/pgx/v5/pgproto3"
-
+	"pgtandem/pipeline/fanout"
 	"pgtandem/pipeline/wire"
 	"pgtandem/router/classify"
 )
@@ -16,30 +15,47 @@ import (
 // after the commit can be missed. The LISTEN also runs on the client's server,
 // for its errors and its command tag, and is undone there at the end of the turn.
 type Channels struct {
-	subscribed map[string]bool       // true once the LISTEN has committed
-	pending    []*classify.Statement // the transaction's LISTENs, UNLISTENs and savepoints
-	onServer   []string              // what the turn may have left on the server
-	queue      []notification        // held until the client is idle
-	queued     int                   // bytes
+	// A channel that the client is subscribed to is in one of these two.
+	listening set // its LISTEN has committed
+	unwanted  set
+
+	pending    []*classify.Statement // the transaction's LISTENs and UNLISTENs
+	savepoints []savepoint
+	onServer   set // what the turn may have left on the server
+
+	queue fanout.Queue // held until the client is idle
+	early set          // the channels in it that were unwanted at some time
 }
 
-type notification struct {
-	channel string
-	message []byte
+// A savepoint has how many statements were pending when it was made.
+type savepoint struct {
+	name    string
+	pending int
+}
+
+// A set of channels is emptied by setting it to nil, since a map that has been
+// large stays slow to clear and to range over.
+type set map[string]bool
+
+func (s *set) add(channel string) {
+	if *s == nil {
+		*s = set{}
+	}
+	(*s)[channel] = true
 }
 
 // Subscribe adds the channels of LISTENs that are about to be sent.
 func (s *State) Subscribe(channels []string) {
 	if s.Channels == nil {
-		s.Channels = &Channels{subscribed: map[string]bool{}}
+		s.Channels = new(Channels)
 	}
 	c := s.Channels
 	for _, channel := range channels {
-		if !c.Has(channel) {
-			c.subscribed[channel] = false
+		if !c.listening[channel] {
+			c.unwanted.add(channel)
 		}
+		c.onServer.add(channel)
 	}
-	c.onServer = append(c.onServer, channels...)
 }
 
 // Len returns how many channels the client is subscribed to.
@@ -47,15 +63,12 @@ func (c *Channels) Len() int {
 	if c == nil {
 		return 0
 	}
-	return len(c.subscribed)
+	return len(c.listening) + len(c.unwanted)
 }
 
 // Has reports whether the client is subscribed to the channel.
-func (c *Channels) Has(channel string) (ok bool) {
-	if c != nil {
-		_, ok = c.subscribed[channel]
-	}
-	return ok
+func (c *Channels) Has(channel string) bool {
+	return c != nil && (c.listening[channel] || c.unwanted[channel])
 }
 
 // OnServer reports whether the client's server may be listening.
@@ -67,14 +80,18 @@ func (c *Channels) Follow(st *classify.Statement, committed bool) {
 		return
 	}
 	switch st.Kind {
-	case classify.Listen, classify.Unlisten, classify.UnlistenAll, classify.DiscardAll, classify.Savepoint:
+	case classify.Listen, classify.Unlisten, classify.UnlistenAll, classify.DiscardAll:
 		c.pending = append(c.pending, st)
+	case classify.Savepoint:
+		c.savepoints = append(c.savepoints, savepoint{st.Name, len(c.pending)})
 	case classify.RollbackTo:
-		c.pending = c.pending[:c.savepoint(st.Name)+1]
+		i, kept := c.savepoint(st.Name), 0
+		if i >= 0 {
+			kept = c.savepoints[i].pending
+		}
+		c.savepoints, c.pending = c.savepoints[:i+1], c.pending[:kept]
 	case classify.Release:
-		from := max(c.savepoint(st.Name), 0)
-		later := slices.DeleteFunc(c.pending[from:], func(st *classify.Statement) bool { return st.Kind == classify.Savepoint })
-		c.pending = c.pending[:from+len(later)]
+		c.savepoints = c.savepoints[:max(c.savepoint(st.Name), 0)]
 	case classify.Commit, classify.Rollback:
 		c.EndTransaction(committed)
 	default:
@@ -84,8 +101,8 @@ func (c *Channels) Follow(st *classify.Statement, committed bool) {
 // savepoint returns the index of the latest one of that name. It is -1 for one
 // from before the first LISTEN, which was not recorded.
 func (c *Channels) savepoint(name string) int {
-	for i, st := range slices.Backward(c.pending) {
-		if st.Kind == classify.Savepoint && st.Name == name {
+	for i, s := range slices.Backward(c.savepoints) {
+		if s.name == name {
 			return i
 		}
 	}
@@ -98,22 +115,32 @@ func (c *Channels) EndTransaction(committed bool) {
 		return
 	}
 	pending := c.pending
-	c.pending = nil
+	c.pending, c.savepoints = nil, nil
 	if !committed {
 		return
 	}
 	for _, st := range pending {
-		switch st.Kind {
-		case classify.UnlistenAll, classify.DiscardAll:
-			for channel := range c.subscribed {
-				c.subscribed[channel] = false
+		switch {
+		case st.Kind == classify.UnlistenAll, st.Kind == classify.DiscardAll:
+			for channel := range c.listening {
+				c.unlisten(channel)
 			}
-		case classify.Listen, classify.Unlisten:
-			if c.Has(st.Name) {
-				c.subscribed[st.Name] = st.Kind == classify.Listen
-			}
+			c.listening = nil
+		case !c.Has(st.Name):
+		case st.Kind == classify.Listen:
+			delete(c.unwanted, st.Name)
+			c.listening.add(st.Name)
 		default:
+			c.unlisten(st.Name)
 		}
+	}
+}
+
+func (c *Channels) unlisten(channel string) {
+	delete(c.listening, channel)
+	c.unwanted.add(channel)
+	if c.queue.Has(channel) {
+		c.early.add(channel)
 	}
 }
 
@@ -123,12 +150,8 @@ func (c *Channels) DropUnwanted() (dropped []string) {
 	if c == nil {
 		return nil
 	}
-	for channel, listening := range c.subscribed {
-		if !listening {
-			delete(c.subscribed, channel)
-			dropped = append(dropped, channel)
-		}
-	}
+	c.DropEarly()
+	dropped, c.unwanted = slices.Collect(maps.Keys(c.unwanted)), nil
 	return dropped
 }
 
@@ -137,10 +160,10 @@ func (c *Channels) DropAll() (dropped []string) {
 	if c == nil {
 		return nil
 	}
-	dropped = slices.Collect(maps.Keys(c.subscribed))
-	clear(c.subscribed)
-	c.queue, c.queued = nil, 0
-	return dropped
+	for channel := range c.listening {
+		c.unlisten(channel)
+	}
+	return c.DropUnwanted()
 }
 
 // takeUnlistens returns the statements that undo the turn's LISTENs on the server.
@@ -148,35 +171,48 @@ func (c *Channels) takeUnlistens() (sql []string) {
 	if c == nil {
 		return nil
 	}
-	for _, channel := range c.onServer {
+	for _, channel := range slices.Sorted(maps.Keys(c.onServer)) {
 		sql = append(sql, "UNLISTEN "+wire.Identifier(channel))
 	}
 	c.onServer = nil
 	return sql
 }
 
-// Queue holds a notification on one of the channels, and returns how many bytes
-// are now held.
-func (c *Channels) Queue(n *pgproto3.NotificationResponse) (held int) {
-	message := wire.Append(nil, n)
-	c.queue = append(c.queue, notification{n.Channel, message})
-	c.queued += len(message)
-	return c.queued
+// Queue holds a notification on one of the channels, to be shown as sent by the
+// process sender. It returns how many bytes are now held.
+func (c *Channels) Queue(n *fanout.Notification, sender uint32) (held int) {
+	c.queue.Add(n, sender)
+	if !c.listening[n.Channel] {
+		c.early.add(n.Channel)
+	}
+	return c.queue.Size()
+}
+
+// Queued returns how many bytes of notifications are held.
+func (c *Channels) Queued() int {
+	if c == nil {
+		return 0
+	}
+	return c.queue.Size()
 }
 
 // DropEarly forgets what came on channels whose LISTEN has yet to commit.
 func (c *Channels) DropEarly() {
-	if c != nil {
-		c.queue = slices.DeleteFunc(c.queue, func(n notification) bool { return !c.subscribed[n.channel] })
+	if c == nil {
+		return
 	}
-}
-
-func (c *Channels) appendQueued(dst []byte) []byte {
-	for _, n := range c.queue {
-		if c.subscribed[n.channel] {
-			dst = append(dst, n.message...)
+	for channel := range c.early {
+		if !c.listening[channel] {
+			c.queue.Drop(channel)
 		}
 	}
-	c.queue, c.queued = nil, 0
-	return dst
+	c.early = nil
+}
+
+// appendQueued appends the oldest notifications, and leaves the rest for later
+// calls so that no client has a copy of many.
+func (c *Channels) appendQueued(dst []byte) []byte {
+	const limit = 64 << 10
+	c.DropEarly()
+	return c.queue.Take(dst, limit)
 }

@@ -22,6 +22,45 @@ type Statements struct {
 	first     [1]change // storage for changes, of which a usual request has one
 	// unsettled were parsed in the present request, under settings that are not known yet.
 	unsettled []*Statement
+
+	account Account // nil if nothing is counted
+	size    int     // of the statements that count
+}
+
+// An Account counts the memory of prepared statements.
+type Account interface {
+	// Count adds a statement if sign is 1, and takes it away again if sign is -1.
+	Count(st *Statement, sign int)
+}
+
+// maxUncounted is the longest text of an unnamed statement that is not counted.
+const maxUncounted = 16 << 10
+
+// Size estimates the memory that a statement holds.
+func (st *Statement) Size() int {
+	const fixed = 256 // with its place in a map
+	return fixed + len(st.Name) + len(st.Text) + 4*len(st.Types)
+}
+
+// OpenAccount has the statements counted in a. There must be none yet.
+func (s *Statements) OpenAccount(a Account) { s.account = a }
+
+// CloseAccount takes all the statements out of the account, for a client that has left.
+func (s *Statements) CloseAccount() {
+	s.Define("", nil)
+	s.DeallocateAll()
+	s.account = nil
+}
+
+// Size returns the memory that the client's statements would hold if no other
+// client shared their texts.
+func (s *Statements) Size() int { return s.size }
+
+func (s *Statements) count(st *Statement, sign int) {
+	if st != nil && (st.Name != "" || len(st.Text) > maxUncounted) && s.account != nil {
+		s.size += sign * st.Size()
+		s.account.Count(st, sign)
+	}
 }
 
 type change struct {
@@ -50,6 +89,8 @@ func (s *Statements) OldestFirst() []*Statement {
 
 // Define gives a name a meaning for good, or none if st is nil.
 func (s *Statements) Define(name string, st *Statement) {
+	s.count(st, 1)
+	s.count(s.meaning(name), -1)
 	switch {
 	case name == "":
 		s.unnamed = st
@@ -63,18 +104,26 @@ func (s *Statements) Define(name string, st *Statement) {
 }
 
 // DeallocateAll forgets the named statements.
-func (s *Statements) DeallocateAll() { s.named = nil }
+func (s *Statements) DeallocateAll() {
+	for _, st := range s.named {
+		s.count(st, -1)
+	}
+	s.named = nil
+}
+
+func (s *Statements) meaning(name string) *Statement {
+	if name == "" {
+		return s.unnamed
+	}
+	return s.named[name]
+}
 
 // Change is Define for a message that the server has yet to answer.
 func (s *Statements) Change(name string, st *Statement) {
-	previous := s.unnamed
-	if name != "" {
-		previous = s.named[name]
-	}
 	if s.changes == nil {
 		s.changes = s.first[:0]
 	}
-	s.changes = append(s.changes, change{name, previous})
+	s.changes = append(s.changes, change{name, s.meaning(name)})
 	s.Define(name, st)
 }
 

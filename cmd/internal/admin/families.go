@@ -48,6 +48,10 @@ var families = []family{
 	{"pinned_clients", gauge, "reason", "Clients that are pinned to a server connection; one may have several reasons."},
 	{"pins_total", counter, "reason", "Pins that began."},
 	{"pins_refused_total", counter, "", "Statements that were refused at max_pinned."},
+	{"memory_limit_bytes", gauge, "", "Memory that the process may use."},
+	{"memory_used_bytes", gauge, "use", "Memory counted against that limit: messages, parsing, statements or notifications."},
+	{"memory_waiting_requests", gauge, "", "Requests that wait for memory."},
+	{"memory_refusals_total", counter, "", "Requests and listeners that got 53200 for lack of memory."},
 	{"shape_cache_bytes", gauge, "", "Size of the cache of statement shapes."},
 	{"shape_cache_shapes", gauge, "", "Shapes in that cache."},
 

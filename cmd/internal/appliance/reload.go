@@ -65,6 +65,7 @@ func keepFixed(old, wanted *conf.Config) (next *conf.Config, kept []string) {
 	keep(&kept, "front.listen", &next.Front.Listen, old.Front.Listen)
 	keep(&kept, "admin.listen", &next.Admin.Listen, old.Admin.Listen)
 	keep(&kept, "router.workers", &next.Router.Workers, old.Router.Workers)
+	keep(&kept, "router.memory_limit", &next.Router.MemoryLimit, old.Router.MemoryLimit)
 	keep(&kept, "router.shape_cache_size", &next.Router.ShapeCacheSize, old.Router.ShapeCacheSize)
 	keep(&kept, "log.format", &next.Log.JSON, old.Log.JSON)
 	next.Databases = maps.Clone(wanted.Databases)
