@@ -103,7 +103,7 @@ func (r *Router) databaseLocked(cl *relay.Cluster, name string, config *conf.Dat
 		paused := func() bool { return isPaused(cl, db) }
 		r.databases[key] = &database{
 			Database: db, stop: r.env.Tasks.Start(db.Catalog.Run),
-			feeds: notify.New(notify.Options{Database: db, Tasks: r.env.Tasks, Logger: r.env.Log, Paused: paused}),
+			feeds: notify.New(notify.Options{Database: db, Tasks: r.env.Tasks, Logger: r.env.Log, Memory: r.env.Memory.Notifications, Paused: paused}),
 		}
 	}
 	return r.databases[key]

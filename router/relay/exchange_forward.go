@@ -61,6 +61,7 @@ func (ex *exchange) forwardByKind(m plan.Message) {
 
 // relay forwards m as it is.
 func (ex *exchange) relay(m plan.Message, n note) {
+	m = firstPiece(m)
 	ex.send(m.Data, n)
 	ex.forwarded(m)
 }

@@ -43,7 +43,7 @@ func (c *Client) forwardCopy() bool {
 func (c *Client) allow(m plan.Message) bool {
 	switch m.Kind {
 	case wire.Parse:
-		return !c.classifyOrWait(m)
+		return !c.classifyOrWait(m) && c.allowParse(m)
 	case wire.Query:
 		return !c.classifyOrWait(m) && c.allowStatements(m, m.Judgement.Query, nil)
 	case wire.Bind:
@@ -101,6 +101,8 @@ func (c *Client) refusal(st *classify.Statement, v *catalog.Verdict) *wire.Error
 		return errReservedName
 	case st.Kind == classify.Prepare && s.Statements.Len() >= c.ex.limits.MaxClientStatements:
 		return errTooManyStatements(c.ex.limits)
+	case st.Kind == classify.Prepare && c.refuseStatement(0) != nil:
+		return errStatementMemory
 	case c.ex.server.primary:
 		return c.refusePin(v.Effects.Flags)
 	case s.Status == wire.Failed && !c.req.plan.Ends:

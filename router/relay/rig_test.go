@@ -1,6 +1,7 @@
 package relay
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"net"
@@ -16,6 +17,7 @@ import (
 	"pgtandem/cmd/tests/testkit"
 	"pgtandem/conf"
 	"pgtandem/pipeline"
+	"pgtandem/pipeline/memory"
 	"pgtandem/router/catalog"
 	"pgtandem/router/classify"
 	"pgtandem/router/cluster"
@@ -91,6 +93,8 @@ func newRig(t testing.TB, s setup, settle func()) *rig {
 		Config: func() *conf.Config { return config }, Classifier: r.parser, Intake: make(pipeline.Intake, 100),
 		Tasks: pipeline.NewTasks(), Log: log, Stats: NewStats(metrics.NewSet()),
 	}
+	r.env.Memory = memory.Divide(cmp.Or(config.Router.MemoryLimit, 1<<30), 0)
+	r.env.Statements = NewStatementAccount(r.env.Memory.Statements)
 	cl := NewCluster(r.env, cluster.Options{Config: config.Clusters["main"], NewMonitor: func(o topology.Options) cluster.Monitor {
 		r.monitor.onChange = o.OnChange
 		r.monitor.view.Store(&topology.View{Primary: -1})

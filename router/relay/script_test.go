@@ -69,6 +69,8 @@ func (c *scriptedConn) HungUp() bool {
 // SetReadDeadline follows a Terminate, on which a server closes.
 func (c *scriptedConn) SetReadDeadline(time.Time) error { return c.Close() }
 
+func (*scriptedConn) SetWriteDeadline(time.Time) error { return nil }
+
 func (c *scriptedConn) Close() error {
 	c.end()
 	return nil

@@ -12,6 +12,8 @@ import (
 	"pgtandem/cmd/tests/testkit"
 	"pgtandem/conf"
 	"pgtandem/pipeline"
+	"pgtandem/pipeline/fanout"
+	"pgtandem/pipeline/memory"
 	"pgtandem/pipeline/wire"
 	"pgtandem/router/classify"
 )
@@ -295,7 +297,7 @@ func TestChannelsFollowTransactions(t *testing.T) {
 		run(s, sql)
 		for _, channel := range []string{"a", "b"} {
 			if s.Channels.Has(channel) {
-				s.Channels.Queue(&pgproto3.NotificationResponse{Channel: channel})
+				s.Channels.Queue(fanout.New(&pgproto3.NotificationResponse{Channel: channel}, nil, memory.Divide(1<<30, 0).Notifications), 0)
 			}
 		}
 		s.Channels.EndTransaction(true)
