@@ -3,6 +3,7 @@ package relay
 import (
 	"maps"
 	"slices"
+	"weak"
 
 	"github.com/jackc/pgx/v5/pgproto3"
 
@@ -50,7 +51,7 @@ func (ex *exchange) usableShared(st *session.Statement) *sharedStatement {
 	if shared := set.matching(key, st.Description); shared != nil {
 		return shared
 	}
-	if shared := set.shared[key]; shared != nil && shared.parsedFor == st && shared.parsedIn == ex.req.serial {
+	if shared := set.shared[key]; shared != nil && shared.parsedFor.Value() == st && shared.parsedIn == ex.req.serial {
 		return shared
 	}
 	return nil
@@ -64,7 +65,7 @@ func (ex *exchange) parseShared(st *session.Statement, n note) {
 	if existed {
 		inject(ex, &pgproto3.Close{ObjectType: 'S', Name: shared.name}, note{origin: inline})
 	}
-	shared.parsedFor, shared.parsedIn, shared.usedIn = st, ex.req.serial, ex.req.serial
+	shared.parsedFor, shared.parsedIn, shared.usedIn = weak.Make(st), ex.req.serial, ex.req.serial
 	before, after := ex.session.AroundParse(st)
 	ex.injectStatements(inline, before...)
 	inject(ex, &pgproto3.Parse{Name: shared.name, Query: st.Text, ParameterOIDs: st.ResolvedTypes()}, n)

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"weak"
 
 	"pgtandem/router/session"
 )
@@ -30,8 +31,8 @@ type preparedSet struct {
 
 type sharedStatement struct {
 	name        string
-	description session.Description // unknown while it may not exist
-	parsedFor   *session.Statement  // in the request parsedIn, which can use it at once
+	description session.Description             // unknown while it may not exist
+	parsedFor   weak.Pointer[session.Statement] // in the request parsedIn, which can use it at once
 	parsedIn    uint64
 	usedIn      uint64
 }

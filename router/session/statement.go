@@ -24,6 +24,7 @@ type Statement struct {
 	Description Description
 
 	source     unique.Handle[source] // of a named one
+	keySource  unique.Handle[source] // the same, with a digest for a long text
 	serial     uint64                // of a named one; higher for a later one
 	private    bool                  // parsing it may give a value that is good for this client alone
 	parsedWith *Settings             // what its text was first read with, if that is known
@@ -44,7 +45,8 @@ func (s *State) NewStatement(name string, sql []byte, types wire.Types, q *class
 	}
 	if name != "" { // all clients that prepare one text share its memory
 		st.source, st.serial = unique.Make(source{st.Text, string(types)}), pipeline.NextID()
-		st.Text, st.private = st.source.Value().text, classify.ReadsClock(sql)
+		st.Text, st.keySource = st.source.Value().text, withoutLongText(st.source, sql)
+		st.private = classify.ReadsClock(sql)
 	}
 	if s.Turn.parseKey == 0 {
 		st.parsedWith = s.Settings
@@ -113,7 +115,7 @@ type StatementKey struct {
 
 // KeyOf returns the key of one of the client's named statements, as of now.
 func (s *State) KeyOf(st *Statement) StatementKey {
-	key := StatementKey{st.source, s.Settings.literals, s.Settings.path, s.Turn.parseKey, 0}
+	key := StatementKey{st.keySource, s.Settings.literals, s.Settings.path, s.Turn.parseKey, 0}
 	if st.private {
 		key.private = st.serial
 	}
