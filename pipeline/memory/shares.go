@@ -1,5 +1,7 @@
 package memory
 
+import "runtime"
+
 // Shares is the process's memory, divided by use. What they leave is for
 // connections, small requests and garbage.
 type Shares struct {
@@ -23,6 +25,15 @@ func Divide(limit, caches int) Shares {
 		Statements:    &Account{budget: messages, limit: messages.limit / 2},
 		Notifications: &Account{budget: messages, limit: messages.limit / 4},
 		Parsing:       NewBudget(limit / 5),
+	}
+}
+
+// MakeRoom precedes an allocation that has been reserved for. The collector learns
+// of one only afterwards, so a very large one would come on top of the garbage whose
+// place it was given. The call then takes as long as a collection.
+func (s Shares) MakeRoom(bytes int) {
+	if bytes >= s.Limit/16 {
+		runtime.GC()
 	}
 }
 

@@ -115,6 +115,7 @@ func (c *Client) admit(m plan.Message) {
 	if !c.reserve(claim, max(0, cost-claim.Held())) {
 		return
 	}
+	c.env.Memory.MakeRoom(cost)
 	c.ex.in.admit(m.Size, cost)
 	c.timer.heard = pipeline.Now()
 	if c.ex.stage == between {
