@@ -15,7 +15,7 @@ func TestTheLeastLimitIsFound(t *testing.T) {
 		files                    files
 		addressSpace, data, want int
 	}{
-		"machine": {nil, none, none, 8192 * mB},
+		"machine":            {nil, none, none, 8192 * mB},
 		"v2 without a limit": {files{"proc/self/cgroup": "0::/a\n", "sys/fs/cgroup/a/memory.max": "max\n"}, none, none, 8192 * mB},
 		"v2 above the process's": {files{
 			"proc/self/cgroup": "0::/a/b\n", "sys/fs/cgroup/a/b/memory.max": "2097152\n", "sys/fs/cgroup/a/memory.high": "1048576\n",

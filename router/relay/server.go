@@ -112,9 +112,10 @@ func (s *server) receive(p []byte) (settled bool) {
 		}
 		return false
 	}
+	unasked := c.ex.stage == between // such as notifications for code that listens
 	c.receiveReplies(s, p)
 	settled = c.ex.ledger.Owed() == 0
-	streaming := c.server == s && c.ex.stage == forwarding && !settled
+	streaming := c.server == s && (unasked || c.ex.stage == forwarding && !settled)
 	c.advanceAndUnlock()
 	if streaming && c.conn.Backlog() > pipeline.MaxBacklog {
 		s.awaitReader(c.conn)

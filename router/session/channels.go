@@ -19,12 +19,18 @@ type Channels struct {
 	listening set // its LISTEN has committed
 	unwanted  set
 
-	pending    []*classify.Statement // the transaction's LISTENs and UNLISTENs
+	pending    []listenChange // the transaction's LISTENs and UNLISTENs
 	savepoints []savepoint
 	onServer   set // what the turn may have left on the server
 
 	queue fanout.Queue // held until the client is idle
 	early set          // the channels in it that were unwanted at some time
+}
+
+// A listenChange is a copy, since a statement keeps all the facts of its query alive.
+type listenChange struct {
+	kind    classify.Kind
+	channel string
 }
 
 // A savepoint has how many statements were pending when it was made.
@@ -81,7 +87,7 @@ func (c *Channels) Follow(st *classify.Statement, committed bool) {
 	}
 	switch st.Kind {
 	case classify.Listen, classify.Unlisten, classify.UnlistenAll, classify.DiscardAll:
-		c.pending = append(c.pending, st)
+		c.pending = append(c.pending, listenChange{st.Kind, st.Name})
 	case classify.Savepoint:
 		c.savepoints = append(c.savepoints, savepoint{st.Name, len(c.pending)})
 	case classify.RollbackTo:
@@ -119,19 +125,19 @@ func (c *Channels) EndTransaction(committed bool) {
 	if !committed {
 		return
 	}
-	for _, st := range pending {
+	for _, change := range pending {
 		switch {
-		case st.Kind == classify.UnlistenAll, st.Kind == classify.DiscardAll:
+		case change.kind == classify.UnlistenAll, change.kind == classify.DiscardAll:
 			for channel := range c.listening {
 				c.unlisten(channel)
 			}
 			c.listening = nil
-		case !c.Has(st.Name):
-		case st.Kind == classify.Listen:
-			delete(c.unwanted, st.Name)
-			c.listening.add(st.Name)
+		case !c.Has(change.channel):
+		case change.kind == classify.Listen:
+			delete(c.unwanted, change.channel)
+			c.listening.add(change.channel)
 		default:
-			c.unlisten(st.Name)
+			c.unlisten(change.channel)
 		}
 	}
 }

@@ -126,6 +126,20 @@ func TestAClientThatDoesNotReadLosesItsServer(t *testing.T) {
 	}
 }
 
+func TestCodeThatListensIsHeldBackByItsClient(t *testing.T) {
+	t.Parallel()
+	const count = 4000
+	p := start(t)
+	c := p.connect()
+	c.value("DO $$ BEGIN LISTEN a; END $$")
+	p.direct().value(fmt.Sprintf("SELECT count(pg_notify('a', rpad(i::text, 7900))) FROM generate_series(1, %d) i", count))
+	p.awaitBackends(1, "wait_event = 'ClientWrite'")
+	if held := p.metric("pgtandem_memory_used_bytes"); held > 1<<20 {
+		t.Errorf("%d bytes are held", held)
+	}
+	testkit.MustEqual(t, "notifications", len(c.query("SELECT 1").with("Notif")), count)
+}
+
 func TestListenersShareOneBacklog(t *testing.T) {
 	t.Parallel()
 	const listeners, count, size = 10, 900, 7900
