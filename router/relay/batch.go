@@ -46,8 +46,8 @@ var (
 // the server. Each client's exchange encodes its own read and takes its own
 // replies, as it does for a single request, and the batch only says whose turn it is.
 //
-// Each read is a whole autocommit request that leaves nothing behind, so it can be
-// run again. That settles everything unusual. A read that fails is run again by
+// Each read is a whole autocommit request that leaves nothing behind and is unable to
+// write, so it can be run again. That settles everything unusual. A read that fails is run again by
 // itself, and so are all the unanswered ones when the batch stalls or loses its
 // server. A client that is cancelled or leaves lets its ticket lapse, and its
 // answer is dropped.
@@ -56,6 +56,7 @@ type batch struct {
 	reads   []ticket
 	next    int           // the first of reads that has not been answered in full
 	size    int           // of that one's answer so far
+	guarded bool          // the answer to forbidWrites comes first
 	stalled bool          // only the read that was running is still wanted
 	proof   catalog.Proof // of all the reads
 	began   time.Duration
@@ -69,8 +70,6 @@ type batch struct {
 type batchKey struct {
 	query    *classify.Query // nil if the request is not for a batch
 	settings *session.Settings
-	// needsReplica means that it could write, and so must not run twice on a primary.
-	needsReplica bool
 	// These are of the named statement that the request binds, and zero if it binds none.
 	statement   session.StatementKey
 	description session.Description
@@ -83,7 +82,7 @@ func (c *Client) batchKey() batchKey {
 		c.ex.limits.MaxBatch < 2 || c.group.rules().ResetBetweenClients || c.group.rules().PoolMode == conf.PoolSession {
 		return batchKey{}
 	}
-	key := batchKey{query: single.Query, settings: s.Settings, needsReplica: c.req.plan.RunsUserCode}
+	key := batchKey{query: single.Query, settings: s.Settings}
 	if st := single.Bound; st != nil {
 		if st.Name == "" || st.BySQL || !st.Description.Known() {
 			return batchKey{}
@@ -95,7 +94,7 @@ func (c *Client) batchKey() batchKey {
 
 // runsUnprepared reports whether s can run the request with nothing sent before it.
 func (s *server) runsUnprepared(key *batchKey) bool {
-	return key.query != nil && key.settings.Equal(s.state.settings) && isQuick(&key.query.Usage) && (!key.needsReplica || !s.state.primary) &&
+	return key.query != nil && key.settings.Equal(s.state.settings) && isQuick(&key.query.Usage) &&
 		(!key.description.Known() || s.state.prepared.matching(key.statement, key.description) != nil)
 }
 
@@ -145,8 +144,8 @@ func (s *server) startBatch(first ticket) bool {
 // sendBatch sends the reads that are still wanted, and keeps them in the batch.
 // It returns those that have to be placed again.
 func (s *server) sendBatch(reads []ticket) (passedOver []ticket) {
-	b, now := &s.batch, pipeline.Now()
-	b.proof = catalog.Proof{}
+	b, now, queued := &s.batch, pipeline.Now(), len(s.state.out)
+	b.proof, b.guarded = catalog.Proof{}, s.state.forbidWrites()
 	for _, t := range reads {
 		if !t.lock() {
 			continue
@@ -166,6 +165,9 @@ func (s *server) sendBatch(reads []ticket) (passedOver []ticket) {
 	}
 	s.state.prepared.unnamed = nil // the reply that would confirm it may be dropped
 	if len(b.reads) == 0 {
+		if b.guarded {
+			s.state.out, s.state.readOnly = s.state.out[:queued], false
+		}
 		return passedOver
 	}
 	b.next, b.size, b.began, b.stalled = 0, 0, now, false
@@ -208,7 +210,11 @@ func (s *server) receiveBatch(p []byte) {
 	first := b.next
 	var err error
 	for len(p) > 0 && err == nil {
-		p, err = s.receiveAnswer(p)
+		if b.guarded {
+			p, err = s.receiveGuard(p)
+		} else {
+			p, err = s.receiveAnswer(p)
+		}
 	}
 	b.answered = append(b.answered[:0], b.reads[first:b.next]...)
 	ended := err == nil && b.next == len(b.reads)

@@ -11,6 +11,20 @@ import (
 	"pgtandem/cmd/tests/testkit"
 )
 
+const (
+	forbidWrites = "Query SET default_transaction_read_only TO on"
+	allowWrites  = "Query RESET default_transaction_read_only"
+)
+
+// runAfterBatch is run for a server that a batch has left read-only.
+func (s *scriptedServer) runAfterBatch(c *scriptedClient) {
+	s.rig.t.Helper()
+	c.query("DELETE FROM t")
+	testkit.MustEqual(s.rig.t, "writes", s.expect(allowWrites, "Query DELETE FROM t"), 1)
+	s.reply(complete("RESET"), ready('I'), complete("DELETE 1"), ready('I'))
+	c.expect("DELETE 1", "Ready I")
+}
+
 func pointRead(n int) string { return fmt.Sprint("SELECT a FROM t WHERE id = ", n) }
 
 func answerOf(n int) []pgproto3.Message {
@@ -36,8 +50,9 @@ func (r *rig) batchOfThree() (s *scriptedServer, clients [3]*scriptedClient) {
 	}
 	r.pass(time.Millisecond) // which proves the shape quick
 	s.reply(answerOf(9)...)
-	writes := s.expect("Query "+pointRead(0), "Query "+pointRead(1), "Query "+pointRead(2))
+	writes := s.expect(forbidWrites, "Query "+pointRead(0), "Query "+pointRead(1), "Query "+pointRead(2))
 	testkit.MustEqual(r.t, "writes for the batch", writes, 1)
+	s.reply(complete("SET"), &pgproto3.ParameterStatus{Name: "default_transaction_read_only", Value: "on"}, ready('I'))
 	return s, clients
 }
 
@@ -51,7 +66,7 @@ func TestABatchsAnswersReachTheirClientsHoweverTheyAreCut(t *testing.T) {
 			for i, c := range clients {
 				c.expectAnswer(i)
 			}
-			s.run(clients[0], "DELETE FROM t", "DELETE 1", 'I')
+			s.runAfterBatch(clients[0])
 		})
 	}
 }
@@ -64,8 +79,8 @@ func TestAReadThatFailsInABatchRunsAgainByItself(t *testing.T) {
 		s.reply(answerOf(2)...)
 		clients[0].expect()
 		clients[1].expectAnswer(1)
-		s.expect("Query " + pointRead(0))
-		s.reply(failure("22012"), ready('I'))
+		s.expect(allowWrites, "Query "+pointRead(0))
+		s.reply(complete("RESET"), ready('I'), failure("22012"), ready('I'))
 		clients[0].expect("ERROR 22012", "Ready I")
 	})
 }

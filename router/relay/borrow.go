@@ -42,7 +42,7 @@ func (c *Client) fit(idle *server) int {
 	switch same := s.settings.Equal(own.Settings); {
 	case s.lastClient == c.id && same, own.Sequences != 0 && s.sequences == own.Sequences:
 		return backend.Perfect
-	case same && s.sequences == 0 && s.leftovers == 0:
+	case same && s.sequences == 0 && s.leftovers == 0 && !s.readOnly:
 		return 3
 	case same:
 		return 2
@@ -82,6 +82,7 @@ func (c *Client) use(s *server) {
 	if c.group.rules().PoolMode == conf.PoolSession {
 		c.setPins(session.PinSession)
 	}
+	c.ex.allowWrites()
 	corrections, left := c.group.catalog.Corrections(), s.leftoversFor(c.id)
 	if left&session.LeftAnything != 0 {
 		s.state.corrections = corrections

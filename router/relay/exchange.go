@@ -103,11 +103,12 @@ type portal struct {
 // A serverState is what is known of the session on a server connection. It belongs
 // to whoever owns the connection.
 type serverState struct {
-	primary bool
-	out     []byte // for the server
-	framer  wire.Framer
-	fatal   []byte // the ErrorResponse that it has ended with
-	doubted bool   // it is to be closed when its owner is done
+	primary  bool
+	out      []byte // for the server
+	framer   wire.Framer
+	fatal    []byte // the ErrorResponse that it has ended with
+	doubted  bool   // it is to be closed when its owner is done
+	readOnly bool   // see forbidWrites
 	// needsDiscard means that a client has left state on it that settings does not describe.
 	needsDiscard bool
 	// unchecked means that it has run unproved statements, and nobody has asked what they left.

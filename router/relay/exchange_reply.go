@@ -158,6 +158,9 @@ func (ex *exchange) parameterStatus(body []byte) {
 	if p.Decode(body) != nil || p.Name == "in_hot_standby" {
 		return
 	}
+	if was, ok := ex.server.parameters.Lookup(p.Name); ok && was == p.Value { // as after allowWrites
+		return
+	}
 	ex.server.parameters.Set(p.Name, p.Value)
 	if (ex.stage == forwarding || ex.stage == finishing) && ex.req.retry != retryDue {
 		ex.session.Turn.ParameterChanged(p.Name, ex.stage == forwarding)

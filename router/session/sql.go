@@ -63,6 +63,19 @@ func ReplayResets(from, to *Settings, left Leftovers) bool {
 	return left&(LeftSettings|LeftAnything) != 0 || !from.Equal(to) && (from.HasRole() || slices.ContainsFunc(from.list, missing))
 }
 
+const readOnlySetting = "default_transaction_read_only"
+
+// ForbidWritesSQL makes a session read-only.
+const ForbidWritesSQL = "SET " + readOnlySetting + " TO on"
+
+// AllowWritesSQL undoes ForbidWritesSQL in a session that has the settings.
+func AllowWritesSQL(s *Settings) string {
+	if value, ok := s.Lookup(readOnlySetting); ok {
+		return setSQL(pipeline.Setting{Name: readOnlySetting, Value: value}, false)
+	}
+	return "RESET " + readOnlySetting
+}
+
 // switchLiteralsSQL returns the statements that make a server with the settings
 // from read literals as under the settings to, until its transaction ends.
 func switchLiteralsSQL(from, to *Settings) (sql []string) {

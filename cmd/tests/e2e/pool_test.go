@@ -74,8 +74,8 @@ func TestServersGoAndComeBack(t *testing.T) {
 	readiness(http.StatusOK)
 
 	testkit.Must(t, primary.Stop(t.Context()))
-	readiness(http.StatusServiceUnavailable)
 	p.during(front(`queue_timeout = "1s"`), func() {
+		readiness(http.StatusServiceUnavailable)
 		c.query("INSERT INTO t VALUES (1)").fails(t, "57P03", "down")
 	})
 

@@ -1,0 +1,44 @@
+package relay
+
+import (
+	"github.com/jackc/pgx/v5/pgproto3"
+
+	"pgtandem/pipeline/wire"
+	"pgtandem/router/session"
+)
+
+// A batched read may run twice, and DDL can turn it into a write at any moment. A
+// replica refuses that by itself. A connection to the primary is made read-only for
+// a batch, and stays so until a single client gets it, so a busy one pays nothing.
+// Its settings and parameters go on describing it as it will be then.
+
+// forbidWrites queues what makes the server read-only, and reports whether it had to.
+func (s *serverState) forbidWrites() (queued bool) {
+	if !s.primary || s.readOnly {
+		return false
+	}
+	s.out, s.readOnly = wire.Append(s.out, &pgproto3.Query{String: session.ForbidWritesSQL}), true
+	return true
+}
+
+// receiveGuard takes from p a piece of the answer to forbidWrites, and returns the rest.
+func (s *server) receiveGuard(p []byte) (rest []byte, err error) {
+	kind, piece, rest, err := s.state.framer.Next(p, false)
+	switch {
+	case piece == nil:
+		return nil, err
+	case kind == wire.ErrorResponse:
+		return nil, errNotARead
+	case kind == wire.ReadyForQuery:
+		s.batch.guarded = false
+	}
+	return rest, nil
+}
+
+// allowWrites undoes forbidWrites, ahead of whatever else the server is sent.
+func (ex *exchange) allowWrites() {
+	if s := ex.server; s.readOnly {
+		ex.injectQuery(session.AllowWritesSQL(s.settings), mustSucceed)
+		s.readOnly = false
+	}
+}
