@@ -347,3 +347,25 @@ func askUnderLoad(ctx context.Context, dsn string, id int, enough *atomic.Bool) 
 	}
 	return nil
 }
+
+func TestABatchedReadThatDDLHasMadeAWriteRunsOnce(t *testing.T) {
+	t.Parallel()
+	p := startForConvoys(t, database(`catalog_refresh = "1h"`))
+	p.setup(`CREATE TABLE log (n int); CREATE FUNCTION note(n int) RETURNS int LANGUAGE sql AS 'INSERT INTO log VALUES (n) RETURNING n'`)
+	v := newBatchRig(p, "simple", "x", "x", "x", "x")
+	v.locker = p.direct()
+	migrator := p.direct()
+	reading := batchSchema[strings.Index(batchSchema, "FUNCTION"):]
+	writing := strings.Replace(reading, "RETURN n ||", "RETURN note(n) ||", 1)
+	v.drive(4, []string{"ok", "block", "ok", "ok"}, func() {
+		migrator.value("CREATE OR REPLACE " + writing)
+		v.locker.value("BEGIN; LOCK gate")
+	}, func() {
+		v.answered(2, 3)
+		v.unlock()
+		v.answered(0, 1)
+		p.awaitBackends(0, "state = 'active' AND usename = 'app'")
+		testkit.MustEqual(t, "rows written", migrator.value("SELECT count(*) FROM log"), "4")
+		migrator.value("TRUNCATE log; CREATE OR REPLACE " + reading)
+	})
+}

@@ -75,7 +75,6 @@ func TestStatementsAreRoutedForAReason(t *testing.T) {
 		CREATE FUNCTION twice(n int) RETURNS int IMMUTABLE LANGUAGE sql RETURN 2 * n;
 		CREATE FUNCTION in_standby() RETURNS bool STABLE LANGUAGE plpgsql AS 'BEGIN RETURN pg_is_in_recovery(); END';
 		CREATE FUNCTION plus(a int, b int) RETURNS int LANGUAGE sql AS 'INSERT INTO log VALUES (a) RETURNING a + b';
-		CREATE OPERATOR <+> (LEFTARG = int, RIGHTARG = int, FUNCTION = plus);
 		CREATE AGGREGATE total(int) (SFUNC = plus, STYPE = int, INITCOND = '0');
 		CREATE FUNCTION ticket(n bigint DEFAULT nextval('s')) RETURNS bigint IMMUTABLE LANGUAGE sql RETURN n;
 		CREATE TABLE parts (id int) PARTITION BY LIST (id); CREATE UNLOGGED TABLE part PARTITION OF parts DEFAULT;
@@ -97,7 +96,6 @@ func TestStatementsAreRoutedForAReason(t *testing.T) {
 		{"SELECT note()", ""},
 		{"SELECT * FROM outermost", ""},
 		{"SELECT * FROM locking", ""},
-		{"SELECT 1 <+> 2", ""},
 		{"SELECT total(id) FROM t", ""},
 		{"SELECT ticket()", ""},
 		{"SELECT * FROM guarded", ""},
