@@ -83,6 +83,9 @@ func pgtandemBuild(program, settings string, binary func(*options) string) proxy
 	start := func(ctx context.Context, d *deployment, w workload) error {
 		front, variant := d.path("front.hcl"), d.path("variant.hcl")
 		config := fmt.Appendf(nil, "front {\nauth = %q\nmax_clients = %d\n}\n", w.method(), max(10000, w.clients+spareConnections))
+		if w.nodeLimit > 0 {
+			config = fmt.Appendf(config, "cluster \"main\" { max_connections = %d }\ndatabase \"*\" { cluster = \"main\" }\n", w.nodeLimit)
+		}
 		if err := errors.Join(os.WriteFile(front, config, 0o600), os.WriteFile(variant, []byte(settings+"\n"), 0o600)); err != nil {
 			return err
 		}

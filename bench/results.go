@@ -34,6 +34,15 @@ const (
 	tupleTime  figure = "latency_per_tuple_us"
 	tupleCPU   figure = "proxy_cpu_per_tuple_us"
 	onReplicas figure = "reads_on_replicas_percent"
+
+	totalTime   figure = "total_ms"
+	connections figure = "peak_server_connections"
+	lookUpCPU   figure = "look_up_cpu_percent" // of one core of the primary
+	coldStart   figure = "database_first_statement_ms"
+	// How much longer a tenant's first statement takes than its second.
+	firstP50   figure = "first_statement_extra_p50_ms"
+	firstP99   figure = "first_statement_extra_p99_ms"
+	firstWorst figure = "first_statement_extra_worst_ms"
 )
 
 // figures is in the order of the columns. The first that a run has is its main one.
@@ -45,6 +54,13 @@ var figures = []struct {
 	{rate, "rate", "MB/s"},
 	{perClient, "memory per client", "KiB"},
 	{loginTime, "time for all", "ms"},
+	{totalTime, "total time", "ms"},
+	{connections, "server connections", ""},
+	{firstP50, "first statement's delay, p50", "ms"},
+	{firstP99, "first statement's delay, p99", "ms"},
+	{firstWorst, "first statement's delay, worst", "ms"},
+	{coldStart, "database's first statement", "ms"},
+	{lookUpCPU, "look-ups' share of a core", "%"},
 	{refused, "refused", ""},
 	{pause, "worst pause of running clients", "ms"},
 	{p50, "p50", "ms"},

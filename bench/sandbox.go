@@ -88,8 +88,21 @@ func (l *localSite) open(ctx context.Context, plan []contest) (_ tables, err err
 	if l.account, err = sandbox.ServerAccount(); err != nil {
 		return tables{}, err
 	}
-	l.cluster, err = sandbox.Start(ctx, sandbox.Options{
-		Replicas: 2,
+	if l.cluster, err = startCluster(ctx, 2, connections); err != nil {
+		return tables{}, err
+	}
+	rows, err := l.primary().Query(ctx, sandbox.Database, "create extension pg_prewarm; grant "+sandbox.AppUser+" to "+sandbox.OtherUser+
+		"; select rolpassword from pg_authid where rolname = '"+sandbox.OtherUser+"'")
+	if err != nil {
+		return tables{}, err
+	}
+	l.verifier, l.tables = rows[0][0], tables{rig.DSN(l.primary().Port)}
+	return l.tables, l.tables.create(ctx)
+}
+
+func startCluster(ctx context.Context, replicas, connections int) (*sandbox.Cluster, error) {
+	return sandbox.Start(ctx, sandbox.Options{
+		Replicas: replicas,
 		// Workloads that measure SCRAM log in as the other user.
 		HBA: []string{"host all " + sandbox.AppUser + " 127.0.0.1/32 trust"},
 		Settings: map[string]string{
@@ -102,16 +115,6 @@ func (l *localSite) open(ctx context.Context, plan []contest) (_ tables, err err
 			"max_wal_size":       "8GB",
 		},
 	})
-	if err != nil {
-		return tables{}, err
-	}
-	rows, err := l.primary().Query(ctx, sandbox.Database, "create extension pg_prewarm; grant "+sandbox.AppUser+" to "+sandbox.OtherUser+
-		"; select rolpassword from pg_authid where rolname = '"+sandbox.OtherUser+"'")
-	if err != nil {
-		return tables{}, err
-	}
-	l.verifier, l.tables = rows[0][0], tables{rig.DSN(l.primary().Port)}
-	return l.tables, l.tables.create(ctx)
 }
 
 func (l *localSite) primary() *sandbox.Node { return l.cluster.Nodes[0] }
@@ -166,12 +169,16 @@ func (l *localSite) visit(ctx context.Context, w workload, c contender, run func
 	if err != nil {
 		return nil, err
 	}
-	d := &deployment{localSite: l, host: "127.0.0.1", port: l.primary().Port}
+	site, removeFixture, err := l.prepare(ctx, w)
+	if err != nil {
+		return nil, err
+	}
+	d := &deployment{localSite: site, host: "127.0.0.1", port: site.primary().Port}
 	s, err := d.serve(ctx, w, c, run)
 	err = errors.Join(err, d.crashes())
 	d.stop()
 	after, countErr := l.countReads(ctx)
-	if err := errors.Join(err, countErr); err != nil {
+	if err := errors.Join(err, countErr, removeFixture()); err != nil {
 		return nil, err
 	}
 	var reads float64
@@ -198,7 +205,7 @@ func (d *deployment) serve(ctx context.Context, w workload, c contender, run fun
 	if err != nil {
 		return nil, err
 	}
-	e.groups, e.adminPort = d.groups(), d.adminPort
+	e.groups, e.adminPort, e.primary = d.groups(), d.adminPort, d.primary()
 	return run(e)
 }
 

@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"pgtandem/bench/internal/driver"
+	"pgtandem/deploy/sandbox"
 )
 
 // A site is where the contenders run: a sandbox, or an operator's appliance.
@@ -27,8 +28,9 @@ type site interface {
 type endpoint struct {
 	dsn       string
 	target    *driver.Target
-	groups    []int // of the proxies' processes, where those can be measured
-	adminPort int   // pgtandem's on loopback, or 0
+	groups    []int         // of the proxies' processes, where those can be measured
+	adminPort int           // pgtandem's on loopback, or 0
+	primary   *sandbox.Node // nil with -target
 }
 
 func newEndpoint(dsn string) (*endpoint, error) {
@@ -82,6 +84,8 @@ func (r *remoteSite) obstacle(w workload, c contender) string {
 		return notHere
 	case w.localOnly:
 		return "it measures the proxy's process, which -target does not show"
+	case w.fixture != nil:
+		return "it makes schemas or databases, which -target is spared"
 	case w.auth != "" && w.auth != r.methods[c.name]:
 		return "its login method is " + r.methods[c.name]
 	}

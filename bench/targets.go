@@ -77,7 +77,7 @@ func targets() []target {
 			target{workload: w, figure: growth, bound: under(32), worst: true})
 	}
 	const shapeCacheSize = 32 // the default, in MiB
-	return append(all,
+	all = append(all,
 		target{workload: "idle", figure: perClient, bound: atMost(8)},
 		target{workload: "idle", figure: idleCPU, bound: under(1)},
 		target{workload: "logins", figure: refused, bound: atMost(0), worst: true},
@@ -89,7 +89,32 @@ func targets() []target {
 		target{workload: "in-list-5000", figure: tupleCPU, pattern: "in-list-500", bound: atMost(2)},
 		target{workload: "in-list-5000", figure: shapeCache, bound: atMost(shapeCacheSize), worst: true},
 		target{workload: "in-list-5000", figure: growth, worst: true},
+		faster("audit", pgbouncer, 0.5),
+		target{workload: "audit", figure: cpu, peer: pgbouncer},
+		target{workload: "add-partitions", figure: totalTime, peer: direct, bound: atMost(1.3)},
 	)
+	for _, w := range []string{"schemas-200", "schemas-2000"} {
+		all = append(all,
+			target{workload: w, figure: lookUpCPU, bound: under(2)},
+			target{workload: w, figure: firstP99, bound: under(20)},
+			target{workload: w, figure: firstWorst},
+			target{workload: w, figure: coldStart})
+	}
+	for _, w := range []string{"partitions-100", "partitions-1000"} {
+		all = append(all,
+			target{workload: w, figure: lookUpCPU, bound: under(2)},
+			target{workload: w, figure: firstWorst, bound: under(20)},
+			target{workload: w, figure: firstWorst, peer: direct})
+	}
+	const beyondLimit = 5 // the connections that the manual exempts from a node's limit
+	for _, w := range workloads {
+		if w.nodeLimit > 0 {
+			all = append(all,
+				target{workload: w.name, figure: connections, bound: atMost(float64(w.nodeLimit + beyondLimit))},
+				target{workload: w.name, figure: totalTime})
+		}
+	}
+	return all
 }
 
 // A verdict is a target's line, in the order of verdictHeadings.

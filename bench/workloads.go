@@ -24,7 +24,10 @@ type workload struct {
 
 	protocol driver.Protocol
 	auth     string // the login method that is being measured, if any
-	size     int    // bytes, statements or tuples
+	size     int    // bytes, statements, tuples, or the fixture's objects
+
+	fixture   *fixture
+	nodeLimit int // if set, pgtandem serves every database within so many connections
 
 	writes    bool
 	transfers bool // it is TPC-B, whose balances are checked after each run
@@ -90,6 +93,21 @@ var workloads = []workload{
 	},
 	inList(500),
 	inList(5000),
+	{
+		name: "audit", about: "inserts into a table whose audit trigger uses EXECUTE format(...)", clients: 64,
+		contenders: []string{pgbouncer, subject}, trial: (*bench).throughput, fixture: fixtureOf(auditSQL), writes: true,
+		args: []string{"-f", "-"}, input: "\\set amount random(1, 100000)\nINSERT INTO fixture.orders (amount) VALUES (:amount);\n",
+	},
+	{
+		name: "add-partitions", about: "400 times CREATE TABLE ... PARTITION OF", clients: 1,
+		contenders: []string{direct, subject}, trial: (*bench).addPartitions, fixture: fixtureOf(parentSQL), size: 400, writes: true,
+	},
+	schemas(200),
+	schemas(2000),
+	partitions(100),
+	partitions(1000),
+	databases(50, 5),
+	databases(500, 50),
 }
 
 func scaled(script func(driver.Protocol, int) driver.Script) func(workload, int) driver.Script {
@@ -149,5 +167,35 @@ func inList(tuples int) workload {
 	return workload{
 		name: fmt.Sprint("in-list-", tuples), about: fmt.Sprintf("distinct statements with an IN list of %d tuples", tuples),
 		clients: 2, contenders: []string{subject}, trial: (*bench).inLists, script: sized(driver.InList), size: tuples,
+	}
+}
+
+func schemas(n int) workload {
+	return workload{
+		name: fmt.Sprint("schemas-", n), about: fmt.Sprintf("a tenant in each of %d schemas of %d tables with triggers, on a lone primary", n, tablesPerTenant),
+		clients: n, contenders: []string{subject}, trial: tenantsWith(tablesPerTenant),
+		fixture: &fixture{create: createSchemas, alone: true}, size: n, once: true,
+	}
+}
+
+func partitions(n int) workload {
+	return workload{
+		name: fmt.Sprint("partitions-", n), about: fmt.Sprintf("inserts into a table of %d partitions with a trigger, on a lone primary", n),
+		clients: 1, contenders: []string{direct, subject}, trial: tenantsWith(1),
+		fixture: &fixture{create: createPartitions, alone: true}, size: n, once: true,
+	}
+}
+
+func tenantsWith(tables int) func(*bench, context.Context, workload, *endpoint) (sample, error) {
+	return func(b *bench, ctx context.Context, w workload, e *endpoint) (sample, error) {
+		return b.tenants(ctx, w, e, tables)
+	}
+}
+
+func databases(n, nodeLimit int) workload {
+	return workload{
+		name: fmt.Sprint("databases-", n), about: fmt.Sprintf("%d databases at once within a node limit of %d, on a lone primary", n, nodeLimit),
+		clients: n, contenders: []string{subject}, trial: (*bench).databases,
+		fixture: &fixture{create: createDatabases, alone: true}, size: n, nodeLimit: nodeLimit, once: true, localOnly: true,
 	}
 }
