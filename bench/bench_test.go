@@ -72,6 +72,7 @@ func TestRuns(t *testing.T) {
 			}
 		})
 	}
+	t.Run("fixtures", func(t *testing.T) { testFixtures(t, b) })
 	t.Run("driver allocates nothing", func(t *testing.T) {
 		target, err := driver.NewTarget(b.tables.dsn)
 		testkit.Must(t, err)

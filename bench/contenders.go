@@ -135,6 +135,21 @@ func (d *deployment) crashes() error {
 	return errors.Join(errs...)
 }
 
+// catalogFailure reports a look-up that failed, after which pgtandem works in
+// another way than the one that is to be measured.
+func (d *deployment) catalogFailure(w workload) error {
+	if d.adminPort == 0 || w.nodeLimit > 0 { // at a full node, a look-up may give up waiting
+		return nil
+	}
+	log, err := os.ReadFile(d.path("pgtandem.log"))
+	for line := range strings.Lines(string(log)) {
+		if strings.Contains(line, "cannot read the catalog") {
+			return errors.New("pgtandem logged: " + strings.TrimSpace(line))
+		}
+	}
+	return err
+}
+
 func (d *deployment) stop() {
 	for _, daemon := range slices.Backward(d.daemons) {
 		daemon.Stop()

@@ -175,7 +175,7 @@ func (l *localSite) visit(ctx context.Context, w workload, c contender, run func
 	}
 	d := &deployment{localSite: site, host: "127.0.0.1", port: site.primary().Port}
 	s, err := d.serve(ctx, w, c, run)
-	err = errors.Join(err, d.crashes())
+	err = errors.Join(err, d.crashes(), d.catalogFailure(w))
 	d.stop()
 	after, countErr := l.countReads(ctx)
 	if err := errors.Join(err, countErr, removeFixture()); err != nil {

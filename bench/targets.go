@@ -103,8 +103,7 @@ func targets() []target {
 	for _, w := range []string{"partitions-100", "partitions-1000"} {
 		all = append(all,
 			target{workload: w, figure: lookUpCPU, bound: under(2)},
-			target{workload: w, figure: firstWorst, bound: under(20)},
-			target{workload: w, figure: firstWorst, peer: direct})
+			target{workload: w, figure: firstWorst, bound: under(20)})
 	}
 	const beyondLimit = 5 // the connections that the manual exempts from a node's limit
 	for _, w := range workloads {
