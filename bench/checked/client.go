@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 )
 
@@ -35,12 +36,13 @@ type client struct {
 	load   *Load
 	number int
 	random *rand.Rand
-	target int            // chooses the DSN
-	conn   *pgconn.PgConn // nil while disconnected
-	own    []int64        // its last acknowledged write, if any
-	writes []write        // by sequence number; Verify reads it once the client has ended
+	target int         // chooses the DSN
+	conn   *connection // nil while disconnected
+	own    []int64     // its last acknowledged write, if any
+	writes []write     // by sequence number; Verify reads it once the client has ended
 
 	busySince time.Time // guarded by load.mu; zero between operations
+	servedAt  time.Time // guarded by load.mu; when its last successful operation began
 }
 
 func (c *client) setting() string {
@@ -53,7 +55,7 @@ func (c *client) setting() string {
 func (c *client) connect(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	conn, err := pgconn.ConnectConfig(ctx, c.load.configs[c.target%len(c.load.configs)])
+	conn, err := open(ctx, c.load.configs[c.target%len(c.load.configs)])
 	if err != nil {
 		return err
 	}
@@ -73,8 +75,7 @@ func (c *client) connect(ctx context.Context) error {
 
 func (c *client) disconnect(ctx context.Context) {
 	if c.conn != nil {
-		c.conn.Close(ctx)
-		<-c.conn.CleanupDone()
+		c.conn.close(ctx)
 		c.conn = nil
 	}
 }
@@ -115,11 +116,6 @@ func (c *client) operate(parent context.Context) {
 		err = c.read(ctx)
 	}
 	took := time.Since(began)
-	if err != nil && !c.conn.IsClosed() && c.conn.TxStatus() != 'I' {
-		if err := c.command(ctx, "ROLLBACK"); err != nil && !c.conn.IsClosed() {
-			c.violate("could not roll back: %v", err)
-		}
-	}
 	if parent.Err() != nil {
 		return
 	}
@@ -127,9 +123,15 @@ func (c *client) operate(parent context.Context) {
 		c.violate("hung for %v: %v", patience, err)
 	}
 	lost := c.conn.IsClosed()
+	if !lost && c.conn.TxStatus() != 'I' {
+		c.violate("left in a transaction block (status %c) after: %v", c.conn.TxStatus(), err)
+	}
 	c.load.count(func(s *Stats) {
 		if s.add(kind <= 2, took, err); lost {
 			s.Disconnects++
+		}
+		if err == nil {
+			c.servedAt = began
 		}
 	})
 	if lost {
@@ -159,15 +161,25 @@ func (c *client) read(ctx context.Context) error {
 }
 
 func (c *client) readInTransaction(ctx context.Context) error {
-	if err := c.command(ctx, "BEGIN READ ONLY"); err != nil {
-		return err
-	}
-	for range 2 {
+	return c.transact(ctx, true, func() error {
 		if err := c.read(ctx); err != nil {
 			return err
 		}
+		return c.read(ctx)
+	})
+}
+
+// transact leaves BEGIN, COMMIT and ROLLBACK to one of the drivers' helpers.
+func (c *client) transact(ctx context.Context, readOnly bool, body func() error) error {
+	helper := c.conn.withPgx
+	if c.random.IntN(2) == 0 {
+		helper = c.conn.withDatabaseSQL
 	}
-	return c.command(ctx, "COMMIT")
+	err := helper(ctx, readOnly, body)
+	if errors.Is(err, pgx.ErrTxCommitRollback) {
+		c.violate("wrong answer: COMMIT was answered with ROLLBACK, although nothing had failed")
+	}
+	return err
 }
 
 // write inserts a row, or two in a transaction, and records what it was told.
@@ -176,15 +188,19 @@ func (c *client) write(ctx context.Context, transaction bool) error {
 	c.writes = append(c.writes, write{transaction: transaction, outcome: rolledBack})
 	var err error
 	if transaction {
-		if err := c.command(ctx, "BEGIN"); err != nil {
+		committing := false
+		err = c.transact(ctx, false, func() error {
+			for _, part := range []string{"0", "1"} {
+				if _, err := c.ask(ctx, writeStatement, id, part); err != nil {
+					return err
+				}
+			}
+			committing = true
+			return nil
+		})
+		if !committing {
 			return err
 		}
-		for _, part := range []string{"0", "1"} {
-			if _, err := c.ask(ctx, writeStatement, id, part); err != nil {
-				return err
-			}
-		}
-		err = c.command(ctx, "COMMIT")
 	} else {
 		_, err = c.ask(ctx, writeStatement, id, "0")
 	}
@@ -208,15 +224,6 @@ func outcomeOf(err error) outcome {
 		return rolledBack
 	}
 	return unknown
-}
-
-// command runs a statement whose tag is its first word.
-func (c *client) command(ctx context.Context, sql string) error {
-	results, err := c.conn.Exec(ctx, sql).ReadAll()
-	if tag, _, _ := strings.Cut(sql, " "); err == nil && (len(results) != 1 || results[0].CommandTag.String() != tag) {
-		c.violate("wrong answer: %s was not answered with its tag", sql)
-	}
-	return err
 }
 
 // ask runs s in one of the three protocols, checks that the answer is to this

@@ -5,6 +5,8 @@
 // A read must answer its own question, and see the writes acknowledged before it
 // began: it looks for the latest ones of all clients, and its own client's last.
 // A write has a unique id and the table no constraint, so that doubling shows.
+// Transactions run in the helpers of pgx and database/sql, and no operation may
+// leave its connection in a transaction block.
 package checked
 
 import (
@@ -16,7 +18,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5"
 	"golang.org/x/sync/errgroup"
 )
 
@@ -38,7 +40,7 @@ type Options struct {
 // Load is a running set of clients. Its methods are safe for concurrent use.
 type Load struct {
 	options Options
-	configs []*pgconn.Config
+	configs []*pgx.ConnConfig
 	run     int64 // tells its rows from those of other loads
 	clients []*client
 	stop    context.CancelFunc
@@ -53,12 +55,12 @@ type Load struct {
 // Prepare creates the table, unless it exists. Loads can share it. Give it the
 // login that the load will use.
 func Prepare(ctx context.Context, dsn string) error {
-	conn, err := pgconn.Connect(ctx, dsn)
+	conn, err := pgx.Connect(ctx, dsn)
 	if err != nil {
 		return err
 	}
 	defer conn.Close(ctx)
-	return conn.Exec(ctx, `
+	return conn.PgConn().Exec(ctx, `
 		create table if not exists checked_writes (run bigint not null, id bigint not null, part int not null);
 		create index if not exists checked_writes_id on checked_writes (run, id)`).Close()
 }
@@ -71,7 +73,7 @@ func Start(ctx context.Context, options Options) (*Load, error) {
 	}
 	l := &Load{options: options, run: rand.Int64(), total: newStats(), lap: newStats()}
 	for _, dsn := range options.DSNs {
-		config, err := pgconn.ParseConfig(dsn)
+		config, err := pgx.ParseConfig(dsn)
 		if err != nil {
 			return nil, fmt.Errorf("checked: %w", err)
 		}
@@ -123,6 +125,25 @@ func (l *Load) Settle(ctx context.Context) error {
 	older := func(c *client) bool { return !c.busySince.IsZero() && c.busySince.Before(now) }
 	if !l.poll(ctx, func() bool { return !slices.ContainsFunc(l.clients, older) }) {
 		return fmt.Errorf("checked: operations are still under way: %w", ctx.Err())
+	}
+	return nil
+}
+
+// AwaitEach returns when every client has succeeded in a further operation.
+func (l *Load) AwaitEach(ctx context.Context) error {
+	now := time.Now()
+	var unserved []int
+	served := l.poll(ctx, func() bool {
+		unserved = unserved[:0]
+		for _, c := range l.clients {
+			if c.servedAt.Before(now) {
+				unserved = append(unserved, c.number)
+			}
+		}
+		return len(unserved) == 0
+	})
+	if !served {
+		return fmt.Errorf("checked: the clients %v no longer succeed: %w", unserved, ctx.Err())
 	}
 	return nil
 }
