@@ -36,6 +36,11 @@ var faults = []fault{
 	{"reload", reload},
 	{"backends terminated", terminate},
 	{"clients vanished", vanish},
+	{"commit default", changeCommitDefault},
+	{"isolation default", changeIsolationDefault},
+	{"migration", migrate},
+	{"role revoked", revoke},
+	{"readers stalled", stall},
 }
 
 // An action is done to one node.
@@ -127,7 +132,7 @@ func (s *soak) promote(ctx context.Context, r *result, then func() error) error 
 }
 
 func switchover(ctx context.Context, s *soak, r *result) error {
-	console, err := pgconn.Connect(ctx, s.dsn(sandbox.AppUser, sandbox.AppPassword, "pgtandem"))
+	console, err := pgconn.Connect(ctx, s.consoleDSN())
 	if err != nil {
 		return err
 	}

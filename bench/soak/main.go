@@ -59,7 +59,7 @@ func main() {
 		fmt.Fprintf(os.Stderr, "\nFAILED with seed %d:\n%v\n", o.seed, err)
 		os.Exit(1)
 	}
-	fmt.Println("\nClean: no write lost or doubled, no answer stale or wrong, no leak, no panic.")
+	fmt.Println("\nClean: no write lost or doubled, no answer stale or wrong, no connection left failing, no leak, no panic.")
 }
 
 // run keeps the logs if it fails.
@@ -101,6 +101,9 @@ func (s *soak) exercise(ctx context.Context) error {
 	if err := checked.Prepare(ctx, dsn); err != nil {
 		return err
 	}
+	if err := s.prepareWitnesses(ctx); err != nil {
+		return err
+	}
 	// What is left after a load without faults is the measure of leaks.
 	before, err := s.warmUp(ctx)
 	if err != nil {
@@ -112,7 +115,10 @@ func (s *soak) exercise(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if err = s.injectFaults(ctx); err != nil {
+	if err = s.injectFaults(ctx); err == nil {
+		err = s.checkEachClient(ctx)
+	}
+	if err != nil {
 		abort()
 	}
 	total := s.load.Stop()
@@ -142,6 +148,13 @@ func (s *soak) warmUp(ctx context.Context) (holdings, error) {
 		return holdings{}, err
 	}
 	return s.atRest(ctx)
+}
+
+// checkEachClient finds connections that the faults have left failing.
+func (s *soak) checkEachClient(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, patience+2*s.think)
+	defer cancel()
+	return s.load.AwaitEach(ctx)
 }
 
 func (s *soak) checkLeaks(ctx context.Context, before holdings) error {

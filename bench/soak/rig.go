@@ -22,6 +22,11 @@ import (
 
 const (
 	poolSize = 20
+	// narrowDatabase is a second name for the load's database. A few clients fill its
+	// pools, and its transactions begin on a replica.
+	narrowDatabase = "narrow"
+	narrowPoolSize = 2
+	stallTimeout   = 3 * time.Second
 	// patience bounds a wait for something that must happen.
 	patience = 45 * time.Second
 )
@@ -77,19 +82,23 @@ func (r *rig) start(ctx context.Context, binary string) (err error) {
 func (r *rig) logFile() string    { return filepath.Join(r.dir, "pgtandem.log") }
 func (r *rig) configFile() string { return filepath.Join(r.dir, "pgtandem.hcl") }
 
-// configure keeps the defaults, except that pools empty soon, which shows leaks.
+// configure keeps the defaults, except that pools empty soon, which shows leaks, and
+// that stalls end soon.
 func (r *rig) configure(pool int, otherUser bool) error {
 	var nodes strings.Builder
 	for _, n := range r.cluster.Nodes {
 		fmt.Fprintf(&nodes, "node %q { address = %q }\n", n.Name, r.relays[n].Address())
 	}
 	text := fmt.Appendf(nil, `
-		front { listen = "127.0.0.1:%d" }
+		front {
+		  listen        = "127.0.0.1:%d"
+		  stall_timeout = %q
+		}
 		admin {
 		  listen = "127.0.0.1:%d"
-		  users  = [%[3]q]
+		  users  = [%[4]q]
 		}
-		user %[3]q { password = %q }
+		user %[4]q { password = %q }
 		cluster "soak" {
 		  %s
 		  monitor { user = %q }
@@ -99,7 +108,17 @@ func (r *rig) configure(pool int, otherUser bool) error {
 		  pool_size           = %d
 		  server_idle_timeout = "5s"
 		}
-	`, r.port, r.statusPort, sandbox.AppUser, sandbox.AppPassword, &nodes, sandbox.Superuser, sandbox.Database, pool)
+	`, r.port, stallTimeout, r.statusPort, sandbox.AppUser, sandbox.AppPassword, &nodes, sandbox.Superuser, sandbox.Database, pool)
+	text = fmt.Appendf(text, `
+		user %q { password = %q }
+		database %q {
+		  cluster              = "soak"
+		  dbname               = %q
+		  pool_size            = %d
+		  replica_transactions = "until_write"
+		  server_idle_timeout  = "5s"
+		}
+	`, witnessUser, witnessPassword, narrowDatabase, sandbox.Database, narrowPoolSize)
 	if otherUser {
 		text = fmt.Appendf(text, "user %q { password = %q }\n", sandbox.OtherUser, sandbox.OtherPassword)
 	}
@@ -138,6 +157,8 @@ func (r *rig) dsn(user, password, database string) string {
 }
 
 func (r *rig) appDSN() string { return r.dsn(sandbox.AppUser, sandbox.AppPassword, sandbox.Database) }
+
+func (r *rig) consoleDSN() string { return r.dsn(sandbox.AppUser, sandbox.AppPassword, "pgtandem") }
 
 func (r *rig) primaryDSN() string { return r.primary.DSN(sandbox.AppUser, sandbox.Database) }
 
