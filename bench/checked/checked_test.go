@@ -61,6 +61,25 @@ func TestOnARealServer(t *testing.T) {
 		})
 	}
 
+	t.Run("failing clients are named", func(t *testing.T) {
+		testkit.Must(t, node.Exec(ctx, sandbox.Database, "drop table checked_writes"))
+		testkit.Must(t, Prepare(ctx, dsn))
+		load, err := Start(ctx, Options{DSNs: []string{dsn}, Clients: 2, Seed: 1})
+		testkit.Must(t, err)
+		defer load.Stop()
+		testkit.Must(t, load.AwaitEach(ctx))
+		testkit.Must(t, node.Exec(ctx, sandbox.Database, "drop table checked_writes"))
+		if !load.poll(ctx, func() bool { return load.total.Errors() > 100 }) {
+			t.Fatal("the clients noticed nothing")
+		}
+		brief, cancel := context.WithTimeout(ctx, 50*time.Millisecond)
+		defer cancel()
+		if err := load.AwaitEach(brief); err == nil || !strings.Contains(err.Error(), "[0 1]") {
+			t.Errorf("got %v, want both clients", err)
+		}
+		testkit.Must(t, load.Err()) // the helpers have rolled back
+	})
+
 	t.Run("a cut relay delays", func(t *testing.T) {
 		relay, err := NewRelay(node.Address())
 		testkit.Must(t, err)
