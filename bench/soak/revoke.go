@@ -51,10 +51,14 @@ func (s *soak) changeLogin(ctx context.Context, sql, code string, barred bool) e
 				if err != nil && !hasCode(err, code) {
 					return fmt.Errorf("%v after %q: %w", after, sql, err)
 				}
-				if after > noticeTime {
-					if late++; (err != nil) != barred {
-						return fmt.Errorf("%v after %q: a login has the error %v", after, sql, err)
-					}
+				switch {
+				case after <= noticeTime:
+				case barred && err == nil:
+					return fmt.Errorf("a login succeeded %v after %q", after, sql)
+				case !barred && err != nil:
+					return fmt.Errorf("%v after %q: %w", after, sql, err)
+				default:
+					late++
 				}
 				if err := sleep(ctx, 100*time.Millisecond); err != nil {
 					return err
