@@ -188,11 +188,11 @@ func harmful(v *Verdict) (all Verdict) {
 	if writes || v.Effects.Flags&^harmless != 0 || len(v.Effects.Settings)+len(v.Effects.Locals) > 0 {
 		all.because(classify.Read, classify.Unproved)
 	}
-	if v.Effects.Flags&classify.Unproved == 0 {
-		all.because(v.Reason, 0) // it is known to need the primary, and is not merely declared so
-	}
-	if v.Reason == classify.SessionState || v.Effects.Flags&(classify.TakesLock|classify.Opaque|classify.ListensInCode) != 0 {
+	switch {
+	case v.Reason == classify.SessionState || v.Effects.Flags&(classify.TakesLock|classify.Opaque|classify.ListensInCode) != 0:
 		all.because(classify.SessionState, 0) // a replica cannot keep such state
+	case v.Effects.Flags&classify.Unproved == 0:
+		all.because(v.Reason, 0) // it is known to need the primary, and is not merely declared so
 	}
 	return all
 }

@@ -194,7 +194,7 @@ func TestUntracedCode(t *testing.T) {
 		"create domain d as text check (set_config('a.b', value, false) = '')":         "read unproved",
 		"create cast (int as e) with function to_e":                                    "read unproved",
 		"create operator !! (rightarg = int, function = runs)":                         "read unproved",
-		"create operator !! (rightarg = int, function = tells)":                        "read unproved",
+		"create operator !! (rightarg = int, function = tells)":                        "utility unproved",
 		"create operator !! (rightarg = int, function = locks)":                        "session_state unproved",
 		"create operator !! (rightarg = int8, function = pg_try_advisory_lock)":        "session_state unproved",
 		"create index on t (sets(id))":                                                 "read unproved",

@@ -231,8 +231,10 @@ func (p *planner) run(j *Judgement, values wire.Values) {
 		if p.changesSession(st, &v.Effects) {
 			p.needPrimary(classify.SessionState)
 		}
-		if flags&classify.Unproved != 0 && p.mode.Open && !p.mode.ReadOnly {
-			p.needPrimary(classify.UnknownName) // it could set something that a later move would lose
+		if flags&classify.Unproved != 0 && p.mode.Open && p.mode.Isolation == classify.ReadCommitted {
+			// It could set something that a move would lose. On a replica the transaction would then
+			// have to stay, and could wait for a replay that its own locks hold up.
+			p.needPrimary(classify.UnknownName)
 		}
 		if session.ChangesSearchPath(st, &v.Effects) {
 			p.scope = catalog.AnySchema

@@ -156,6 +156,7 @@ func (s *server) sendBatch(reads []ticket) (passedOver []ticket) {
 			c.req.progress = measured // to be planned again
 		}
 		if c.req.progress == planned && c.mayRunOn(s) && c.followDefaults(s) && c.appendToBatch(s, now) {
+			t.waitID = c.waitID.Load()
 			b.reads = append(b.reads, t)
 			b.proof.Add(c.req.plan.Proof)
 		} else {
@@ -188,7 +189,8 @@ func (c *Client) appendToBatch(s *server, now time.Duration) (ok bool) {
 	ex := &c.ex
 	ex.attach(&s.state)
 	ex.start(retryIfFailed)
-	c.wait = forBatch // under the same ticket
+	c.stopWaiting() // its ticket may stand in a second queue
+	c.await(forBatch)
 	c.countAssignment(s, now)
 	for !ex.awaitingReplies {
 		ex.forward(ex.nextMessage())

@@ -80,3 +80,27 @@ func TestAReadThatQueuesForThePrimaryTakesAReplicaThatComesUp(t *testing.T) {
 		r.server(2, "b").answer(reader, "SELECT a FROM t", "SELECT 0", 'I')
 	})
 }
+
+func TestAReadInAReplicasBatchHasLeftThePrimarysQueue(t *testing.T) {
+	scripted(t, smallPools, func(r *rig) {
+		other := r.connect()
+		other.query("SELECT a FROM t")
+		replica := r.server(1, "b")
+		r.pass(time.Millisecond) // which proves the shape quick
+		replica.answer(other, "SELECT a FROM t", "SELECT 0", 'I')
+		other.query("SELECT b FROM t")
+		replica.expect("Query SELECT b FROM t")
+		holder, reader, primary := divert(r, 1)
+		r.catchUp()
+		second := r.connect()
+		second.query("SELECT a FROM t")
+		replica.reply(complete("SELECT 0"), ready('I'))
+		replica.expect("Query SELECT a FROM t", "Query SELECT a FROM t")
+
+		holder.query("ROLLBACK")
+		primary.answer(holder, "ROLLBACK", "ROLLBACK", 'I')
+		primary.expect()
+		replica.reply(complete("SELECT 0"), ready('I'))
+		reader.expect("SELECT 0", "Ready I")
+	})
+}

@@ -80,8 +80,8 @@ func (p *proxy) blindCatalog() {
 // hiddenChanges take a client's own value for MARK.
 var hiddenChanges = []string{
 	"set_config('app.tenant', 'MARK', false)",
-	"1; EXECUTE format('SELECT set_config(%L, %L, false)', reverse('detupmoc.ppa'), 'MARK')",
-	"1; EXECUTE format('SELECT set_config(%L, %L, false)', reverse('tuoemit_kcol'), 'MARK')",
+	"1; EXECUTE format('SELECT %I(%L, %L, false)', reverse('gifnoc_tes'), reverse('detupmoc.ppa'), 'MARK')",
+	"1; EXECUTE format('SELECT %I(%L, %L, false)', reverse('gifnoc_tes'), reverse('tuoemit_kcol'), 'MARK')",
 }
 
 const showHidden = `SELECT concat_ws(' ', current_setting('app.tenant', true), current_setting(reverse('detupmoc.ppa'), true),
@@ -109,6 +109,7 @@ func TestNoClientSeesAnothersHiddenState(t *testing.T) {
 			places := random.Perm(len(hidingPlaces))
 			built, seen := 0, 0
 			for range 150 {
+				testkit.MustEqual(t, "pinned clients", p.metric("pgtandem_pinned_clients"), 0)
 				i := random.IntN(len(clients))
 				switch c, mark, roll := clients[i], strconv.Itoa(i+11)+"s", random.IntN(20); {
 				case built == 0, roll == 0 && built < len(places):
