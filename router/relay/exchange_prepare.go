@@ -84,7 +84,12 @@ func (ex *exchange) replayJournal() {
 // currval and lastval, or older ones of its own.
 func (ex *exchange) discardOthersSequences() {
 	if s := ex.server; s.sequences != 0 && s.sequences != ex.session.Sequences {
-		ex.injectQuery("DISCARD SEQUENCES", mustSucceed)
+		const discard = "DISCARD SEQUENCES"
+		if ex.req.reset != nil {
+			ex.req.reset = append(ex.req.reset, discard) // which spares the server a reply of its own
+		} else {
+			ex.injectQuery(discard, mustSucceed)
+		}
 		s.sequences = 0
 	}
 }

@@ -27,7 +27,7 @@ const (
 
 // CheckSQL never changes, so a server plans it once: the sub-selects keep the
 // planner from looking at the parameters. set_config with NULL returns a setting's
-// default, at a hundredth of the cost of pg_settings.
+// default, and unlike pg_settings it also knows the custom ones.
 var CheckSQL = func() string {
 	names := func(parameter string) string {
 		return " FROM pg_catalog.unnest(pg_catalog.string_to_array((SELECT " + parameter + "::pg_catalog.text), ',')) n"
