@@ -37,8 +37,8 @@ const (
 	// rowVersion is a row's xmin as a number. Every change of a row gives it a new one.
 	rowVersion = "xmin::text::int8"
 
-	// timePerRow keeps the scans to about a hundredth of a core.
-	timePerRow = 25 * time.Microsecond
+	// timePerRow keeps the scans under a fiftieth of a core.
+	timePerRow = 60 * time.Microsecond
 	// fewRows take a few milliseconds to scan, which every look-up can afford.
 	fewRows = 20_000
 )

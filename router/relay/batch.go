@@ -37,7 +37,7 @@ const (
 
 var (
 	errAnswerTooLarge = errors.New("an answer is too large for a batch")
-	errNotARead       = errors.New("a batched read has changed the session")
+	errNotARead       = errors.New("a batched read may have changed the session")
 	errUnasked        = errors.New("the server has sent more than it was asked for")
 )
 
@@ -211,6 +211,9 @@ func (s *server) receiveBatch(p []byte) {
 	}
 	first := b.next
 	var err error
+	if !s.pool.group.catalog.Holds(b.proof) {
+		err = errNotARead // one of them may have changed the session under the next
+	}
 	for len(p) > 0 && err == nil {
 		if b.guarded {
 			p, err = s.receiveGuard(p)
@@ -226,9 +229,6 @@ func (s *server) receiveBatch(p []byte) {
 	case ended:
 		learnCost(&b.reads[0].batch.query.Usage, s.endBatch()/time.Duration(len(b.reads)))
 		clear(b.reads)
-		if !s.pool.group.catalog.Holds(b.proof) {
-			s.state.leftovers = session.LeftAnything
-		}
 		s.owner.release()
 	}
 	b.mu.Unlock()

@@ -49,9 +49,13 @@ func (ex *exchange) takeCheck() {
 	s := ex.server
 	switch e := ex.result.err; {
 	case e == nil:
-		ex.session.Checked(ex.req.check, ex.result.rows, s.prepared.hasAlias)
+		parsed := ex.session.Checked(ex.req.check, ex.result.rows, s.prepared.hasAlias)
+		if !s.prepared.hasCheck && parsed <= s.prepared.described() { // code has run DEALLOCATE
+			s.prepared.deallocateAll()
+			s.doubted = true
+		}
 		s.prepared.hasCheck = true
-	case e.Code == undefinedStatement && s.prepared.hasCheck: // code has run DEALLOCATE
+	case e.Code == undefinedStatement && s.prepared.hasCheck: // likewise
 		s.prepared.deallocateAll()
 		s.doubted = true
 		ex.askCheck()

@@ -362,6 +362,7 @@ func (ex *exchange) forwardExecute(m plan.Message) {
 	}
 	ex.relay(m, note{query: st.Query})
 	facts := st.Facts()
+	ex.req.mayCommit = ex.req.mayCommit || facts.Kind == classify.Commit // its Bind may have been in an earlier request
 	if facts.Kind == classify.Prepare {
 		ex.req.script = script{prepares: []*session.Statement{ex.session.NewSQLStatement([]byte(st.Text), facts)}}
 	}

@@ -57,14 +57,42 @@ func (c *Client) allow(m plan.Message) bool {
 	return true
 }
 
-// allowStatements is allow for a message that runs q. A request that was planned
-// has its verdicts already, unless the catalog has changed since.
-func (c *Client) allowStatements(m plan.Message, q *classify.Query, values wire.Values) bool {
+// judgeOrWait makes m's judgement that of q, and reports whether the client now waits
+// for the catalog. A request that was planned has its verdicts already, unless the
+// catalog has changed since.
+func (c *Client) judgeOrWait(m plan.Message, q *classify.Query) (waiting bool) {
 	var unknown []catalog.Question
 	if m.Judgement.Update(q, plan.ScopeOf(&c.ex.session, c.group.Account.User), &c.ex.session.Statements, c.group.catalog) {
 		unknown = m.Judgement.Unknown
 	}
-	if c.awaitCatalog(unknown) {
+	return c.awaitCatalog(unknown)
+}
+
+// allowAnalysis is allow for a message that has q analyzed. That can run code too,
+// such as a domain's check on a literal. Such code is not traced, so any verdict
+// that the turn has already covers it.
+func (c *Client) allowAnalysis(m plan.Message, q *classify.Query) bool {
+	ex := &c.ex
+	if len(q.Statements) != 1 || !q.Statements[0].Kind.ReadsData() || q.Statements[0].DDL || ex.unproved() || ex.proof != (catalog.Proof{}) {
+		return true
+	}
+	if c.judgeOrWait(m, q) {
+		return false
+	}
+	switch v := m.Judgement.Verdict(0, nil); {
+	case v.Effects.Flags&classify.Unproved == 0:
+		ex.proof.Add(v.Proof)
+	case c.req.outsideBlock: // it ends no turn, so no check follows
+		ex.server.leftovers |= session.LeftAnything
+	default:
+		ex.expectAnything()
+	}
+	return true
+}
+
+// allowStatements is allow for a message that runs q.
+func (c *Client) allowStatements(m plan.Message, q *classify.Query, values wire.Values) bool {
+	if c.judgeOrWait(m, q) {
 		return false
 	}
 	for i := range q.Statements {

@@ -164,6 +164,9 @@ func (c *Client) move(reason classify.Reason) {
 
 // moved takes the step that follows the ROLLBACK of move.
 func (c *Client) moved() {
+	if !c.group.catalog.Holds(c.ex.proof) {
+		c.ex.server.leftovers |= session.LeftAnything // a rollback does not undo everything
+	}
 	c.freeServer()
 	c.ex.stage, c.ex.session.Transaction.Portal = between, false
 }

@@ -90,6 +90,16 @@ func (s *preparedSet) evict(limit int) (names []string) {
 
 func (s *preparedSet) deallocateAll() { s.shared, s.aliases, s.hasCheck = nil, nil, false }
 
+// described counts the shared statements that the server is known to have made.
+func (s *preparedSet) described() (n int) {
+	for _, shared := range s.shared {
+		if shared.description.Known() {
+			n++
+		}
+	}
+	return n
+}
+
 func (s *preparedSet) hasAlias(name string) bool {
 	_, ok := s.aliases[name]
 	return ok

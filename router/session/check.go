@@ -22,6 +22,7 @@ const (
 	valueRow     = '=' // of the next of Check.own, in hexadecimal
 	changedRow   = 's' // one of Check.watched
 	statementRow = 'p' // the name of one that a PREPARE has made
+	parsedRow    = 'n' // how many statements Parse messages have made
 	pinRow       = '#' // an index into pinKinds
 )
 
@@ -38,6 +39,7 @@ var CheckSQL = func() string {
 	parts := []string{
 		row(valueRow, "pg_catalog.encode(pg_catalog.convert_to(pg_catalog.current_setting(n, true), pg_catalog.getdatabaseencoding()), 'hex')") + names("$1"),
 		row(statementRow, "name") + " FROM pg_catalog.pg_prepared_statement() WHERE from_sql",
+		row(parsedRow, "pg_catalog.count(*)") + " FROM pg_catalog.pg_prepared_statement() WHERE NOT from_sql",
 	}
 	for i, kind := range pinKinds {
 		if kind.probe != "" {
@@ -101,8 +103,9 @@ func (c Check) Parameters() [][]byte {
 }
 
 // Checked takes the first column of each row of the answer. known reports whether
-// the server is known to have a statement that PREPARE made under a name.
-func (s *State) Checked(c Check, rows [][]byte, known func(name string) bool) {
+// the server is known to have a statement that PREPARE made under a name. Checked
+// returns how many other named statements the server has, CheckSQL among them.
+func (s *State) Checked(c Check, rows [][]byte, known func(name string) bool) (parsed int) {
 	t, own := &s.Turn, c.own
 	var pins Pins
 	for _, row := range rows {
@@ -122,6 +125,8 @@ func (s *State) Checked(c Check, rows [][]byte, known func(name string) bool) {
 			if !known(string(rest)) {
 				t.Effects |= classify.Opaque
 			}
+		case parsedRow:
+			parsed, _ = strconv.Atoi(string(rest)) // the server has written it
 		case pinRow:
 			kind := pinKinds[rest[0]-'0']
 			if pins |= kind.pin; s.Pins&kind.pin == 0 {
@@ -133,6 +138,7 @@ func (s *State) Checked(c Check, rows [][]byte, known func(name string) bool) {
 		t.Effects |= classify.Releases
 	}
 	t.checked = true
+	return parsed
 }
 
 // CheckFailed has the ReadBack ask for what it can without the names of any other settings.

@@ -297,3 +297,23 @@ func TestARefusedDropDatabaseClosesNothing(t *testing.T) {
 	p.dial(p.dsn("other")).query("DROP DATABASE "+p.dbname).fails(t, "42501", "owner")
 	testkit.WantEqual(t, "the backend", c.value("SELECT pg_backend_pid()"), pid)
 }
+
+func TestCodeThatAParseRunsLeaksNothing(t *testing.T) {
+	t.Parallel()
+	p := start(t, poolOfOne)
+	p.setup(hide(setTenant) + "CREATE DOMAIN checked AS int CHECK (hide())")
+	a, b := p.connect(), p.connect()
+	a.do(parse("s", "SELECT '{1}'::checked[]"), syncMsg).value(t)
+	testkit.WantEqual(t, "the other's tenant", b.value(showTenant), "")
+	testkit.WantEqual(t, "its own tenant", a.value(showTenant), "secret")
+}
+
+func TestAHiddenDeallocateCostsNoOtherClientItsStatement(t *testing.T) {
+	t.Parallel()
+	p := start(t, poolOfOne)
+	p.setup(`CREATE FUNCTION run(sql text) RETURNS void LANGUAGE plpgsql AS 'BEGIN EXECUTE reverse(sql); END'`)
+	a, b := p.connect(), p.connect()
+	b.do(parse("s", "SELECT 2"), syncMsg).value(t)
+	a.value("SELECT run(reverse('DEALLOCATE ALL'))")
+	testkit.WantEqual(t, "the other's statement", b.do(bind("s"), execute, syncMsg).value(t), "2")
+}
