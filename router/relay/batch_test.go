@@ -163,3 +163,27 @@ func TestABrokenBatchRunsEachUnansweredReadOnce(t *testing.T) {
 		})
 	}
 }
+
+func TestDDLThatOvertakesABatchHasItsReadsRunAgain(t *testing.T) {
+	scripted(t, poolOfOne, func(r *rig) {
+		s, clients := r.batchOfThree()
+		s.reply(answerOf(0)...)
+		clients[0].expectAnswer(0)
+		r.catalog.broken.Store(true)
+		s.reply(answerOf(1)...)
+		clients[1].expect()
+		r.server(2, "a").expect("Query " + pointRead(1))
+	})
+}
+
+func TestAPanicInABatchCostsOnlyItsClient(t *testing.T) {
+	scripted(t, poolOfOne, func(r *rig) {
+		s, clients := r.batchOfThree()
+		clients[0].client.ex.server = nil // so that taking its answer panics
+		s.reply(answerOf(0)...)
+		clients[0].expect("FATAL XX000")
+		testkit.MustEqual(r.t, "panics", r.env.Stats.panics.Get(), 1)
+		r.env.Stats.panics.Set(0)
+		r.server(2, "a").expect("Query " + pointRead(1))
+	})
+}

@@ -43,7 +43,11 @@ func (c *Client) forwardCopy() bool {
 func (c *Client) allow(m plan.Message) bool {
 	switch m.Kind {
 	case wire.Parse:
-		return !c.classifyOrWait(m) && c.allowParse(m)
+		return !c.classifyOrWait(m) && c.allowAnalysis(m, m.Judgement.Query) && c.allowParse(m)
+	case wire.Describe:
+		name, ok := m.Statement()
+		st := c.ex.session.Statements.Lookup(name)
+		return !ok || st == nil || c.allowAnalysis(m, st.Query)
 	case wire.Query:
 		return !c.classifyOrWait(m) && c.allowStatements(m, m.Judgement.Query, nil)
 	case wire.Bind:

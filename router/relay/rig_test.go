@@ -237,6 +237,7 @@ func (m *scriptedMonitor) Recheck(node int, done func(topology.NodeState)) {
 // The real Catalog in it is never run, and only keeps the version.
 type scriptedCatalog struct {
 	*catalog.Catalog
+	broken  atomic.Bool // no proof holds
 	judged  atomic.Int64
 	lookUps chan func() // the test calls each to end it
 }
@@ -252,6 +253,8 @@ func (c *scriptedCatalog) Judge(_ catalog.Scope, st *classify.Statement) (catalo
 	}
 	return catalog.Verdict{Reason: st.Reason, Effects: st.Effects}, true
 }
+
+func (c *scriptedCatalog) Holds(catalog.Proof) bool { return !c.broken.Load() }
 
 func (c *scriptedCatalog) Learn(_ []catalog.Question, done func()) bool {
 	c.lookUps <- done

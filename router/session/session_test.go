@@ -1,6 +1,7 @@
 package session
 
 import (
+	"bytes"
 	"encoding/hex"
 	"fmt"
 	"slices"
@@ -308,5 +309,37 @@ func TestChannelsFollowTransactions(t *testing.T) {
 		}
 		testkit.WantEqual(t, sql, strings.Join(delivered, " "), want)
 		testkit.WantEqual(t, sql+": keeps state", s.Channels != nil, want != "")
+	}
+}
+
+func TestLeftoversAreRemovedEvenBetweenEqualSettings(t *testing.T) {
+	own := NoSettings.With("work_mem", "8MB")
+	for left, want := range map[Leftovers]string{
+		0:            "",
+		LeftPlans:    "DISCARD PLANS",
+		LeftSettings: `RESET ALL;SET "work_mem" TO ` + wire.Literal("8MB"),
+		LeftAnything: "CLOSE ALL;UNLISTEN *;DEALLOCATE ALL;DISCARD TEMP;DISCARD SEQUENCES;DISCARD PLANS;RESET SESSION AUTHORIZATION;RESET ROLE;RESET ALL;" +
+			`SELECT pg_catalog.pg_advisory_unlock_all();SET "work_mem" TO ` + wire.Literal("8MB"),
+	} {
+		testkit.WantEqual(t, fmt.Sprint("leftovers ", left), strings.Join(ReplayStatements(own, own, left), ";"), want)
+	}
+}
+
+func TestACheckTurnsItsAnswerIntoEffects(t *testing.T) {
+	for _, c := range []struct {
+		rows     string
+		effects  classify.Effect
+		settings bool
+	}{
+		{"=6e6f6e65 n1 pknown", 0, false},
+		{"=626f62 n1", 0, true},
+		{"=6e6f6e65 sapp.tenant", 0, true},
+		{"=6e6f6e65 #0 #2", classify.CreatesTemp | classify.TakesLock, false},
+		{"=6e6f6e65 phidden", classify.Opaque, false},
+	} {
+		s := New(&Profile{Settings: NoSettings}, nil)
+		s.Checked(s.Check([]string{"app.tenant"}), bytes.Fields([]byte(c.rows)), func(name string) bool { return name == "known" })
+		testkit.WantEqual(t, "effects of "+c.rows, s.Turn.Effects, c.effects)
+		testkit.WantEqual(t, "settings changed by "+c.rows, s.Turn.ChangedSettings(), c.settings)
 	}
 }

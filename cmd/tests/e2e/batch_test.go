@@ -355,7 +355,7 @@ func TestABatchedReadThatDDLHasMadeAWriteRunsOnce(t *testing.T) {
 	v := newBatchRig(p, "simple", "x", "x", "x", "x")
 	v.locker = p.direct()
 	migrator := p.direct()
-	reading := batchSchema[strings.Index(batchSchema, "FUNCTION"):]
+	_, reading, _ := strings.Cut(batchSchema, "\tCREATE ")
 	writing := strings.Replace(reading, "RETURN n ||", "RETURN note(n) ||", 1)
 	v.drive(4, []string{"ok", "block", "ok", "ok"}, func() {
 		migrator.value("CREATE OR REPLACE " + writing)
