@@ -135,7 +135,7 @@ func (l *Ledger[N]) skipToSync() {
 
 // forget drops the n oldest debts, and keeps the storage in proportion.
 func (l *Ledger[N]) forget(n int) {
-	const small = 8
+	const small = 32
 	l.head += n
 	switch {
 	case l.Owed() == 0 && cap(l.debts) > small:

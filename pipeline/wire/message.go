@@ -150,3 +150,21 @@ func AppendBind(dst, portal []byte, statement string, values Values, missing int
 	dst = append(append(dst, portal...), 0)
 	return append(append(append(dst, statement...), 0), values...)
 }
+
+// AppendTextBind appends a Bind of the unnamed portal whose parameters and results are text.
+// Unlike pgproto3 it allocates nothing.
+func AppendTextBind(dst []byte, statement string, parameters [][]byte) []byte {
+	start := len(dst)
+	dst = binary.BigEndian.AppendUint16(AppendBind(dst, nil, statement, NoValues[:2], 0), uint16(len(parameters)))
+	for _, value := range parameters {
+		dst = append(binary.BigEndian.AppendUint32(dst, uint32(len(value))), value...)
+	}
+	dst = append(dst, 0, 0)
+	AppendHeader(dst[:start], Bind, len(dst)-start)
+	return dst
+}
+
+// AppendExecute appends an Execute that runs the unnamed portal to its end.
+func AppendExecute(dst []byte) []byte {
+	return append(AppendHeader(dst, Execute, HeaderSize+5), 0, 0, 0, 0, 0)
+}

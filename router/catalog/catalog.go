@@ -70,8 +70,9 @@ type Catalog struct {
 
 	version     atomic.Uint64
 	corrections atomic.Uint64
-	used        atomic.Bool // since the last scan
-	disconnect  atomic.Bool // Run is to close the connection
+	used        atomic.Bool  // since the last scan
+	disconnect  atomic.Bool  // Run is to close the connection
+	ddlAsksAt   atomic.Int64 // see lookUpEventTriggers
 
 	mu      sync.RWMutex
 	entries map[Scope]map[nameKey]*entry // only Run changes them
@@ -93,7 +94,10 @@ type general struct {
 	unary map[string]bool
 	// harmlessPlans means that no IMMUTABLE function seems to depend on the session.
 	harmlessPlans bool
-	eventTriggers bool
+	// foldsCode means that it has an IMMUTABLE function of its own, which the planner may run.
+	foldsCode bool
+	// These say whether it has event triggers, and whether the last scan knew that.
+	eventTriggers, scannedEventTriggers bool
 }
 
 // A kind is a way to use a name. The values are known to facts.sql.
@@ -179,8 +183,7 @@ func (c *Catalog) Judge(scope Scope, s *classify.Statement) (v Verdict, known bo
 	default:
 		v.Reason = s.Reason
 	}
-	// An event trigger may just have been made, whose settings the client must keep.
-	return v, known && !s.DDL
+	return v, known && (!s.DDL || pipeline.Now() < time.Duration(c.ddlAsksAt.Load()))
 }
 
 func (c *Catalog) judgeNames(scope Scope, s *classify.Statement, v *Verdict) (known bool) {
@@ -217,6 +220,9 @@ func (c *Catalog) judgeNames(scope Scope, s *classify.Statement, v *Verdict) (kn
 
 	// While look-ups fail, facts that are merely old still say where to run.
 	old := now >= c.checkedUntil
+	if s.DDL && (c.general.eventTriggers || c.general.foldsCode || c.failing) {
+		v.because(classify.Read, classify.Unproved)
+	}
 	known = !missing && !c.changes.outdated(v.Proof.reach) && (!old || c.failing)
 	if !known && named {
 		v.because(classify.UnknownName, 0)

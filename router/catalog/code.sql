@@ -13,7 +13,13 @@ select distinct case provolatile when 'i' then 'immutable' else 'source' end, pr
 where prolang not in (12, 13) and (provolatile = 'i' or prosrc ilike '%set%')
 union all
 select 'immutable', 'current_setting' from routine
-where provolatile = 'i' and prosqlbody::text ~ 'SQLVALUEFUNCTION|:funcid (1299|2077|3294) '
+where provolatile = 'i' and prolang not in (12, 13) and ( -- or it may read the session at second hand
+    prosqlbody::text ~ 'SQLVALUEFUNCTION|:funcid (1299|2077|3294|[0-9]{5,}) |:relid [1-9]' or prosrc ~* '\m(execute|from)\M'
+    or exists (
+        select from regexp_matches(prosrc, '([\w$]+)"?\s*\(', 'g') m, pg_proc p
+        where p.proname = any (array[m[1], lower(m[1])]::name[]) and p.oid >= 16384 and p.provolatile <> 'i'))
+union all
+(select 'folded', '' from routine where provolatile = 'i' limit 1)
 union all
 select distinct 'unary', proname::text from routine where pronargs >= 1 and pronargs - pronargdefaults <= 1
 union all

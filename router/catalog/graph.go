@@ -188,6 +188,7 @@ func harmful(v *Verdict) (all Verdict) {
 	if writes || v.Effects.Flags&^harmless != 0 || len(v.Effects.Settings)+len(v.Effects.Locals) > 0 {
 		all.because(classify.Read, classify.Unproved)
 	}
+	all.because(classify.Read, v.Effects.Flags&classify.FreezesValues)
 	switch {
 	case v.Reason == classify.SessionState || v.Effects.Flags&(classify.TakesLock|classify.Opaque|classify.ListensInCode) != 0:
 		all.because(classify.SessionState, 0) // a replica cannot keep such state

@@ -11,6 +11,10 @@ import (
 // and all that follow go on unproved, until that look-up has ended.
 const patience = 2 * time.Second
 
+// manyObjects take longer to read than statements should wait, as the partitions of a
+// large table do. The statements go on unproved at once.
+const manyObjects = 200
+
 // A Question is a statement whose names have to be looked up.
 type Question struct {
 	Scope     Scope

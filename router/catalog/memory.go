@@ -41,6 +41,7 @@ func (c *Catalog) account() {
 	}
 	for over() {
 		keep := true
+		c.evicted = true
 		c.forgetEntries(func(*entry) bool {
 			keep = !keep
 			return !keep

@@ -159,6 +159,8 @@ func (r *reader) readCode(ctx context.Context, changed *bucketSet, g *general, n
 		case "immutable":
 			g.harmlessPlans = g.harmlessPlans && !sessionWords.MatchString(text)
 			sources = append(sources, text)
+		case "folded":
+			g.foldsCode = true
 		default:
 			sources = append(sources, text)
 		}
@@ -193,7 +195,7 @@ func (r *reader) readUntraced(ctx context.Context, g *general) (all Verdict, cul
 				e.Reason = classify.Read // the handlers of known extensions are volatile only by default
 			}
 			v := harmful(&e.Verdict)
-			if o := r.objects[k]; o != nil && v.Effects.Flags != 0 {
+			if o := r.objects[k]; o != nil && v.Effects.Flags&classify.Unproved != 0 {
 				culprit = o.name
 			}
 			all.add(&v)

@@ -19,6 +19,7 @@ const (
 type progress struct {
 	scannedAt  time.Duration // when the last scan began
 	failedAt   time.Duration // 0 after a success
+	evicted    bool          // verdicts have been dropped for room since that scan
 	entryBytes int
 	accounted  int64 // in the Memory
 }
@@ -128,16 +129,13 @@ func (c *Catalog) lookUp(ctx context.Context, questions []Question) error {
 	c.account()
 	scan := c.scanDue()
 	if slices.ContainsFunc(questions, func(q Question) bool { return q.Statement.DDL }) {
-		found, err := c.hasEventTriggers(ctx)
+		found, err := c.lookUpEventTriggers(ctx)
 		if err != nil {
 			return err
 		}
-		c.mu.Lock()
-		c.general.eventTriggers = found
-		c.mu.Unlock()
 		scan = scan || found
 	}
-	// DDL is not proved anyway, so a migration need not wait for a scan at each step.
+	// A migration need not wait for a scan at each step.
 	questions = slices.DeleteFunc(slices.Clone(questions), func(q Question) bool { return q.Statement.DDL && !hasNames(q.Statement) })
 	if !scan && len(questions) == 0 {
 		return nil
@@ -146,6 +144,20 @@ func (c *Catalog) lookUp(ctx context.Context, questions []Question) error {
 		return err
 	}
 	return c.answer(ctx, questions)
+}
+
+// lookUpEventTriggers precedes DDL, since one may just have been made past this process,
+// and the client must keep what it sets. A long migration asks only now and then.
+func (c *Catalog) lookUpEventTriggers(ctx context.Context) (found bool, err error) {
+	const gap, burst = 50 * time.Millisecond, 20
+	if found, err = c.hasEventTriggers(ctx); err != nil {
+		return false, err
+	}
+	c.ddlAsksAt.Store(int64(max(time.Duration(c.ddlAsksAt.Load()), pipeline.Now()-burst*gap) + gap))
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.general.eventTriggers = c.general.eventTriggers || found // a scan finds out that they have gone
+	return found, nil
 }
 
 // catchUp forgets what DDL has changed. Without scan, it relies on what is known of
@@ -183,7 +195,7 @@ func (c *Catalog) scanForChanges(ctx context.Context) error {
 		c.used.Store(true)
 		return err
 	}
-	c.fingerprint, c.scannedAt = now, began
+	c.fingerprint, c.scannedAt, c.evicted = now, began, false
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.checkedUntil = max(began+c.period()*5/2, pipeline.Now()+c.period())
@@ -194,7 +206,7 @@ func (c *Catalog) scanForChanges(ctx context.Context) error {
 // known of the database as a whole.
 func (c *Catalog) followChanges(ctx context.Context, changed *bucketSet) error {
 	c.forgetInGraph(changed, Reach{})
-	if c.forgetEntries(func(e *entry) bool { return changed.hasAny(e.buckets) }) {
+	if c.forgetEntries(func(e *entry) bool { return changed.hasAny(e.buckets) }) || c.evicted {
 		c.correct()
 	}
 	old, first := c.general, c.fingerprint.buckets == nil
@@ -207,20 +219,23 @@ func (c *Catalog) followChanges(ctx context.Context, changed *bucketSet) error {
 	if err != nil {
 		return err
 	}
-	g.untraced = untraced
+	if g.eventTriggers, err = c.hasEventTriggers(ctx); err != nil {
+		return err
+	}
+	g.untraced, g.scannedEventTriggers = untraced, g.eventTriggers
 	c.mu.Lock()
 	c.general = g
 	c.mu.Unlock()
 
 	worse := untraced.Effects.Flags&^old.untraced.Effects.Flags != 0
-	if worse {
+	if worse && culprit != "" {
 		c.o.Logger.Warn("any statement may reach a function through a cast, an operator, a type or an index, and it may change the session; "+
-			"every turn is checked afterwards, unless it is listed in harmless_functions", "function", culprit)
+			"every turn is checked afterwards, unless it writes nothing and is listed in harmless_functions", "function", culprit)
 	}
 	if len(g.unary) > len(old.unary) { // a name in some source that was taken for a column may now be a call
 		c.forgetEntries(func(e *entry) bool { return e.UserCode })
 	}
-	if worse && !first {
+	if (worse || g.eventTriggers && !old.scannedEventTriggers) && !first {
 		c.correct()
 	}
 	return nil
@@ -277,6 +292,9 @@ func (c *Catalog) answer(ctx context.Context, questions []Question) error {
 			for k := range entries {
 				entries[k] = c.walkFrom(scope, &c.general, wanted, func(w *walk) { w.absent = !w.name(k, step{}) })
 			}
+		}
+		if len(wanted.objects) > manyObjects {
+			c.learners.giveUp()
 		}
 	})
 	if err != nil {

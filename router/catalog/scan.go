@@ -58,12 +58,15 @@ var scanned = []struct{ rows, bucket, content string }{
 	{"pg_attrdef", "16384 + (adrelid::int & 16383)", rowVersion},
 	{"pg_inherits", "16384 + (inhparent::int & 16383)", rowVersion},
 	{"pg_type where oid >= 16384 and typtype in ('d', 'r')", "16384 + (oid::int & 16383)", rowVersion},
+	{"pg_depend where refclassid = 'pg_type'::regclass and objsubid > 0 and refobjid = any (array(select oid from pg_type where typdefaultbin is not null))",
+		"16384 + (objid::int & 16383)", rowVersion}, // columns that take a default from their domain
 	{rows: "pg_cast where oid >= 16384"},
 	{rows: "pg_operator where oid >= 16384"},
 	{rows: "pg_amproc where oid >= 16384"},
 	{rows: "pg_statistic_ext"},
 	{rows: "pg_foreign_data_wrapper"},
 	{rows: "pg_extension"},
+	{rows: "pg_event_trigger"},
 }
 
 // identitiesSQL puts the sequence of an identity column into its table's bucket. The

@@ -236,16 +236,48 @@ func TestImmutableFunctionsThatAreNot(t *testing.T) {
 		"select wrapper()":           "read freezes",
 		"select first_id()":          "read freezes",
 		"table tenants":              "read freezes",
-		"select run('')":             "volatile_function unproved",
 	} {
 		expect(t, c, sql, want)
 	}
+}
 
-	// Code that has not been read may call any function of the database.
-	exec(t, "create function s.atomic() returns text immutable return current_setting('app.tenant')")
-	c.Invalidate()
-	expect(t, c, "select atomic()", "read freezes")
-	expect(t, c, "select run('')", "volatile_function unproved freezes")
+func TestCodeThatHasNotBeenReadMayCallAnyImmutableFunction(t *testing.T) {
+	for body, want := range map[string]string{
+		"language sql as 'select lower(''A'')'": "volatile_function unproved",
+		"language sql as 'select tenant()'":     "volatile_function unproved freezes",
+		"return tenant()":                       "volatile_function unproved freezes",
+		"return current_setting('app.tenant')":  "volatile_function unproved freezes",
+	} {
+		t.Run(body, func(t *testing.T) {
+			schema(t, `create function tenant() returns text stable language sql as $$ select current_setting('app.tenant') $$;
+				create function run(q text) returns void language plpgsql as $$ begin execute q; end $$;
+				create function wrapper() returns text immutable `+body)
+			c, _ := start(t, Options{})
+			expect(t, c, "select run('')", want)
+		})
+	}
+}
+
+func TestAnOperatorMayFreezeValuesInAnyStatement(t *testing.T) {
+	schema(t, `create function is_mine(text) returns bool immutable language sql as $$ select $1 = current_setting('app.tenant') $$;
+		create operator <?> (rightarg = text, function = is_mine)`)
+	c, _ := start(t, Options{})
+	expect(t, c, "select <?> 'a'", "read freezes")
+}
+
+func TestCreateTableIsProvedUnlessItCanRunCode(t *testing.T) {
+	for setup, want := range map[string]string{
+		"select": "write ddl",
+		"create function f() returns int immutable return 1": "write ddl unproved",
+		`create function f() returns event_trigger language plpgsql as 'begin end';
+			create event trigger e on ddl_command_end execute function f()`: "write ddl unproved",
+	} {
+		t.Run(want, func(t *testing.T) {
+			schema(t, setup)
+			c, _ := start(t, Options{})
+			expect(t, c, "create table t ()", want+"?") // DDL always asks
+		})
+	}
 }
 
 func TestHarmlessFunctions(t *testing.T) {

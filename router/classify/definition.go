@@ -4,9 +4,9 @@ import (
 	pg "github.com/pganalyze/pg_query_go/v5"
 )
 
-// definition judges DDL, whose first token is under l. DDL is never proved, since
-// it can run event triggers and rewrite tables. What remains is to say what it
-// changes. It changes the catalog unless it is known not to.
+// definition judges DDL, whose first token is under l. Only a plain CREATE TABLE
+// can be proved, since other DDL can run code on the rows that are there. What remains is
+// to say what it changes. It changes the catalog unless it is known not to.
 func (w *walker) definition(node *pg.Node, l lexer) {
 	flags, local := ChangesCatalog, false
 	switch n := node.GetNode().(type) {
@@ -19,7 +19,9 @@ func (w *walker) definition(node *pg.Node, l lexer) {
 	case *pg.Node_CreateSeqStmt:
 		flags, local = 0, true
 		w.creates(n.CreateSeqStmt.GetSequence(), 0)
-	case *pg.Node_AlterTableStmt, *pg.Node_IndexStmt:
+	case *pg.Node_AlterTableStmt:
+		local = !hasWord(l, "add") && !hasWord(l, "type") // which can give its children defaults
+	case *pg.Node_IndexStmt:
 		local = true
 	case *pg.Node_CreateFunctionStmt:
 		node = nil // nothing in it runs yet
@@ -67,6 +69,9 @@ func (w *walker) definition(node *pg.Node, l lexer) {
 	// A function may end up in an index or a partition key, which any statement can reach.
 	if local && len(w.Names.Functions) == 0 && !hasWord(l, "cascade") {
 		w.Changes = w.relations
+		if node.GetCreateStmt() != nil {
+			w.Effects.Flags &^= Unproved
+		}
 	}
 }
 

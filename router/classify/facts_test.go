@@ -99,7 +99,7 @@ var nameExamples = []example{
 	{`create view v as table t; create view v as select from t, u`,
 		"write ddl unproved r=t changes=t,v; write ddl unproved r=t,u changes=t,u,v"},
 	{`create table p partition of t default; alter table t attach partition p default`,
-		"write ddl unproved changes=p,t; write ddl unproved changes=p,t"},
+		"write ddl changes=p,t; write ddl unproved changes=p,t"},
 	{`create function f() returns void language sql as 'delete from t'`, "write ddl unproved"},
 	{`prepare p as insert into t values (nextval('s'))`, "session_state Prepare:p (write advances w=t i=t f=nextval)"},
 	{`explain execute P(f())`, "read Execute:p f=f"},
@@ -118,7 +118,7 @@ var nameExamples = []example{
 	{`drop table a, s.b; drop table a cascade; drop function f`,
 		"write releases ddl unproved changes=a,b; write releases ddl unproved; write releases ddl unproved"},
 	{`create index on t (a); create index on t (f(a))`, "write ddl unproved changes=t; write ddl unproved f=f"},
-	{`create table t (a int references u)`, "write ddl unproved changes=t,u"},
+	{`create table t (a int references u)`, "write ddl changes=t,u"},
 }
 
 var factExamples = []example{
@@ -187,9 +187,9 @@ var factExamples = []example{
 	{`declare c no scroll cursor with hold for select 1`, "session_state Declare:c hold cursor"},
 
 	{`create temp table t (a float(53)); select 1 into temp t; create temp view v as select 1`,
-		"write temp unproved; write temp unproved; write temp unproved"},
-	{`create temp table t (a int) on commit drop; create temp table t on commit drop as select 1`, "write unproved; write unproved"},
-	{`create table pg_temp.t (); create type pg_temp.e as enum ()`, "write temp unproved; write temp ddl unproved"},
+		"write temp; write temp unproved; write temp unproved"},
+	{`create temp table t (a int) on commit drop; create temp table t on commit drop as select 1`, "write; write unproved"},
+	{`create table pg_temp.t (); create type pg_temp.e as enum ()`, "write temp; write temp ddl unproved"},
 	{`select 1 into t; create table t as execute p; drop table t`,
 		"write ddl unproved; write Execute:p ddl unproved; write releases ddl unproved"},
 	{`vacuum t; lock t; grant all on t to x; comment on table t is 'x'`, "utility unproved; utility; write unproved; write unproved"},

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"strings"
 	"time"
 
 	"pgtandem/pipeline"
@@ -176,7 +177,7 @@ func readStartupSettings(ctx context.Context, l *link.Link, startup pipeline.Set
 	}
 	settings := session.StartupSettings(shown)
 	// Some settings can be given at startup and never after, so no pooled server could get them.
-	_, err = l.Query(ctx, "BEGIN ISOLATION LEVEL READ COMMITTED;RESET ROLE;"+session.ReplaySQL(session.NoSettings, settings)+";COMMIT")
+	_, err = l.Query(ctx, "BEGIN ISOLATION LEVEL READ COMMITTED;RESET ROLE;"+strings.Join(session.ReplayStatements(session.NoSettings, settings, 0), ";")+";COMMIT")
 	return settings, err
 }
 

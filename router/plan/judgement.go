@@ -67,11 +67,16 @@ func ScopeOf(s *session.State, user string) catalog.Scope {
 	return catalog.AnySchema
 }
 
+// Covers reports whether j has verdicts on q in that scope, however old.
+func (j *Judgement) Covers(q *classify.Query, scope catalog.Scope) bool {
+	return j.Query == q && j.scope == scope && j.version != catalog.Version{}
+}
+
 // Update makes j the judgement of q, and reports whether that took any judging.
 // It takes none unless q, the scope or the catalog has changed since the last call.
 func (j *Judgement) Update(q *classify.Query, scope catalog.Scope, prepared *session.Statements, cat Catalog) (judged bool) {
 	version := cat.Version()
-	if j.Query == q && j.version == version && j.scope == scope {
+	if j.Covers(q, scope) && j.version == version {
 		return false
 	}
 	j.Query, j.scope, j.version, j.Unknown, j.rest = q, scope, version, nil, nil

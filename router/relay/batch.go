@@ -101,7 +101,7 @@ func (s *server) runsUnprepared(key *batchKey) bool {
 // startBatch gives s a batch of first and the reads like it in the queue. It
 // reports false if there are none, and never waits for more.
 func (s *server) startBatch(first ticket) bool {
-	if !s.runsUnprepared(&first.batch) || len(s.state.prepared.aliases) > 0 || s.leftoversFor(severalClients) != 0 {
+	if !s.runsUnprepared(&first.batch) || len(s.state.prepared.aliases) > 0 || s.leftoversFor(severalClients) != 0 || s.lacksDDL() {
 		return false
 	}
 	b := &s.batch

@@ -13,15 +13,15 @@ import (
 
 const (
 	forbidWrites = "Query SET default_transaction_read_only TO on"
-	allowWrites  = "Query RESET default_transaction_read_only"
+	allowWrites  = "RESET default_transaction_read_only"
 )
 
 // runAfterBatch is run for a server that a batch has left read-only.
 func (s *scriptedServer) runAfterBatch(c *scriptedClient) {
 	s.rig.t.Helper()
 	c.query("DELETE FROM t")
-	testkit.MustEqual(s.rig.t, "writes", s.expect(allowWrites, "Query DELETE FROM t"), 1)
-	s.reply(complete("RESET"), ready('I'), complete("DELETE 1"), ready('I'))
+	s.confirmPreamble([]string{allowWrites}, "Query DELETE FROM t")
+	s.reply(complete("DELETE 1"), ready('I'))
 	c.expect("DELETE 1", "Ready I")
 }
 
@@ -79,8 +79,8 @@ func TestAReadThatFailsInABatchRunsAgainByItself(t *testing.T) {
 		s.reply(answerOf(2)...)
 		clients[0].expect()
 		clients[1].expectAnswer(1)
-		s.expect(allowWrites, "Query "+pointRead(0))
-		s.reply(complete("RESET"), ready('I'), failure("22012"), ready('I'))
+		s.confirmPreamble([]string{allowWrites}, "Query "+pointRead(0))
+		s.reply(failure("22012"), ready('I'))
 		clients[0].expect("ERROR 22012", "Ready I")
 	})
 }

@@ -29,14 +29,11 @@ func benchmarkTurn(b *testing.B, trips ...roundTrip) {
 	send(trips[0])
 	testkit.Until(b, "a server", func() bool { return len(r.allServers()) > 0 && r.allServers()[0].conn.receive.Load() != nil })
 	s := r.allServers()[0]
-	discarded := encode(complete("DISCARD SEQUENCES"), ready('I')) // which follows a turn that wrote
 
 	b.ReportAllocs()
 	for b.Loop() {
 		for i, trip := range trips {
-			if sent, _ := s.conn.take(); len(sent) > len(trip.request) {
-				s.write(discarded)
-			}
+			s.conn.take()
 			s.write(trip.answer)
 			if answer, _ := c.conn.take(); len(answer) != len(trip.answer) {
 				b.Fatalf("the client was sent %q", describeReplies(answer))

@@ -82,13 +82,15 @@ func (c *Client) use(s *server) {
 	if c.group.rules().PoolMode == conf.PoolSession {
 		c.setPins(session.PinSession)
 	}
-	c.ex.allowWrites()
 	corrections, left := c.group.catalog.Corrections(), s.leftoversFor(c.id)
 	if left&session.LeftAnything != 0 {
 		s.state.corrections = corrections
 	}
-	if c.ex.replaySettings(left) {
+	if c.ex.replaySettings(left, c.req.whole && !c.req.attempts.careful && c.ex.session.Status != wire.Failed) {
 		c.env.Stats.replays.Inc()
+	}
+	if s.lacksDDL() && c.req.plan.ReadsData && !c.req.outsideBlock {
+		c.ex.expectAnything()
 	}
 }
 
@@ -113,7 +115,8 @@ func (c *Client) prepare() {
 	if c.req.plan.MayUseSequences || ex.session.Pins != 0 {
 		ex.discardOthersSequences()
 	}
-	ex.sendReset()
+	ex.sendPreamble()
+	ex.req.preamble.holdsRequest = c.req.whole
 	if ex.session.Status == wire.InTransaction && !c.req.outsideBlock {
 		ex.replayJournal()
 	}
@@ -136,6 +139,23 @@ func (c *Client) replayFailed(e *wire.Error) {
 	}
 }
 
+// preambleFailed gives up a server that has refused what went ahead of the request.
+func (c *Client) preambleFailed(e restoreError) {
+	interrupted := c.ex.req.interrupted
+	c.dropServer()
+	if !e.skipped || c.closed || c.req.attempts.careful && interrupted == nil {
+		c.close(errNotRestored(e.cause))
+		return
+	}
+	c.stopWaiting()
+	c.setPins(0) // in session mode, the session has yet to start
+	c.rewind()
+	c.req.attempts.careful = true
+	if interrupted != nil {
+		c.reject(interrupted)
+	}
+}
+
 // startOnOwnPrimary starts a request of a client that has kept a connection to
 // the primary. That can run anything, so the request needs no plan.
 func (c *Client) startOnOwnPrimary() {
@@ -143,6 +163,7 @@ func (c *Client) startOnOwnPrimary() {
 		c.turn.reason = classify.Pinned
 		c.env.Stats.toPrimary[classify.Pinned].Inc()
 		c.ex.discardOthersSequences()
+		c.ex.sendPreamble()
 	}
 	c.start(false)
 }

@@ -19,7 +19,8 @@ import (
 type Cluster struct {
 	*cluster.Cluster
 	env         *Env
-	lastWriteAt atomic.Int64 // when the latest request that wrote had arrived
+	lastWriteAt atomic.Int64  // when the latest request that wrote had arrived
+	lastDDL     atomic.Uint64 // the mark of the latest commit that changed a catalog
 
 	mu       sync.Mutex
 	nodes    []*node // also the removed ones

@@ -60,6 +60,9 @@ func (c *Client) countWrites() {
 	if c.server.defaultsInDoubt() { // asked after the count, since the monitor covers the writes counted before it saw a reload
 		c.lastWrite = cl.CountWrite(true)
 	}
+	if s.Turn.Effects&classify.ChangesCatalog != 0 {
+		cl.lastDDL.Store(uint64(cl.CountedWrites()))
+	}
 	if s.Turn.Effects&classify.ChangesLogins != 0 {
 		c.group.rolesChanged()
 	}

@@ -19,6 +19,7 @@ var (
 	errMalformed      = wire.Errorf("08P01", "invalid message format")
 	errStalled        = wire.Errorf("08P01", "terminating connection because a message was left unfinished").WithHint("The limit is front.stall_timeout.")
 	errReservedName   = wire.Errorf("42939", "prepared statement names that begin with %q are reserved", ownPrefix)
+	errTooManyPortals = wire.Errorf("54000", "at most %d portals of commands can be bound and not yet executed", maxPortals)
 	errListenerBehind = wire.Errorf("54000", "terminating connection because it is more than %d MB of notifications behind", maxNotificationBacklog>>20)
 
 	errStatementTimeout = wire.Errorf("57014", "canceling statement due to statement timeout").WithHint("The limit is pgtandem's statement_timeout.")
@@ -27,6 +28,7 @@ var (
 
 	errMemoryTimeout   = errOutOfMemory("timed out waiting for memory for a large statement")
 	errStatementMemory = errOutOfMemory("out of memory for prepared statements")
+	errStateMemory     = errOutOfMemory("out of memory for settings and channels")
 	errListenerMemory  = errOutOfMemory("terminating connection because there is no memory for the notifications that it has yet to get")
 
 	errListenerEncoding = wire.Errorf("0A000", "client_encoding cannot be changed while listening").WithHint("Set it in an earlier request than LISTEN.")

@@ -6,7 +6,6 @@ import (
 	"github.com/jackc/pgx/v5/pgproto3"
 
 	"pgtandem/conf"
-	"pgtandem/pipeline"
 	"pgtandem/pipeline/wire"
 	"pgtandem/router/catalog"
 	"pgtandem/router/classify"
@@ -63,13 +62,14 @@ type request struct {
 	before      session.Transaction // as it was when the request started
 	interrupted *wire.Error         // why a cancel or a timeout has struck it
 	// refusal is an error that the client gets in place of its next message.
-	refusal *wire.Error
-	reset   []string // statements that must go ahead of it
+	refusal  *wire.Error
+	preamble preamble
 
 	extended    bool // messages have been forwarded ahead of its end
 	sent        bool // its end has been forwarded
 	inBlock     bool // a transaction block is open after the statements sent so far
 	beyondBegin bool // it has a statement other than BEGIN
+	followed    bool // it has a statement of another kind than classify.Other
 	mayCommit   bool // it has a COMMIT, or a statement outside a transaction block
 	failed      bool // the client has been given an error
 	// heldNotice means that a notice is among what is held back for a retry.
@@ -86,13 +86,16 @@ type request struct {
 	parameters   string // of the Describe that is being answered
 
 	finish   finishStep
-	check    session.Check
+	check    *check // once that has been sent
 	readBack session.ReadBack
 }
 
 // uncounted is what the replies so far tell of writes. Those must be counted
 // before the client gets the replies, or it could read from a replica without them.
 type uncounted struct{ commit, notification bool }
+
+// maxPortals bounds exchange.portals.
+const maxPortals = 1000
 
 // A portal is a bound statement.
 type portal struct {
@@ -112,8 +115,9 @@ type serverState struct {
 	// needsDiscard means that a client has left state on it that settings does not describe.
 	needsDiscard bool
 	// unchecked means that it has run unproved statements, and nobody has asked what they left.
-	unchecked bool
-	leftovers session.Leftovers // of lastClient
+	unchecked      bool
+	needsFullCheck bool              // since another has not sufficed
+	leftovers      session.Leftovers // of lastClient
 	// corrections is the catalog's count of those, when the server was last known to be clean.
 	corrections uint64
 	// loginTrigger means that its login may have set what no reset brings back, so it
@@ -122,8 +126,8 @@ type serverState struct {
 
 	lastClient uint64 // 0 until it has had one
 	settings   *session.Settings
-	parameters pipeline.Settings // from its ParameterStatus messages
-	sequences  uint64            // see session.State.Sequences
+	parameters parameters
+	sequences  uint64 // see session.State.Sequences
 	prepared   preparedSet
 }
 
@@ -138,7 +142,7 @@ func (ex *exchange) attach(s *serverState) { ex.server = s }
 // detach forgets the server, whatever it still owes.
 func (ex *exchange) detach() {
 	ex.server, ex.awaitingReplies, ex.result, ex.req.refusal = nil, false, result{}, nil
-	ex.req.reset = nil
+	ex.req.preamble = preamble{}
 	ex.ledger.Reset()
 }
 
@@ -191,7 +195,7 @@ func (ex *exchange) tell(e *wire.Error) {
 func (ex *exchange) ready(status byte) {
 	out := ex.out.open()
 	if ex.server != nil {
-		*out = ex.session.AppendParameters(*out, ex.server.parameters)
+		*out = ex.session.AppendParameters(*out, ex.server.parameters.Settings)
 	}
 	if status == wire.Idle {
 		*out, ex.portals, ex.proof = ex.session.EndTurn(*out), nil, catalog.Proof{}
@@ -206,7 +210,8 @@ func (ex *exchange) ready(status byte) {
 // takeOutput returns what the client may be sent now. The caller must then clear ex.out.
 func (ex *exchange) takeOutput() []byte {
 	out := ex.out.bytes()
-	if len(out) == 0 || ex.req.retry.possible() && len(out) < maxHeldBack {
+	readySoon := ex.stage == finishing && ex.awaitingReplies // which saves the client a read
+	if len(out) == 0 || (ex.req.retry.possible() || readySoon) && len(out) < maxHeldBack {
 		return nil
 	}
 	ex.req.retry.giveUp()
@@ -215,7 +220,8 @@ func (ex *exchange) takeOutput() []byte {
 
 // releaseInput lets go of the messages that will not be needed again.
 func (ex *exchange) releaseInput() {
-	if !ex.req.retry.possible() {
+	p := &ex.req.preamble
+	if p.holdsRequest = p.holdsRequest && ex.inPreamble(); !p.holdsRequest && !ex.req.retry.possible() {
 		ex.in.forget()
 	}
 }

@@ -9,6 +9,12 @@ import (
 
 // This file has what an exchange does about a turn that is not proved.
 
+// A check is a question that has been sent.
+type check struct {
+	session.Check
+	names []string // of the settings to look at
+}
+
 func (ex *exchange) unproved() bool { return ex.session.Turn.Effects&classify.Unproved != 0 }
 
 // expectAnything makes the turn unproved.
@@ -22,42 +28,56 @@ func (ex *exchange) expectAnything() {
 	}
 }
 
-// check asks the server what the turn has left. names are the settings to look at.
-func (ex *exchange) check(names []string) {
-	ex.req.finish, ex.req.check = checking, ex.session.Check(names)
-	ex.req.retry.giveUp()
-	ex.askCheck()
+// endsTurn reports whether the request that has just been sent leaves the server idle,
+// however it goes. The check can then follow in the same write.
+func (ex *exchange) endsTurn() bool {
+	req, q := &ex.req, ex.req.script.query
+	commits := q != nil && len(q.Statements) == 1 && q.Statements[0].Kind == classify.Commit
+	return ex.in.passing == 0 && !req.inBlock && (commits || !req.followed)
 }
 
+// askCheck sends the question. The usual ones were prepared before the turn, so they fail if
+// code has run DEALLOCATE ALL. A full one counts the statements instead.
 func (ex *exchange) askCheck() {
-	n, set := note{origin: ownQuery}, &ex.server.prepared
+	n, c := note{origin: ownQuery}, ex.req.check
+	c.Check = ex.session.Check(c.names, ex.server.needsFullCheck || !ex.server.prepared.kept.has(session.CheckSQL))
 	if ex.session.Defaults().Isolation == classify.Serializable {
 		ex.injectStatements(ownQuery, "SET TRANSACTION ISOLATION LEVEL READ COMMITTED") // or it could wait, or fail
 	}
-	if !set.hasCheck {
-		inject(ex, &pgproto3.Close{ObjectType: 'S', Name: checkName}, n)
-		inject(ex, &pgproto3.Parse{Name: checkName, Query: session.CheckSQL}, n)
+	sql, parameters := c.SQL()
+	if c.Full {
+		ex.parseOwn(session.ShortCheckSQL, n)
+		ex.parseOwn(session.CheckSQL, n)
 	}
-	inject(ex, &pgproto3.Bind{PreparedStatement: checkName, Parameters: ex.req.check.Parameters()}, n)
-	inject(ex, &pgproto3.Execute{}, n)
+	ex.runOwn(sql, parameters, n)
 	inject(ex, &pgproto3.Sync{}, n)
 	ex.result, ex.awaitingReplies = result{}, true
 }
 
-// takeCheck takes in the answer to check.
+// takeCheck takes in the answer to askCheck.
 func (ex *exchange) takeCheck() {
-	s := ex.server
-	switch e := ex.result.err; {
+	s, c, e := ex.server, ex.req.check.Check, ex.result.err
+	ex.req.retry.giveUp()
+	if e != nil {
+		s.prepared.kept.forget(session.ShortCheckSQL, session.CheckSQL, session.FullCheckSQL) // they may not have been parsed
+	}
+	switch {
+	case e == nil && !ex.session.Suffices(c, ex.result.rows):
+		s.needsFullCheck = true
+		ex.askCheck()
+		return
 	case e == nil:
-		parsed := ex.session.Checked(ex.req.check, ex.result.rows, s.prepared.hasAlias)
-		if !s.prepared.hasCheck && parsed <= s.prepared.described() { // code has run DEALLOCATE
+		if parsed := ex.session.Checked(c, ex.result.rows, s.prepared.hasAlias); c.Full && parsed < s.prepared.known() { // code has run DEALLOCATE
 			s.prepared.deallocateAll()
 			s.doubted = true
 		}
-		s.prepared.hasCheck = true
-	case e.Code == undefinedStatement && s.prepared.hasCheck: // likewise
+	case e.Code == undefinedStatement: // likewise
 		s.prepared.deallocateAll()
 		s.doubted = true
+		ex.askCheck()
+		return
+	case e.Code == errCancelled.Code && ex.req.interrupted != nil: // it was meant for the request
+		ex.req.interrupted = nil
 		ex.askCheck()
 		return
 	default:

@@ -178,6 +178,7 @@ func (ex *exchange) expect(st *classify.Statement, v *catalog.Verdict) (record b
 	if v.Effects.Flags&classify.FreezesValues != 0 {
 		ex.server.leftovers |= session.LeftPlans
 	}
+	req.followed = req.followed || st.Kind != classify.Other
 	req.beyondBegin = req.beyondBegin || st.Kind != classify.Begin
 	req.mayCommit = req.mayCommit || st.Kind == classify.Commit || !req.inBlock && st.Kind != classify.Begin
 	switch st.Kind {
@@ -273,6 +274,10 @@ func (ex *exchange) forwardBind(m plan.Message) {
 	st := ex.session.Statements.Lookup(name)
 	if st == nil {
 		ex.forwardUnknown(m, name)
+		return
+	}
+	if len(ex.portals) >= maxPortals && len(portalName) > 0 {
+		ex.fail(m, errTooManyPortals)
 		return
 	}
 	onServer, ok := ex.provide(st)

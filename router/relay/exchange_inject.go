@@ -13,7 +13,6 @@ import (
 const (
 	ownPrefix        = "pgtandem_"
 	missingStatement = ownPrefix + "error"
-	checkName        = ownPrefix + "check"
 	helperName       = ownPrefix + "helper"
 )
 
@@ -39,6 +38,7 @@ const (
 	ownQuery            // ours, between requests: the error is left in exchange.result
 	ignored             // ours, and the error does not matter
 	mustSucceed         // ours, and the request was sent trusting it: the error ends the client
+	inPreamble          // likewise, unless the request can still run elsewhere
 )
 
 // A result is the answer to a query of our own.

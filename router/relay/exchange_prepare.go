@@ -1,7 +1,6 @@
 package relay
 
 import (
-	"slices"
 	"strings"
 
 	"github.com/jackc/pgx/v5/pgproto3"
@@ -14,45 +13,59 @@ import (
 
 // This file makes a server look like the client's own, before a request is sent.
 
+// A preamble is statements that go ahead of a request, in the same write. No Sync
+// follows them, so the server skips the request if any of them fails. The request
+// then runs elsewhere.
+type preamble struct {
+	statements []string // that have yet to be sent
+	// holdsRequest keeps the request in the inbox until the server has got past them.
+	holdsRequest bool
+}
+
 // replaySettings rids the server of left and gives it the client's settings, and
-// reports whether it had to. The request is never sent before the server has
-// confirmed other settings, because it could run with another client's rights.
-func (ex *exchange) replaySettings(left session.Leftovers) (needed bool) {
+// reports whether it had to. Unless ahead is set, the server must confirm that first.
+func (ex *exchange) replaySettings(left session.Leftovers, ahead bool) (needed bool) {
 	s, own := ex.server, ex.session.Settings
-	same := s.settings.Equal(own)
-	if same && left == 0 {
-		return false
+	sql := ex.allowWrites()
+	if needed = left != 0 || !s.settings.Equal(own); needed {
+		sql = append(sql, session.ReplayStatements(s.settings, own, left)...)
 	}
-	sql := session.ReplayStatements(s.settings, own, left)
 	if left != 0 {
 		s.leftovers = 0
 	}
 	if left&session.LeftAnything != 0 {
 		s.prepared.deallocateAll()
-		s.sequences = 0
+		s.sequences, ahead = 0, false
 	}
-	if same && left&session.LeftAnything == 0 && !own.HasRole() && ex.session.Status != wire.Failed {
-		ex.req.reset = sql
-	} else {
+	switch {
+	case len(sql) == 0:
+	case ahead:
+		ex.req.preamble.statements = sql
+		s.parameters.expect(ex.session.ParametersAfter(s.settings))
+	default:
 		ex.ask(strings.Join(sql, ";"))
 	}
-	return true
+	return needed
 }
 
-// sendReset sends what replaySettings has kept for the request's own write. No Sync
-// follows, so the server skips the request if any of this fails, and the COMMIT keeps
-// a request that fails from taking it back.
-func (ex *exchange) sendReset() {
-	if ex.req.reset == nil {
+// sendPreamble ends with a COMMIT, so that a request that fails cannot take it back.
+func (ex *exchange) sendPreamble() {
+	p, n := &ex.req.preamble, note{origin: inPreamble}
+	if p.statements == nil {
 		return
 	}
-	n := note{origin: mustSucceed}
-	for _, sql := range slices.Concat([]string{"BEGIN ISOLATION LEVEL READ COMMITTED"}, ex.req.reset, []string{"COMMIT"}) {
-		inject(ex, &pgproto3.Parse{Query: sql}, n)
-		inject(ex, &pgproto3.Bind{}, n)
-		inject(ex, &pgproto3.Execute{}, n)
+	ex.runOwn(beginSQL, nil, n)
+	for _, sql := range p.statements {
+		ex.runOwn(sql, nil, n)
 	}
-	ex.server.prepared.unnamed, ex.req.reset = nil, nil
+	ex.runOwn(commitSQL, nil, n)
+	p.statements = nil
+}
+
+// inPreamble reports whether the server has yet to get to the request.
+func (ex *exchange) inPreamble() bool {
+	d := ex.ledger.Oldest()
+	return d != nil && d.Note.origin == inPreamble
 }
 
 // replayFailure gives the server a failed transaction, if the client was told
@@ -63,34 +76,28 @@ func (ex *exchange) replayFailure() (needed bool) {
 		return false
 	}
 	ex.discardOthersSequences() // while that can still be done
+	ex.sendPreamble()
 	ex.ask("BEGIN")
 	ex.injectFailure(note{origin: ignored})
 	inject(ex, &pgproto3.Sync{}, note{origin: ignored})
 	return true
 }
 
-// replayJournal begins the client's transaction on its new server. No Sync
-// follows, so the server skips the request if any of this fails.
+// replayJournal begins the client's transaction on its new server, as a part of the preamble.
 func (ex *exchange) replayJournal() {
 	t := &ex.session.Transaction
 	for m := range wire.Messages(t.Journal) {
-		ex.send(m.Data, note{origin: mustSucceed})
+		ex.send(m.Data, note{origin: inPreamble})
 	}
-	inject(ex, &pgproto3.Close{ObjectType: 'P'}, note{origin: mustSucceed})
+	inject(ex, &pgproto3.Close{ObjectType: 'P'}, note{origin: inPreamble})
 	ex.server.prepared.unnamed, t.Deferred = nil, false
 }
 
-// discardOthersSequences makes sure that the turn cannot see another client's
-// currval and lastval, or older ones of its own.
+// discardOthersSequences adds to the preamble what keeps the turn from seeing another
+// client's currval and lastval, or older ones of its own.
 func (ex *exchange) discardOthersSequences() {
-	if s := ex.server; s.sequences != 0 && s.sequences != ex.session.Sequences {
-		const discard = "DISCARD SEQUENCES"
-		if ex.req.reset != nil {
-			ex.req.reset = append(ex.req.reset, discard) // which spares the server a reply of its own
-		} else {
-			ex.injectQuery(discard, mustSucceed)
-		}
-		s.sequences = 0
+	if s, p := ex.server, &ex.req.preamble; s.sequences != 0 && s.sequences != ex.session.Sequences {
+		p.statements, s.sequences = append(p.statements, discardSequencesSQL), 0
 	}
 }
 
@@ -98,14 +105,8 @@ func (ex *exchange) discardOthersSequences() {
 // the server now has.
 func (ex *exchange) recordSequences() {
 	s, own := ex.server, &ex.session
-	switch {
-	case own.Turn.Effects&(classify.AdvancesSequence|classify.Opaque|classify.Unproved) != 0 && (s.sequences == 0 || s.sequences != own.Sequences):
+	if own.Turn.Effects&(classify.AdvancesSequence|classify.Opaque|classify.Unproved) != 0 && (s.sequences == 0 || s.sequences != own.Sequences) {
 		s.sequences = pipeline.NextID()
 		own.Sequences = s.sequences
-	case own.Turn.Wrote && s.sequences == 0: // code that we cannot see into may have drawn from one
-		s.sequences = pipeline.NextID()
-		if own.Pins != 0 {
-			own.Sequences = s.sequences
-		}
 	}
 }

@@ -23,8 +23,11 @@ type script struct {
 }
 
 // A restoreError means that the server refused something that the client's
-// request was sent behind. Neither of the two can go on.
-type restoreError struct{ cause *wire.Error }
+// request was sent behind. The server cannot go on.
+type restoreError struct {
+	cause   *wire.Error
+	skipped bool // it has run none of the request, which is still in the inbox
+}
 
 func (e restoreError) Error() string { return e.cause.Error() }
 
@@ -64,8 +67,15 @@ func (ex *exchange) reply(kind byte, msg []byte) error {
 		ex.notice(msg)
 		return nil
 	case wire.ParameterStatus:
-		ex.parameterStatus(body)
+		var p pgproto3.ParameterStatus
+		if p.Decode(body) == nil && p.Name != "in_hot_standby" {
+			ex.parameterStatus(p.Name, p.Value)
+		}
 		return nil
+	case wire.ReadyForQuery:
+		for _, p := range ex.server.parameters.takeUnannounced() {
+			ex.parameterStatus(p.Name, p.Value)
+		}
 	case wire.NotificationResponse:
 		ex.notification(msg)
 		return nil
@@ -153,17 +163,9 @@ func (ex *exchange) timedOut(e *wire.Error) bool {
 
 // parameterStatus only notes the value. The client is told just before
 // ReadyForQuery, if the value then differs from its own.
-func (ex *exchange) parameterStatus(body []byte) {
-	var p pgproto3.ParameterStatus
-	if p.Decode(body) != nil || p.Name == "in_hot_standby" {
-		return
-	}
-	if was, ok := ex.server.parameters.Lookup(p.Name); ok && was == p.Value { // as after allowWrites
-		return
-	}
-	ex.server.parameters.Set(p.Name, p.Value)
-	if (ex.stage == forwarding || ex.stage == finishing) && ex.req.retry != retryDue {
-		ex.session.Turn.ParameterChanged(p.Name, ex.stage == forwarding)
+func (ex *exchange) parameterStatus(name, value string) {
+	if ex.server.parameters.announce(name, value) && (ex.stage == forwarding || ex.stage == finishing) && ex.req.retry != retryDue {
+		ex.session.Turn.ParameterChanged(name, ex.stage == forwarding)
 	}
 }
 
@@ -191,8 +193,8 @@ func (ex *exchange) failed(d *wire.Debt[note], e *wire.Error, msg []byte) error 
 		ex.req.refusal = e
 	case ownQuery:
 		ex.result.err = e
-	case mustSucceed:
-		return restoreError{e}
+	case mustSucceed, inPreamble:
+		return restoreError{e, d.Note.origin == inPreamble && ex.req.preamble.holdsRequest}
 	case ignored:
 	}
 	return nil
@@ -283,7 +285,7 @@ func (ex *exchange) answered(n *note) {
 		ex.confirmChange()
 	}
 	ex.req.uncounted.commit = ex.req.uncounted.commit || ex.ledger.Status() == wire.Idle
-	ex.session.SettleStatements(ex.server.parameters)
+	ex.session.SettleStatements(ex.server.parameters.Settings)
 	if ex.stage != cleaning {
 		ex.stage = finishing
 	}

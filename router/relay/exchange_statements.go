@@ -107,7 +107,7 @@ func (ex *exchange) alias(name string, st *session.Statement, o origin) {
 // needsAliases reports whether syncAliases must precede q.
 func (ex *exchange) needsAliases(q *classify.Query) (needed bool) {
 	ex.eachWrongAlias(q, func(string, *session.Statement) { needed = true })
-	return needed || (len(ex.server.prepared.shared) > 0 || ex.server.prepared.hasCheck) && listsStatements(q)
+	return needed || (len(ex.server.prepared.shared) > 0 || ex.server.prepared.kept != 0) && listsStatements(q)
 }
 
 // syncAliases gives the names that q mentions the client's meanings.
@@ -116,8 +116,10 @@ func (ex *exchange) syncAliases(q *classify.Query, o origin) {
 		for _, shared := range set.shared {
 			inject(ex, &pgproto3.Close{ObjectType: 'S', Name: shared.name}, note{origin: o})
 		}
-		inject(ex, &pgproto3.Close{ObjectType: 'S', Name: checkName}, note{origin: o})
-		set.shared, set.hasCheck, set.closedShared = nil, false, true
+		for _, name := range keptNames {
+			inject(ex, &pgproto3.Close{ObjectType: 'S', Name: name}, note{origin: o})
+		}
+		set.shared, set.kept, set.closedShared = nil, 0, true
 	}
 	ex.eachWrongAlias(q, func(name string, st *session.Statement) { ex.alias(name, st, o) })
 }
@@ -200,7 +202,7 @@ func (ex *exchange) evictStatements() {
 // the server skip it, and Close itself cannot fail.
 func (ex *exchange) closeStatements(names []string) {
 	for _, name := range names {
-		inject(ex, &pgproto3.Close{ObjectType: 'S', Name: name}, note{origin: mustSucceed})
+		inject(ex, &pgproto3.Close{ObjectType: 'S', Name: name}, note{origin: inPreamble})
 	}
 }
 
@@ -211,8 +213,10 @@ func (ex *exchange) statementsChanged(st *classify.Statement) {
 	case st.Kind == classify.Deallocate:
 		ex.session.Statements.Define(st.Name, nil)
 		delete(set.aliases, st.Name)
+		ex.session.Turn.Prepared = slices.DeleteFunc(ex.session.Turn.Prepared, func(made *session.Statement) bool { return made.Name == st.Name })
 	case st.Kind != classify.Prepare:
 		ex.session.Statements.DeallocateAll()
+		ex.session.Turn.Prepared = nil
 		set.deallocateAll()
 	case len(script.prepares) > 0:
 		made := script.prepares[0]

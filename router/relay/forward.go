@@ -1,6 +1,7 @@
 package relay
 
 import (
+	"cmp"
 	"errors"
 
 	"pgtandem/pipeline"
@@ -21,8 +22,12 @@ func (c *Client) forward() bool {
 		return c.closed
 	}
 	if !c.ex.willSend(m) || c.allow(m) {
+		mayBeSkipped := c.ex.req.extended && m.Kind != wire.Sync
 		c.ex.forward(m)
 		c.announceChanges()
+		if c.ex.req.sent && !mayBeSkipped && c.ex.endsTurn() {
+			c.check()
+		}
 	}
 	return true
 }
@@ -64,9 +69,14 @@ func (c *Client) allow(m plan.Message) bool {
 // judgeOrWait makes m's judgement that of q, and reports whether the client now waits
 // for the catalog. A request that was planned has its verdicts already, unless the
 // catalog has changed since.
+//
+// A replica keeps to the verdicts that it was chosen for, and the end of the turn finds
+// out if they have lapsed. One that is no longer proved would tie the transaction to
+// the replica, whose replay its locks can hold up.
 func (c *Client) judgeOrWait(m plan.Message, q *classify.Query) (waiting bool) {
 	var unknown []catalog.Question
-	if m.Judgement.Update(q, plan.ScopeOf(&c.ex.session, c.group.Account.User), &c.ex.session.Statements, c.group.catalog) {
+	scope := plan.ScopeOf(&c.ex.session, c.group.Account.User)
+	if (c.ex.server.primary || !m.Judgement.Covers(q, scope)) && m.Judgement.Update(q, scope, &c.ex.session.Statements, c.group.catalog) {
 		unknown = m.Judgement.Unknown
 	}
 	return c.awaitCatalog(unknown)
@@ -108,7 +118,7 @@ func (c *Client) allowStatements(m plan.Message, q *classify.Query, values wire.
 }
 
 func (c *Client) allowStatement(m plan.Message, st *classify.Statement, v *catalog.Verdict) bool {
-	if e := c.refusal(st, v); e != nil {
+	if e := cmp.Or(c.refuseState(st), c.refusal(st, v)); e != nil {
 		c.ex.fail(m, e)
 		return false
 	}
@@ -170,8 +180,7 @@ func (c *Client) receiveReplies(s *server, p []byte) {
 	err := ex.receive(p)
 	c.countWrites()
 	if refused, ok := errors.AsType[restoreError](err); ok {
-		c.dropServer()
-		c.close(errNotRestored(refused.cause))
+		c.preambleFailed(refused)
 		return
 	}
 	if err != nil {

@@ -7,6 +7,7 @@ import (
 	"pgtandem/pipeline"
 	"pgtandem/pipeline/memory"
 	"pgtandem/pipeline/wire"
+	"pgtandem/router/classify"
 	"pgtandem/router/plan"
 )
 
@@ -18,6 +19,8 @@ import (
 const (
 	// uncountedBytes is what a client may hold without touching a budget.
 	uncountedBytes = 16 << 10
+	// alwaysAllowed is what a client may keep between turns however little is free.
+	alwaysAllowed = 64 << 10
 	// holderPatience bounds the wait of a client that holds a server or memory,
 	// since those who have the memory that it wants may be waiting for that.
 	holderPatience = 5 * time.Second
@@ -27,6 +30,7 @@ const (
 type clientMemory struct {
 	messages, parsing memory.Claim
 
+	session   int           // counted like prepared statements
 	parseCost int           // what parsing the SQL at hand takes, if that is known
 	parseHeld int           // how much of parsing is for that
 	inParser  bool          // a worker is using what the client holds
@@ -46,15 +50,21 @@ func (c *Client) claims() *clientMemory {
 // countMemory brings the client's claims in line with what it holds now.
 func (c *Client) countMemory() {
 	held, facts := c.ex.in.size()
+	state := c.ex.session.Size() / uncountedBytes * uncountedBytes
 	if c.closed {
+		state = 0
 		c.ex.session.Statements.CloseAccount()
 	} else if held += c.conn.Backlog(); c.server != nil {
 		held += c.server.conn.Backlog() + c.server.state.framer.Held()
 	}
-	if held < uncountedBytes && facts == 0 && c.memory == nil {
+	if held < uncountedBytes && facts == 0 && state == 0 && c.memory == nil {
 		return
 	}
 	m := c.claims()
+	if state != m.session {
+		c.env.Memory.Statements.Add(state - m.session)
+		m.session = state
+	}
 	if m.inParser {
 		return
 	}
@@ -73,7 +83,7 @@ func (c *Client) countMemory() {
 	}
 	m.messages.Set(held / uncountedBytes * uncountedBytes)
 	m.parsing.Set(facts + m.parseHeld)
-	if m.messages.Held() == 0 && m.parsing.Held() == 0 && !m.waiting && m.parseCost == 0 {
+	if m.messages.Held() == 0 && m.parsing.Held() == 0 && !m.waiting && m.parseCost == 0 && state == 0 {
 		c.memory = nil
 	}
 }
@@ -174,13 +184,29 @@ func (c *Client) refuseForMemory(e *wire.Error) {
 // refuseStatement says why the client cannot have one more prepared statement of
 // that size, or returns nil. No client may take more than it leaves to the others.
 func (c *Client) refuseStatement(size int) *wire.Error {
-	const alwaysAllowed = 64 << 10
 	if c.ex.session.Statements.Size()+size <= max(alwaysAllowed, c.env.Memory.Statements.Free()) {
 		return nil
 	}
 	c.env.Stats.memoryRefusals.Inc()
 	c.warn(errStatementMemory)
 	return errStatementMemory
+}
+
+// refuseState says why the client's session cannot grow by st, or returns nil.
+func (c *Client) refuseState(st *classify.Statement) *wire.Error {
+	switch st.Kind {
+	case classify.Other, classify.Commit, classify.Rollback, classify.RollbackTo, classify.Reset, classify.ResetAll, classify.UnlistenAll, classify.DiscardAll:
+		if len(st.Effects.Settings)+len(st.SetConfigs) == 0 || st.Kind != classify.Other {
+			return nil
+		}
+	default:
+	}
+	if c.memory == nil || c.memory.session <= max(alwaysAllowed, c.env.Memory.Statements.Free()) {
+		return nil
+	}
+	c.env.Stats.memoryRefusals.Inc()
+	c.warn(errStateMemory)
+	return errStateMemory
 }
 
 // allowParse is allow for a Parse that has been parsed.

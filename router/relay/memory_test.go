@@ -9,6 +9,7 @@ import (
 
 	"pgtandem/cmd/tests/testkit"
 	"pgtandem/pipeline/wire"
+	"pgtandem/router/classify"
 )
 
 // littleMemory leaves 32 MB for messages, and no timeout to end a wait.
@@ -102,5 +103,20 @@ func TestParsersTakeTurns(t *testing.T) {
 		c := r.connect()
 		c.send(&pgproto3.Query{String: strings.Repeat("a;", 100_000)})
 		c.expect("ERROR 53200", "Ready I")
+	})
+}
+
+func TestASessionCannotGrowBeyondWhatItLeavesToOthers(t *testing.T) {
+	scripted(t, setup{blocks: `router { memory_limit = "64MB" }`}, func(r *rig) {
+		c := r.connect()
+		s := &c.client.ex.session
+		s.Settings = s.Settings.With("app.big", strings.Repeat("x", 5<<20))
+		c.client.resume()
+		testkit.WantEqual(t, "megabytes counted", r.env.Memory.Statements.Used()>>20, 10)
+		testkit.WantEqual(t, "a LISTEN", c.client.refuseState(&classify.Statement{Kind: classify.Listen}), errStateMemory)
+		testkit.WantEqual(t, "a RESET", c.client.refuseState(&classify.Statement{Kind: classify.Reset}), nil)
+		testkit.WantEqual(t, "a read", c.client.refuseState(&classify.Statement{}), nil)
+		c.client.Gone()
+		testkit.WantEqual(t, "bytes counted afterwards", r.env.Memory.Statements.Used(), 0)
 	})
 }

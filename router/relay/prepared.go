@@ -18,11 +18,11 @@ import (
 // that it mentions is given the client's meaning first. That is an alias, and it
 // is closed when the server passes to another client.
 type preparedSet struct {
-	shared   map[session.StatementKey]*sharedStatement
-	aliases  map[string]*session.Statement // nil where in doubt
-	unnamed  *session.Statement            // nil if it is in doubt, or there is none
-	serial   uint64                        // counts requests and names
-	hasCheck bool                          // session.CheckSQL is prepared
+	shared  map[session.StatementKey]*sharedStatement
+	aliases map[string]*session.Statement // nil where in doubt
+	unnamed *session.Statement            // nil if it is in doubt, or there is none
+	serial  uint64                        // counts requests and names
+	kept    keptSet
 
 	// These are about what was sent since the server last owed nothing.
 	unconfirmed  []string // the aliases that were changed
@@ -88,10 +88,11 @@ func (s *preparedSet) evict(limit int) (names []string) {
 	return names
 }
 
-func (s *preparedSet) deallocateAll() { s.shared, s.aliases, s.hasCheck = nil, nil, false }
+func (s *preparedSet) deallocateAll() { s.shared, s.aliases, s.kept = nil, nil, 0 }
 
-// described counts the shared statements that the server is known to have made.
-func (s *preparedSet) described() (n int) {
+// known counts the statements under our names that the server is known to have made.
+func (s *preparedSet) known() int {
+	n := s.kept.len()
 	for _, shared := range s.shared {
 		if shared.description.Known() {
 			n++

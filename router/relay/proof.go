@@ -3,6 +3,7 @@ package relay
 import (
 	"pgtandem/router/catalog"
 	"pgtandem/router/session"
+	"pgtandem/router/topology"
 )
 
 // This file keeps verdicts and DDL from overlapping unnoticed. DDL is announced
@@ -47,13 +48,29 @@ func (c *Client) checkProof() {
 // checkTurn asks the server what the turn has left, unless that is known.
 func (c *Client) checkTurn() {
 	c.checkProof()
-	ex := &c.ex
-	if !ex.session.NeedsCheck() {
-		ex.req.finish = checked
-		return
+	req := &c.ex.req
+	if req.check == nil {
+		c.check()
 	}
-	c.env.Stats.unprovedTurns.Inc()
-	ex.check(c.group.catalog.Settings(ex.session.Turn.Mentioned(), session.Superuser(ex.server.parameters)))
+	if req.finish = checked; req.check != nil {
+		req.finish = checking
+	}
+}
+
+// check sends the question, if the turn needs one.
+func (c *Client) check() {
+	if ex := &c.ex; ex.session.NeedsCheck() {
+		c.env.Stats.unprovedTurns.Inc()
+		ex.req.check = &check{names: c.group.catalog.Settings(ex.session.Turn.Mentioned(), session.Superuser(ex.server.parameters.Settings))}
+		ex.askCheck()
+	}
+}
+
+// lacksDDL reports whether s is on a replica that may still have older code than the
+// catalog has read.
+func (s *server) lacksDDL() bool {
+	mark := topology.Mark(s.pool.group.Cluster.lastDDL.Load())
+	return !s.state.primary && mark != 0 && !s.pool.node.Fresh(mark)
 }
 
 // leftoversFor returns what must be removed from s before it serves that client,

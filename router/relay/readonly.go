@@ -35,10 +35,15 @@ func (s *server) receiveGuard(p []byte) (rest []byte, err error) {
 	return rest, nil
 }
 
-// allowWrites undoes forbidWrites, ahead of whatever else the server is sent.
-func (ex *exchange) allowWrites() {
-	if s := ex.server; s.readOnly {
-		ex.injectQuery(session.AllowWritesSQL(s.settings), mustSucceed)
-		s.readOnly = false
+// allowWrites returns the statement that undoes forbidWrites, if the server needs it.
+func (ex *exchange) allowWrites() (sql []string) {
+	s := ex.server
+	if !s.readOnly {
+		return nil
 	}
+	s.readOnly = false
+	if _, announced := s.parameters.Lookup(session.ReadOnlySetting); announced {
+		s.parameters.said.Set(session.ReadOnlySetting, "on")
+	}
+	return []string{session.AllowWritesSQL(s.settings)}
 }

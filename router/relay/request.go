@@ -55,6 +55,7 @@ type attempts struct {
 	avoid   *node
 	single  bool            // it is not to be batched
 	primary classify.Reason // why only the primary is left, unless Read
+	careful bool            // a preamble has failed, so its next server must confirm the settings first
 	// replanned means that a server had other defaults than it was planned with.
 	replanned bool
 }
@@ -102,7 +103,7 @@ func (c *Client) nextRequest() bool {
 		c.reject(errTooLarge(m.Size, ex.limits))
 	case c.req.progress == arriving:
 		return c.measure()
-	case c.req.progress == measured:
+	case c.req.progress == measured, s != nil && !c.group.catalog.Holds(c.req.plan.Proof):
 		if c.plan() {
 			c.place()
 		}

@@ -237,9 +237,10 @@ func (m *scriptedMonitor) Recheck(node int, done func(topology.NodeState)) {
 // The real Catalog in it is never run, and only keeps the version.
 type scriptedCatalog struct {
 	*catalog.Catalog
-	broken  atomic.Bool // no proof holds
-	judged  atomic.Int64
-	lookUps chan func() // the test calls each to end it
+	broken   atomic.Bool // no proof holds
+	unproved atomic.Bool // nor is any new verdict proved
+	judged   atomic.Int64
+	lookUps  chan func() // the test calls each to end it
 }
 
 func newScriptedCatalog() *scriptedCatalog {
@@ -251,7 +252,11 @@ func (c *scriptedCatalog) Judge(_ catalog.Scope, st *classify.Statement) (catalo
 	if classify.Has(st.Names.Reads, "unknown") {
 		return catalog.Verdict{Reason: classify.UnknownName}, false
 	}
-	return catalog.Verdict{Reason: st.Reason, Effects: st.Effects}, true
+	v := catalog.Verdict{Reason: st.Reason, Effects: st.Effects}
+	if c.unproved.Load() {
+		v.Effects.Flags |= classify.Unproved
+	}
+	return v, true
 }
 
 func (c *scriptedCatalog) Holds(catalog.Proof) bool { return !c.broken.Load() }

@@ -119,19 +119,18 @@ func TestASettingFollowsItsClientAndNoOther(t *testing.T) {
 		s := r.server(1, "a")
 		s.expect("Query SET work_mem = '7MB'")
 		s.reply(complete("SET"), ready('I'))
-		a.expect("SET")
 		s.expect("Query SET TRANSACTION ISOLATION LEVEL READ COMMITTED;SELECT...")
 		s.reply(complete("SET"), row("374d42"), complete("SELECT 1"), ready('I'))
-		a.expect("Ready I")
+		a.expect("SET", "Ready I")
 
 		for _, turn := range []struct {
 			c      *scriptedClient
 			replay string
 		}{{b, "RESET ALL"}, {a, `SET "work_mem" TO E'7MB'`}} {
 			turn.c.query("SELECT 1")
-			s.expect("Query " + turn.replay) // and not the request, until that is confirmed
-			s.reply(complete("SET"), ready('I'))
-			s.answer(turn.c, "SELECT 1", "SELECT 1", 'I')
+			s.confirmPreamble([]string{turn.replay}, "Query SELECT 1")
+			s.reply(complete("SELECT 1"), ready('I'))
+			turn.c.expect("SELECT 1", "Ready I")
 		}
 	})
 }

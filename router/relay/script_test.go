@@ -175,6 +175,40 @@ func (s *scriptedServer) expect(want ...string) (writes int) {
 	return writes
 }
 
+// confirmPreamble checks that the server was sent one write, with a preamble of those
+// statements and then the request. It confirms the preamble.
+func (s *scriptedServer) confirmPreamble(statements []string, request ...string) {
+	t := s.rig.t
+	t.Helper()
+	p, writes := s.conn.take()
+	testkit.MustEqual(t, "writes", writes, 1)
+	var ran []string
+	var replies []pgproto3.Message
+	unnamed := ""
+	for m := range wire.Messages(p) {
+		switch p = p[m.Size:]; m.Kind {
+		case wire.Close:
+			replies = append(replies, &pgproto3.CloseComplete{})
+		case wire.Parse:
+			unnamed, replies = string(m.SQL()), append(replies, &pgproto3.ParseComplete{})
+		case wire.Bind:
+			sql := unnamed
+			if _, name, _, _ := m.Bind(); len(name) > 0 {
+				sql = keptSQL[slices.Index(keptNames, string(name))]
+			}
+			ran, replies = append(ran, sql), append(replies, &pgproto3.BindComplete{})
+		default:
+			replies = append(replies, complete("SET"))
+		}
+		if m.Kind == wire.Execute && ran[len(ran)-1] == commitSQL {
+			break
+		}
+	}
+	testkit.MustEqual(t, "the preamble", strings.Join(ran, "; "), beginSQL+"; "+strings.Join(statements, "; ")+"; "+commitSQL)
+	testkit.MustEqual(t, "the request", strings.Join(describeRequests(p), ", "), strings.Join(request, ", "))
+	s.reply(replies...)
+}
+
 // run has a Query of the client's arrive at the server, and gives it a good answer.
 func (s *scriptedServer) run(c *scriptedClient, sql, tag string, status byte) {
 	s.rig.t.Helper()

@@ -50,7 +50,7 @@ type server struct {
 func newServer(p *pool, l serverLink, role topology.Role) *server {
 	s := &server{
 		serverLink: l, pool: p, role: role, id: pipeline.NextID(), opened: pipeline.Now(),
-		state: serverState{primary: role == topology.Primary, settings: session.NoSettings, parameters: l.parameters, loginTrigger: l.origin.LoginTrigger},
+		state: serverState{primary: role == topology.Primary, settings: session.NoSettings, parameters: parameters{Settings: l.parameters}, loginTrigger: l.origin.LoginTrigger},
 	}
 	s.usedAt.Store(int64(s.opened))
 	if life := p.group.rules().ServerLifetime; life > 0 {
@@ -133,6 +133,11 @@ func (s *server) lend() {
 func (s *server) lendToNext() {
 	if st := s.state.prepared.unnamed; st != nil && len(st.Text) > window {
 		s.state.prepared.unnamed = nil // its text counts only while its client has it
+	}
+	for name, st := range s.state.prepared.aliases {
+		if st != nil && len(st.Text) > uncountedBytes {
+			s.state.prepared.aliases[name] = nil // likewise
+		}
 	}
 	now := pipeline.Now()
 	if s.expired(now) || !s.keepsRole() || s.pool.owesRoom(now) {

@@ -1,6 +1,7 @@
 package session
 
 import (
+	"cmp"
 	"slices"
 	"strconv"
 	"strings"
@@ -12,13 +13,18 @@ import (
 // A Check asks a server what an unproved turn has done to the session. Its answer
 // becomes effects of the turn, as if its statements had been read, and a ReadBack
 // then deals with them. Usually there are none.
+//
+// Each part of the question costs the server as much as a point read. So the usual
+// Check only finds out whether the rest is needed, which a Full one then asks.
 type Check struct {
+	Full    bool
 	own     []string // the client's own settings, whose values are compared here
 	watched []string // others, which the server compares with their defaults
 }
 
-// The first character of a row of CheckSQL says what the rest is.
+// The first character of a row says what the rest is. A row may also be NULL.
 const (
+	summaryRow   = 'd' // the temporary schema, the role, and DefaultNames
 	valueRow     = '=' // of the next of Check.own, in hexadecimal
 	changedRow   = 's' // one of Check.watched
 	statementRow = 'p' // the name of one that a PREPARE has made
@@ -26,29 +32,36 @@ const (
 	pinRow       = '#' // an index into pinKinds
 )
 
-// CheckSQL never changes, so a server plans it once: the sub-selects keep the
-// planner from looking at the parameters. set_config with NULL returns a setting's
-// default, and unlike pg_settings it also knows the custom ones.
-var CheckSQL = func() string {
-	names := func(parameter string) string {
-		return " FROM pg_catalog.unnest(pg_catalog.string_to_array((SELECT " + parameter + "::pg_catalog.text), ',')) n"
+// The statements of a Check never change, so a server plans them once. ShortCheckSQL
+// looks at no names. set_config with NULL returns a setting's default, and unlike
+// pg_settings it also knows the custom ones.
+var ShortCheckSQL, CheckSQL, FullCheckSQL = func() (string, string, string) {
+	tagged := func(kind rune, value string) string {
+		return "pg_catalog.concat('" + string(kind) + "', " + value + ")"
 	}
-	row := func(kind rune, value string) string {
-		return "SELECT pg_catalog.concat('" + string(kind) + "', " + value + ")"
+	probe := func(i int) string {
+		return "SELECT '" + string(pinRow) + strconv.Itoa(i) + "' FROM " + pinKinds[i].rows
 	}
-	parts := []string{
-		row(valueRow, "pg_catalog.encode(pg_catalog.convert_to(pg_catalog.current_setting(n, true), pg_catalog.getdatabaseencoding()), 'hex')") + names("$1"),
-		row(statementRow, "name") + " FROM pg_catalog.pg_prepared_statement() WHERE from_sql",
-		row(parsedRow, "pg_catalog.count(*)") + " FROM pg_catalog.pg_prepared_statement() WHERE NOT from_sql",
+	summary := "pg_catalog.pg_my_temp_schema()"
+	for _, name := range append([]string{"role"}, DefaultNames...) {
+		summary += ", E'\\n', pg_catalog.current_setting('" + name + "')"
 	}
+	common := []string{"SELECT " + tagged(statementRow, "name") + " FROM pg_catalog.pg_prepared_statement() WHERE from_sql"}
+	full := []string{"SELECT " + tagged(parsedRow, "pg_catalog.count(*)") + " FROM pg_catalog.pg_prepared_statement() WHERE NOT from_sql"}
 	for i, kind := range pinKinds {
-		if kind.probe != "" {
-			parts = append(parts, row(pinRow, strconv.Itoa(i))+" WHERE "+strings.TrimPrefix(kind.probe, "SELECT "))
+		if kind.pin == PinTemp {
+			full = append(full, "("+probe(i)+" LIMIT 1)")
+		} else if kind.rows != "" {
+			common = append(common, probe(i))
 		}
 	}
-	parts = append(parts, row(changedRow, "n")+names("$2")+" WHERE CASE WHEN pg_catalog.current_setting(n, true) IS NOT NULL THEN "+
-		"pg_catalog.current_setting(n) OPERATOR(pg_catalog.<>) pg_catalog.set_config(n, NULL, true) END")
-	return strings.Join(parts, " UNION ALL ")
+	names := "SELECT CASE WHEN i OPERATOR(pg_catalog.<=) $2::pg_catalog.int8 THEN " + tagged(valueRow, settingInHex("n")) +
+		" WHEN pg_catalog.current_setting(n, true) IS NULL THEN NULL" +
+		" WHEN pg_catalog.current_setting(n) OPERATOR(pg_catalog.<>) pg_catalog.set_config(n, NULL, true) THEN " + tagged(changedRow, "n") +
+		" END FROM pg_catalog.unnest(pg_catalog.string_to_array($1::pg_catalog.text, ',')) WITH ORDINALITY t (n, i)"
+	const and = " UNION ALL "
+	short := "SELECT " + tagged(summaryRow, summary) + and + strings.Join(common, and)
+	return short, short + and + names, strings.Join(append(full, common...), and) + and + names
 }()
 
 // These bound what a turn's text adds to its Check.
@@ -82,14 +95,17 @@ func Superuser(parameters pipeline.Settings) bool {
 }
 
 // Check returns the question for a turn in which the named settings may have changed.
-func (s *State) Check(names []string) (c Check) {
-	c.own = []string{"role"}
+func (s *State) Check(names []string, full bool) Check {
+	c := Check{Full: full}
+	if full {
+		c.own, names = []string{"role"}, slices.Concat(DefaultNames, names)
+	}
 	for _, setting := range s.Settings.list {
 		if isPlain(setting.Name) && !isRole(setting.Name) {
 			c.own = append(c.own, setting.Name)
 		}
 	}
-	for _, name := range slices.Concat(DefaultNames, names) {
+	for _, name := range names {
 		if _, own := s.Settings.Lookup(name); !own && !isRole(name) {
 			c.watched = append(c.watched, name)
 		}
@@ -97,23 +113,50 @@ func (s *State) Check(names []string) (c Check) {
 	return c
 }
 
-// Parameters returns the values to bind CheckSQL to.
-func (c Check) Parameters() [][]byte {
-	return [][]byte{[]byte(strings.Join(c.own, ",")), []byte(strings.Join(c.watched, ","))}
+// SQL returns the statement of the question, and the values to bind it to.
+func (c Check) SQL() (sql string, parameters [][]byte) {
+	if len(c.own)+len(c.watched) == 0 {
+		return ShortCheckSQL, nil
+	}
+	if sql = CheckSQL; c.Full {
+		sql = FullCheckSQL
+	}
+	return sql, [][]byte{[]byte(strings.Join(slices.Concat(c.own, c.watched), ",")), strconv.AppendInt(nil, int64(len(c.own)), 10)}
 }
 
-// Checked takes the first column of each row of the answer. known reports whether
-// the server is known to have a statement that PREPARE made under a name. Checked
-// returns how many other named statements the server has, CheckSQL among them.
+// Suffices reports whether the answer to c leaves nothing for a Full one to ask.
+func (s *State) Suffices(c Check, rows [][]byte) bool {
+	if c.Full {
+		return true
+	}
+	fields := strings.SplitN(string(rows[0][1:]), "\n", 2+len(DefaultNames))
+	var defaults Defaults
+	for i, value := range fields[2:] {
+		defaults.Set(DefaultNames[i], value)
+	}
+	return fields[0] == "0" && fields[1] == s.role() && defaults == s.Defaults()
+}
+
+func (s *State) role() string {
+	role, _ := s.Settings.Lookup("role")
+	return cmp.Or(role, "none")
+}
+
+// Checked takes the first column of each row of an answer that suffices. known reports
+// whether the server is known to have a statement that PREPARE made under a name. For a
+// Full one, Checked returns how many other named statements the server has.
 func (s *State) Checked(c Check, rows [][]byte, known func(name string) bool) (parsed int) {
 	t, own := &s.Turn, c.own
 	var pins Pins
 	for _, row := range rows {
+		if row == nil {
+			continue
+		}
 		switch rest := row[1:]; row[0] {
 		case valueRow:
 			was, ok := s.Settings.Lookup(own[0])
 			if !ok {
-				was = "none" // it is the role
+				was = s.role()
 			}
 			if DecodeSetting(rest) != was {
 				t.touch(own[0], byCode)

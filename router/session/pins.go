@@ -26,14 +26,14 @@ var pinKinds = [...]struct {
 	pin    Pins
 	effect classify.Effect
 	label  string
-	probe  string // asks whether it holds, in a way that no search_path can change
+	rows   string // a FROM clause that has some if it holds, in a way that no search_path can change
 }{
-	{PinTemp, classify.CreatesTemp, "temporary_object", `SELECT EXISTS (SELECT FROM pg_catalog.pg_depend WHERE ` +
-		`refclassid OPERATOR(pg_catalog.=) 'pg_catalog.pg_namespace'::pg_catalog.regclass AND refobjid OPERATOR(pg_catalog.=) pg_catalog.pg_my_temp_schema())`},
-	{PinCursor, classify.HoldsCursor, "held_cursor", `SELECT EXISTS (SELECT FROM pg_catalog.pg_cursor() WHERE is_holdable)`},
-	{PinLock, classify.TakesLock, "advisory_lock", `SELECT EXISTS (SELECT FROM pg_catalog.pg_lock_status() WHERE ` +
-		`locktype OPERATOR(pg_catalog.=) 'advisory' AND pid OPERATOR(pg_catalog.=) pg_catalog.pg_backend_pid())`},
-	{PinListen, classify.ListensInCode, "listen_in_code", `SELECT EXISTS (SELECT FROM pg_catalog.pg_listening_channels())`},
+	{PinTemp, classify.CreatesTemp, "temporary_object", `pg_catalog.pg_depend WHERE ` +
+		`refclassid OPERATOR(pg_catalog.=) 'pg_catalog.pg_namespace'::pg_catalog.regclass AND refobjid OPERATOR(pg_catalog.=) pg_catalog.pg_my_temp_schema()`},
+	{PinCursor, classify.HoldsCursor, "held_cursor", `pg_catalog.pg_cursor() WHERE is_holdable`},
+	{PinLock, classify.TakesLock, "advisory_lock", `pg_catalog.pg_lock_status() WHERE ` +
+		`locktype OPERATOR(pg_catalog.=) 'advisory' AND pid OPERATOR(pg_catalog.=) pg_catalog.pg_backend_pid()`},
+	{PinListen, classify.ListensInCode, "listen_in_code", `pg_catalog.pg_listening_channels()`},
 	{PinOpaque, classify.Opaque, "unknown_state", ""},
 	{PinSession, 0, "session_pooling", ""},
 }

@@ -1,6 +1,7 @@
 package session
 
 import (
+	"encoding/hex"
 	"math/bits"
 	"slices"
 	"strings"
@@ -39,7 +40,7 @@ func (s *State) ReadBack() (r ReadBack) {
 		}
 	}
 	r.pins = PinsFor(t.Effects)
-	if t.Effects&classify.ChangesCatalog != 0 && !t.checked {
+	if t.Effects&classify.ChangesCatalog != 0 && !t.checked && (t.pathChanged || strings.Contains(FoldName(s.Defaults().SearchPath), "pg_temp")) {
 		r.pins |= PinTemp // search_path can make any CREATE temporary
 	}
 	if t.Effects&classify.Releases != 0 || t.Discarded {
@@ -48,7 +49,7 @@ func (s *State) ReadBack() (r ReadBack) {
 	r.pins &^= PinOpaque | PinSession
 	for _, kind := range pinKinds {
 		if r.pins&kind.pin != 0 {
-			sql = append(sql, kind.probe)
+			sql = append(sql, "SELECT EXISTS (SELECT FROM "+kind.rows+")")
 		}
 	}
 	if len(sql) > 0 {
@@ -60,9 +61,16 @@ func (s *State) ReadBack() (r ReadBack) {
 // Learn takes the first column of each row of the answer, with nil for NULL. It
 // updates the settings, and returns the pins that the session now has, with a
 // warning for each bad value that the turn gave to one of pgtandem's settings.
-// If the answer does not fit the question, it changes nothing and ok is false.
+// If the answer does not fit the question, or is too large, it changes nothing and ok is false.
 func (s *State) Learn(r ReadBack, rows [][]byte) (pins Pins, warnings []*wire.Error, ok bool) {
-	if len(rows) != len(r.settings)+bits.OnesCount8(uint8(r.pins)) {
+	added := 0
+	for _, name := range r.settings {
+		if _, has := s.Settings.Lookup(name); !has {
+			added++
+		}
+	}
+	if len(rows) != len(r.settings)+bits.OnesCount8(uint8(r.pins)) || len(s.Settings.list)+added > maxSettings ||
+		slices.ContainsFunc(rows, func(value []byte) bool { return len(value) > hex.EncodedLen(maxValue) }) {
 		return 0, nil, false
 	}
 	if s.Turn.ChangedSettings() {

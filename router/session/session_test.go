@@ -67,7 +67,7 @@ func run(s *State, sql string) {
 	}
 }
 
-func TestReplaySQL(t *testing.T) {
+func TestReplayStatements(t *testing.T) {
 	for _, c := range []struct{ from, to, want string }{
 		{"", "a.b=1", `SET "a.b" TO E'1'`},
 		{"a.b=1 c.d=2", "a.b=1 c.d=3", `SET "c.d" TO E'3'`},
@@ -77,7 +77,7 @@ func TestReplaySQL(t *testing.T) {
 		{"", `a."b=1`, `SELECT pg_catalog.set_config(E'a."b', E'1', false)`},
 		{"", "search_path=a,b", `SELECT pg_catalog.set_config(E'search_path', E'a,b', false)`},
 	} {
-		testkit.WantEqual(t, c.from+" to "+c.to, ReplaySQL(newSettings(list(c.from)), newSettings(list(c.to))), c.want)
+		testkit.WantEqual(t, c.from+" to "+c.to, strings.Join(ReplayStatements(newSettings(list(c.from)), newSettings(list(c.to)), 0), ";"), c.want)
 	}
 }
 
@@ -122,7 +122,8 @@ func TestReadBack(t *testing.T) {
 
 		{sql: "SELECT pg_try_advisory_lock(1)", rows: [][]byte{no}},
 		{sql: "SELECT pg_advisory_lock(1)", rows: [][]byte{yes}, wantPins: PinLock},
-		{sql: "CREATE TABLE t ()", rows: [][]byte{yes}, wantPins: PinTemp},
+		{sql: "CREATE TABLE t ()"},
+		{startup: "search_path=pg_temp", sql: "CREATE TABLE t ()", rows: [][]byte{yes}, settings: "search_path=pg_temp", wantPins: PinTemp},
 		{pins: PinTemp | PinLock, sql: "SELECT pg_advisory_unlock(1)", rows: [][]byte{yes, no}, wantPins: PinTemp},
 		{pins: PinLock, sql: "SET a.b = 1", rows: [][]byte{value("1")}, settings: "a.b=1", wantPins: PinLock},
 		{sql: "SELECT setseed(1)", wantPins: PinOpaque},
@@ -338,8 +339,23 @@ func TestACheckTurnsItsAnswerIntoEffects(t *testing.T) {
 		{"=6e6f6e65 phidden", classify.Opaque, false},
 	} {
 		s := New(&Profile{Settings: NoSettings}, nil)
-		s.Checked(s.Check([]string{"app.tenant"}), bytes.Fields([]byte(c.rows)), func(name string) bool { return name == "known" })
+		s.Checked(s.Check([]string{"app.tenant"}, true), bytes.Fields([]byte(c.rows)), func(name string) bool { return name == "known" })
 		testkit.WantEqual(t, "effects of "+c.rows, s.Turn.Effects, c.effects)
 		testkit.WantEqual(t, "settings changed by "+c.rows, s.Turn.ChangedSettings(), c.settings)
+	}
+}
+
+func TestAFullCheckFollowsOneThatFindsAnythingUnusual(t *testing.T) {
+	s := New(&Profile{Settings: NoSettings, Defaults: Defaults{Isolation: classify.ReadCommitted, SearchPath: "public"}}, nil)
+	for summary, suffices := range map[string]bool{
+		"0|none|read committed|off|on|public":     true,
+		"16400|none|read committed|off|on|public": false,
+		"0|bob|read committed|off|on|public":      false,
+		"0|none|serializable|off|on|public":       false,
+		"0|none|read committed|off|off|public":    false,
+		"0|none|read committed|off|on|public|x":   false,
+	} {
+		rows := [][]byte{[]byte("d" + strings.ReplaceAll(summary, "|", "\n"))}
+		testkit.WantEqual(t, summary, s.Suffices(s.Check(nil, false), rows), suffices)
 	}
 }

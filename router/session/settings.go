@@ -17,6 +17,12 @@ const (
 	ConsistencySetting = "pgtandem.consistency"
 )
 
+// A session with more settings than these stays on its server.
+const (
+	maxSettings = 500
+	maxValue    = 32 << 10 // bytes
+)
+
 // literalSettings decide how a statement's text is read when it is parsed.
 var literalSettings = []string{
 	"array_nulls", "backslash_quote", "client_encoding", "datestyle", "intervalstyle", "lc_monetary",
@@ -38,6 +44,7 @@ type Settings struct {
 	consistency conf.Consistency
 	hasDefaults bool // it has one of DefaultNames
 	hasRole     bool
+	size        int // in memory, with the key
 }
 
 // NoSettings are those of a new connection.
@@ -55,6 +62,7 @@ func newSettings(list pipeline.Settings) *Settings {
 	}
 	path, _ := list.Lookup("search_path")
 	s.key, s.literals, s.path = unique.Make(list.Key()), unique.Make(literals.Key()), unique.Make(path)
+	s.size = 2 * len(s.key.Value())
 	s.route = ownValue(list, RouteSetting, conf.RoutePrimary)
 	s.consistency = ownValue(list, ConsistencySetting, conf.ConsistencyGlobal)
 	return s

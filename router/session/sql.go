@@ -4,6 +4,7 @@ import (
 	"encoding/hex"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 
 	"pgtandem/pipeline"
@@ -23,9 +24,6 @@ const (
 	LeftPlans                          // that hold the client's values
 	LeftAnything                       // since the server has not been asked
 )
-
-// ReplaySQL is ReplayStatements for a server without leftovers, as one query string.
-func ReplaySQL(from, to *Settings) string { return strings.Join(ReplayStatements(from, to, 0), ";") }
 
 // ReplayStatements returns the statements that turn a server with one client's settings,
 // and with left, into one with another's. Run them in one transaction.
@@ -63,17 +61,18 @@ func ReplayResets(from, to *Settings, left Leftovers) bool {
 	return left&(LeftSettings|LeftAnything) != 0 || !from.Equal(to) && (from.HasRole() || slices.ContainsFunc(from.list, missing))
 }
 
-const readOnlySetting = "default_transaction_read_only"
+// ReadOnlySetting is the one that ForbidWritesSQL sets.
+const ReadOnlySetting = "default_transaction_read_only"
 
 // ForbidWritesSQL makes a session read-only.
-const ForbidWritesSQL = "SET " + readOnlySetting + " TO on"
+const ForbidWritesSQL = "SET " + ReadOnlySetting + " TO on"
 
 // AllowWritesSQL undoes ForbidWritesSQL in a session that has the settings.
 func AllowWritesSQL(s *Settings) string {
-	if value, ok := s.Lookup(readOnlySetting); ok {
-		return setSQL(pipeline.Setting{Name: readOnlySetting, Value: value}, false)
+	if value, ok := s.Lookup(ReadOnlySetting); ok {
+		return setSQL(pipeline.Setting{Name: ReadOnlySetting, Value: value}, false)
 	}
-	return "RESET " + readOnlySetting
+	return "RESET " + ReadOnlySetting
 }
 
 // switchLiteralsSQL returns the statements that make a server with the settings
@@ -106,11 +105,16 @@ func isPlain(name string) bool {
 	return strings.Trim(name, "abcdefghijklmnopqrstuvwxyz0123456789_.") == ""
 }
 
-// ReadSettingSQL selects a setting, or NULL, for DecodeSetting. Hexadecimal gets
-// the value past client_encoding unchanged.
+// ReadSettingSQL selects a setting, or NULL, for DecodeSetting.
 func ReadSettingSQL(name string) string {
-	return "SELECT pg_catalog.encode(pg_catalog.convert_to(pg_catalog.current_setting(" + wire.Literal(name) +
-		", true), pg_catalog.getdatabaseencoding()), 'hex')"
+	return "SELECT " + settingInHex(wire.Literal(name))
+}
+
+// settingInHex is an expression for the setting that the expression name gives, cut short
+// beyond maxValue. Hexadecimal gets the value past client_encoding unchanged.
+func settingInHex(name string) string {
+	return "pg_catalog.encode(pg_catalog.convert_to(pg_catalog.left(pg_catalog.current_setting(" + name + ", true), " +
+		strconv.Itoa(maxValue+1) + "), pg_catalog.getdatabaseencoding()), 'hex')"
 }
 
 // DecodeSetting returns the value in the answer to ReadSettingSQL.

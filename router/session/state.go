@@ -96,6 +96,20 @@ func (s *State) parameter(name string) string {
 	return value
 }
 
+// ParametersAfter returns the parameters that replaying the client's settings changes on a
+// server that has others, with the values that the client knows.
+func (s *State) ParametersAfter(others *Settings) (list pipeline.Settings) {
+	for _, p := range s.profile.Parameters {
+		name := FoldName(p.Name)
+		theirs, _ := others.Lookup(name)
+		ours, _ := s.Settings.Lookup(name)
+		if theirs != ours || (name == "is_superuser" || name == "session_authorization") && (others.hasRole || s.Settings.hasRole) {
+			list = append(list, pipeline.Setting{Name: p.Name, Value: s.parameter(p.Name)})
+		}
+	}
+	return list
+}
+
 // AppendParameters tells the client of the parameters that the turn has changed,
 // as a server does just before ReadyForQuery. A server's own ParameterStatus
 // messages cannot be relayed, since they also reflect other clients' settings.
@@ -136,6 +150,16 @@ func (s *State) AppendNotifications(dst []byte) []byte {
 		s.Channels = nil
 	}
 	return dst
+}
+
+// Size estimates the memory of what a client can add to without end, other than its statements.
+func (s *State) Size() int {
+	size := s.Settings.size
+	if c := s.Channels; c != nil {
+		const channel, change = 400, 100 // a channel is in the feed too
+		size += channel*c.Len() + change*(len(c.pending)+len(c.savepoints))
+	}
+	return size
 }
 
 // TurnChanged reports whether the turn has changed something that outlasts it

@@ -72,7 +72,7 @@ func (t *Turn) Expect(st *classify.Statement, reason classify.Reason, e *classif
 	}
 	for _, name := range e.Locals {
 		t.expectChange(name)
-		if !slices.Contains(t.locals, name) {
+		if len(t.locals) < maxSettings && !slices.Contains(t.locals, name) {
 			t.locals = append(t.locals, name)
 		}
 	}
@@ -109,6 +109,10 @@ func (t *Turn) touch(name string, how touch) {
 			how = byCode
 		}
 		t.touched = slices.Delete(t.touched, i, i+1)
+	}
+	if len(t.touched) > maxSettings {
+		t.Effects |= classify.Opaque
+		return
 	}
 	t.touched = append(t.touched, touched{name, how})
 	if name == "session_authorization" { // it resets the role, so that has to be replayed behind it

@@ -317,3 +317,47 @@ func TestAHiddenDeallocateCostsNoOtherClientItsStatement(t *testing.T) {
 	a.value("SELECT run(reverse('DEALLOCATE ALL'))")
 	testkit.WantEqual(t, "the other's statement", b.do(bind("s"), execute, syncMsg).value(t), "2")
 }
+
+func TestAClientIsToldOfAParameterThatItSetsToItsPredecessorsValue(t *testing.T) {
+	t.Parallel()
+	p := start(t, poolOfOne)
+	p.setup(`CREATE FUNCTION run(sql text) RETURNS void LANGUAGE plpgsql AS 'BEGIN EXECUTE reverse(sql); END'`)
+	for _, sql := range []string{"SET application_name = b", "SELECT run('b = eman_noitacilppa TES')", "SELECT 1/0"} {
+		p.same(func(connect func(...string) *client) {
+			a, b := connect("application_name=a"), connect("application_name=b")
+			b.query("SELECT 1")
+			a.query(sql)
+			b.query("SHOW application_name")
+			a.query("SHOW application_name")
+		})
+	}
+}
+
+func TestASessionWithHugeSettingsStaysOnItsServer(t *testing.T) {
+	t.Parallel()
+	var many strings.Builder
+	for i := range 600 {
+		fmt.Fprintf(&many, "SET app.s%d = 1;", i)
+	}
+	for sql, probe := range map[string]string{
+		"SELECT length(set_config('app.big', repeat('x', 1000000), false))": "SELECT length(current_setting('app.big')) / 1000000",
+		many.String(): "SHOW app.s599",
+	} {
+		p := start(t, database("pool_size = 2"))
+		c := p.connect()
+		c.value(sql)
+		p.awaitMetric(1, "pgtandem_pinned_clients", `reason="unknown_state"`)
+		testkit.WantEqual(t, "its setting", c.value(probe), "1")
+	}
+}
+
+func TestPortalsOfCommandsAreLimited(t *testing.T) {
+	t.Parallel()
+	c := start(t).connect()
+	c.queue(parse("", "SET app.a = 1"))
+	for i := range 1001 {
+		c.queue(&pgproto3.Bind{DestinationPortal: strconv.Itoa(i)})
+	}
+	c.do(syncMsg).fails(t, "54000", "portals")
+	testkit.WantEqual(t, "it goes on", c.value("SELECT 1"), "1")
+}
