@@ -33,7 +33,11 @@ func TestInvalidateDuringALookUp(t *testing.T) {
 		c.Invalidate()
 		return connector(0, sandbox.Database)(ctx)
 	}})
-	expect(t, c, "table pg_class", "unknown_name unproved?")
+	s := statement("table pg_class")
+	learn(c, usual, s) // before Judge, which would start a scan of its own
+	c.mu.RLock()
+	testkit.WantEqual(t, "the facts are outdated", c.changes.outdated(anyDDL), true)
+	c.mu.RUnlock()
 	expect(t, c, "table pg_class", "read")
 }
 
