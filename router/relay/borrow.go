@@ -89,9 +89,6 @@ func (c *Client) use(s *server) {
 	if c.ex.replaySettings(left, c.req.whole && !c.req.attempts.careful && c.ex.session.Status != wire.Failed) {
 		c.env.Stats.replays.Inc()
 	}
-	if s.lacksDDL() && c.req.plan.ReadsData && !c.req.outsideBlock {
-		c.ex.expectAnything()
-	}
 }
 
 // prepare takes the step for a server that has answered all that it was sent so
@@ -184,6 +181,9 @@ func (c *Client) start(repeatable bool) {
 		c.ex.start(retryIfRefused)
 	}
 	c.ex.evictStatements()
+	if c.req.plan.ReadsData && !c.req.outsideBlock && c.server.lacksDDL() {
+		c.ex.expectAnything()
+	}
 }
 
 // freeServer returns the client's server to its pool, or closes it if in doubt.

@@ -118,7 +118,7 @@ func (c *Client) beginCleaning() {
 // write that commits by itself, which a server would finish too.
 func (c *Client) cancelAbandonedWork() {
 	ex := &c.ex
-	if s := c.server; s != nil && s.cancels == 0 && ex.answersClient() && (!ex.req.mayCommit || !ex.session.Turn.Wrote) {
+	if s := c.server; s != nil && s.cancels == 0 && ex.mayRunRequest() && (!ex.req.mayCommit || !ex.session.Turn.Wrote) {
 		s.cancels++
 		c.sendCancelLater(s)
 	}

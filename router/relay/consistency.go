@@ -61,7 +61,9 @@ func (c *Client) countWrites() {
 		c.lastWrite = cl.CountWrite(true)
 	}
 	if s.Turn.Effects&classify.ChangesCatalog != 0 {
+		cl.mu.Lock() // so that it never goes back
 		cl.lastDDL.Store(uint64(cl.CountedWrites()))
+		cl.mu.Unlock()
 	}
 	if s.Turn.Effects&classify.ChangesLogins != 0 {
 		c.group.rolesChanged()

@@ -19,7 +19,7 @@ var (
 	errMalformed      = wire.Errorf("08P01", "invalid message format")
 	errStalled        = wire.Errorf("08P01", "terminating connection because a message was left unfinished").WithHint("The limit is front.stall_timeout.")
 	errReservedName   = wire.Errorf("42939", "prepared statement names that begin with %q are reserved", ownPrefix)
-	errTooManyPortals = wire.Errorf("54000", "at most %d portals of commands can be bound and not yet executed", maxPortals)
+	errTooManyPortals = wire.Errorf("54000", "at most %d portals of commands can be bound and not executed in one transaction", maxPortals)
 	errListenerBehind = wire.Errorf("54000", "terminating connection because it is more than %d MB of notifications behind", maxNotificationBacklog>>20)
 
 	errStatementTimeout = wire.Errorf("57014", "canceling statement due to statement timeout").WithHint("The limit is pgtandem's statement_timeout.")

@@ -116,7 +116,7 @@ type serverState struct {
 	needsDiscard bool
 	// unchecked means that it has run unproved statements, and nobody has asked what they left.
 	unchecked      bool
-	needsFullCheck bool              // since another has not sufficed
+	needsFullCheck bool              // since another has not sufficed; it lasts if the server has a temporary schema
 	leftovers      session.Leftovers // of lastClient
 	// corrections is the catalog's count of those, when the server was last known to be clean.
 	corrections uint64

@@ -58,15 +58,13 @@ func (ex *exchange) askCheck() {
 func (ex *exchange) takeCheck() {
 	s, c, e := ex.server, ex.req.check.Check, ex.result.err
 	ex.req.retry.giveUp()
-	if e != nil {
-		s.prepared.kept.forget(session.ShortCheckSQL, session.CheckSQL, session.FullCheckSQL) // they may not have been parsed
-	}
 	switch {
 	case e == nil && !ex.session.Suffices(c, ex.result.rows):
 		s.needsFullCheck = true
 		ex.askCheck()
 		return
 	case e == nil:
+		s.needsFullCheck = s.needsFullCheck && !session.LacksTempSchema(ex.result.rows)
 		if parsed := ex.session.Checked(c, ex.result.rows, s.prepared.hasAlias); c.Full && parsed < s.prepared.known() { // code has run DEALLOCATE
 			s.prepared.deallocateAll()
 			s.doubted = true

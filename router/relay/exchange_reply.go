@@ -50,6 +50,10 @@ func (ex *exchange) answersClient() bool {
 	return d != nil && d.Note.origin == fromClient && ex.req.script.hidden == 0
 }
 
+// mayRunRequest is answersClient, except that a server keeps its answer to a preamble
+// back while it goes on to the request.
+func (ex *exchange) mayRunRequest() bool { return ex.answersClient() || ex.inPreamble() }
+
 // answersUs reports whether the server is working on a message of our own.
 func (ex *exchange) answersUs() bool { return ex.ledger.Owed() > 0 && !ex.answersClient() }
 
@@ -193,6 +197,7 @@ func (ex *exchange) failed(d *wire.Debt[note], e *wire.Error, msg []byte) error 
 		ex.req.refusal = e
 	case ownQuery:
 		ex.result.err = e
+		s.prepared.kept.forget(session.ShortCheckSQL, session.CheckSQL, session.FullCheckSQL) // it may have skipped their Parse
 	case mustSucceed, inPreamble:
 		return restoreError{e, d.Note.origin == inPreamble && ex.req.preamble.holdsRequest}
 	case ignored:

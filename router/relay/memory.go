@@ -194,14 +194,8 @@ func (c *Client) refuseStatement(size int) *wire.Error {
 
 // refuseState says why the client's session cannot grow by st, or returns nil.
 func (c *Client) refuseState(st *classify.Statement) *wire.Error {
-	switch st.Kind {
-	case classify.Other, classify.Commit, classify.Rollback, classify.RollbackTo, classify.Reset, classify.ResetAll, classify.UnlistenAll, classify.DiscardAll:
-		if len(st.Effects.Settings)+len(st.SetConfigs) == 0 || st.Kind != classify.Other {
-			return nil
-		}
-	default:
-	}
-	if c.memory == nil || c.memory.session <= max(alwaysAllowed, c.env.Memory.Statements.Free()) {
+	grows := st.Kind == classify.Listen || st.Kind == classify.Savepoint || st.Kind != classify.Reset && len(st.Effects.Settings)+len(st.SetConfigs) > 0
+	if !grows || c.memory == nil || c.memory.session <= max(alwaysAllowed, c.env.Memory.Statements.Free()) {
 		return nil
 	}
 	c.env.Stats.memoryRefusals.Inc()

@@ -6,20 +6,20 @@ import (
 	"pgtandem/cmd/tests/testkit"
 )
 
-// tenantBehindOther returns a client whose DELETE has been sent behind a preamble.
-func (r *rig) tenantBehindOther() (*scriptedClient, *scriptedServer) {
+// tenantBehindOther returns a client whose Query has been sent behind a preamble.
+func (r *rig) tenantBehindOther(sql string) (*scriptedClient, *scriptedServer) {
 	other, c := r.connect(), r.connect()
 	c.client.ex.session.Settings = c.client.ex.session.Settings.With("app.tenant", "7")
 	other.query("SELECT 1")
 	s := r.server(1, "a")
 	s.answer(other, "SELECT 1", "SELECT 1", 'I')
-	c.query("DELETE FROM t")
+	c.query(sql)
 	return c, s
 }
 
 func TestARequestWhosePreambleFailsRunsOnAServerThatHasConfirmed(t *testing.T) {
 	scripted(t, poolOfOne, func(r *rig) {
-		c, s := r.tenantBehindOther()
+		c, s := r.tenantBehindOther("DELETE FROM t")
 		s.reply(failure("57014"))
 		testkit.WantEqual(t, "its server is closed", s.conn.HungUp(), true)
 		s = r.server(2, "a")
@@ -31,7 +31,7 @@ func TestARequestWhosePreambleFailsRunsOnAServerThatHasConfirmed(t *testing.T) {
 
 func TestACancelThatHitsAPreambleFailsOnlyTheRequest(t *testing.T) {
 	scripted(t, poolOfOne, func(r *rig) {
-		c, s := r.tenantBehindOther()
+		c, s := r.tenantBehindOther("DELETE FROM t")
 		c.cancel()
 		s.receiveCancel(nil)
 		s.reply(failure("57014"))
@@ -93,5 +93,14 @@ func TestAReplicaThatLacksDDLRunsNothingProved(t *testing.T) {
 		r.monitor.replayed.Store(1)
 		r.connect().query("SELECT f()")
 		r.server(2, "b").expect("Query SELECT f()")
+	})
+}
+
+func TestAReadBehindAPreambleIsCancelledWhenItsClientLeaves(t *testing.T) {
+	scripted(t, poolOfOne, func(r *rig) {
+		c, s := r.tenantBehindOther("SELECT pg_sleep(600)")
+		c.client.Gone()
+		r.settle()
+		testkit.WantEqual(t, "cancels", s.cancels.Load(), 1)
 	})
 }

@@ -40,6 +40,9 @@ func (c *Client) checkProof() {
 	if ex := &c.ex; !ex.unproved() && (!c.group.catalog.Holds(ex.proof) || c.server.reloaded()) {
 		ex.expectAnything()
 		ex.server.leftovers |= session.LeftPlans
+		if ex.server.primary {
+			ex.req.retry.giveUp() // it may have written
+		}
 		ex.req.uncounted.commit = true
 		c.countWrites()
 	}

@@ -13,7 +13,7 @@ func (c *Client) checkVacate(now time.Duration) {
 	case c.req.vacates == "":
 	case now < due:
 		c.watchBy(due)
-	case c.ex.answersClient():
+	case c.ex.mayRunRequest():
 		c.group.Cluster.vacate(c.req.vacates)
 	}
 }

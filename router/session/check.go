@@ -1,6 +1,7 @@
 package session
 
 import (
+	"bytes"
 	"cmp"
 	"slices"
 	"strconv"
@@ -61,7 +62,7 @@ var ShortCheckSQL, CheckSQL, FullCheckSQL = func() (string, string, string) {
 		" END FROM pg_catalog.unnest(pg_catalog.string_to_array($1::pg_catalog.text, ',')) WITH ORDINALITY t (n, i)"
 	const and = " UNION ALL "
 	short := "SELECT " + tagged(summaryRow, summary) + and + strings.Join(common, and)
-	return short, short + and + names, strings.Join(append(full, common...), and) + and + names
+	return short, short + and + names, short + and + strings.Join(full, and) + and + names
 }()
 
 // These bound what a turn's text adds to its Check.
@@ -134,8 +135,11 @@ func (s *State) Suffices(c Check, rows [][]byte) bool {
 	for i, value := range fields[2:] {
 		defaults.Set(DefaultNames[i], value)
 	}
-	return fields[0] == "0" && fields[1] == s.role() && defaults == s.Defaults()
+	return LacksTempSchema(rows) && fields[1] == s.role() && defaults == s.Defaults()
 }
+
+// LacksTempSchema reports whether the server that gave this answer has never had a temporary object.
+func LacksTempSchema(rows [][]byte) bool { return bytes.HasPrefix(rows[0][1:], []byte("0\n")) }
 
 func (s *State) role() string {
 	role, _ := s.Settings.Lookup("role")

@@ -101,9 +101,9 @@ func (s *State) parameter(name string) string {
 func (s *State) ParametersAfter(others *Settings) (list pipeline.Settings) {
 	for _, p := range s.profile.Parameters {
 		name := FoldName(p.Name)
-		theirs, _ := others.Lookup(name)
-		ours, _ := s.Settings.Lookup(name)
-		if theirs != ours || (name == "is_superuser" || name == "session_authorization") && (others.hasRole || s.Settings.hasRole) {
+		theirs, theyHave := others.Lookup(name)
+		ours, weHave := s.Settings.Lookup(name)
+		if theirs != ours || theyHave != weHave || (name == "is_superuser" || name == "session_authorization") && (others.hasRole || s.Settings.hasRole) {
 			list = append(list, pipeline.Setting{Name: p.Name, Value: s.parameter(p.Name)})
 		}
 	}

@@ -26,6 +26,7 @@ type Turn struct {
 	// mentioned are the words in its unproved SQL that may be names of settings.
 	mentioned   []string
 	pathChanged bool // its search_path or its role may have
+	defined     bool // it has run DDL
 	checked     bool // a Check has told what its unproved statements did
 	// parseKey is 0 until a setting that affects parsing may have changed. Each
 	// such change gives it a value that no other turn has.
@@ -50,6 +51,10 @@ const (
 // needs the primary, or Read.
 func (t *Turn) Expect(st *classify.Statement, reason classify.Reason, e *classify.Effects) {
 	t.Effects |= e.Flags
+	if t.defined && !st.DDL && (st.Kind.ReadsData() || st.Kind == classify.CopyIn) {
+		t.Effects |= classify.Unproved // its names may mean a table that only this transaction sees
+	}
+	t.defined = t.defined || st.DDL
 	t.pathChanged = t.pathChanged || ChangesSearchPath(st, e)
 	if e.ChangesDialect() {
 		t.Effects |= classify.Unproved // what was sent behind it has been read the old way

@@ -361,3 +361,17 @@ func TestPortalsOfCommandsAreLimited(t *testing.T) {
 	c.do(syncMsg).fails(t, "54000", "portals")
 	testkit.WantEqual(t, "it goes on", c.value("SELECT 1"), "1")
 }
+
+func TestATableThatOnlyItsTransactionSeesLeaksNothing(t *testing.T) {
+	t.Parallel()
+	p := start(t, poolOfOne)
+	p.setup(hide(setTenant) + "CREATE TABLE t (ok bool); CREATE TABLE model (id serial, ok bool DEFAULT hide())")
+	p.same(func(connect func(...string) *client) {
+		a, b := connect(), connect()
+		a.query("INSERT INTO t DEFAULT VALUES")
+		a.query("BEGIN; CREATE TEMP TABLE t (LIKE model INCLUDING DEFAULTS) ON COMMIT DROP; INSERT INTO t DEFAULT VALUES; COMMIT")
+		b.query(showTenant)
+		b.query("SELECT lastval()")
+		a.query(showTenant)
+	})
+}
