@@ -88,6 +88,14 @@ select kind, oid, 'owner', pg_get_userbyid(proowner)::text, '', '', '', '' from 
 union all
 select kind, oid, 'configures', split_part(c, '=', 1), substr(c, strpos(c, '=') + 1), '', '', '' from routine, unnest(proconfig) c
 union all
+select kind, oid, 'declares', exists ( -- a variable of a type that several schemas have
+    select from regexp_matches(prosrc, '\mdeclare\M(.*?)\mbegin\M', 'gi') d,
+        regexp_matches(d[1], '(?<![."\w$])"?([\w$]+)', 'gi') w
+    where (select count(*) from (select from pg_type where typname = any (array[w[1], lower(w[1])]::name[]) limit 2) t) > 1
+)::text, '', '', '', '' from routine r
+where prosrc ~* '\mdeclare\M' and array_to_string(coalesce(proconfig, '{}'), ',') !~ 'search_path='
+    and not exists (select from pg_proc where proname = r.proname and pronamespace <> r.pronamespace) -- or each schema has its own
+union all
 select kind, oid, 'column', atttypid::text, attidentity::text, '', '', '' from attribute
 union all
 select kind, oid, 'uses', use::text, target::text, '', '', '' from reference where target <> 0

@@ -183,12 +183,12 @@ func (w *walk) take(o *object, at step) {
 // harmful reduces the verdict on code that any statement may reach unseen to what
 // it means for every statement.
 func harmful(v *Verdict) (all Verdict) {
-	const harmless = classify.OpensCursor | classify.FreezesValues | classify.WritesUnflushed
+	const harmless = classify.OpensCursor | classify.FreezesValues | classify.BindsSession | classify.WritesUnflushed
 	writes := v.Reason == classify.Write || v.Reason == classify.Utility || v.Reason == classify.VolatileFunction
 	if writes || v.Effects.Flags&^harmless != 0 || len(v.Effects.Settings)+len(v.Effects.Locals) > 0 {
 		all.because(classify.Read, classify.Unproved)
 	}
-	all.because(classify.Read, v.Effects.Flags&classify.FreezesValues)
+	all.because(classify.Read, v.Effects.Flags&(classify.FreezesValues|classify.BindsSession))
 	switch {
 	case v.Reason == classify.SessionState || v.Effects.Flags&(classify.TakesLock|classify.Opaque|classify.ListensInCode) != 0:
 		all.because(classify.SessionState, 0) // a replica cannot keep such state

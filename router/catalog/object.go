@@ -32,6 +32,9 @@ type object struct {
 // sessionWords are what an IMMUTABLE function must not depend on.
 var sessionWords = regexp.MustCompile(`(?i)\b(current_(setting|user|role|schemas?|date|timestamp)|session_user|user|now)\b`)
 
+// clockLiteral is turned into a constant when a function's statement is planned.
+var clockLiteral = regexp.MustCompile(`(?i)'(now|today|tomorrow|yesterday)'`)
+
 func newObject(k objectKey) *object {
 	o := new(object)
 	if k.kind != function {
@@ -57,6 +60,10 @@ func (o *object) note(k objectKey, r row, listed *listedFunctions) {
 		o.noteFunction(r.text(3), r.text(4), r.text(5), listed)
 	case "owner":
 		o.owner = r.text(1)
+	case "declares": // whether a variable's type depends on the search_path of the session's first call
+		if o.buckets = append(o.buckets, anyName); r.text(1) == "true" {
+			o.because(classify.Read, classify.BindsSession)
+		}
 	case "configures": // a setting and its value, until the function returns
 		switch r.text(1) {
 		case "search_path":
@@ -121,6 +128,9 @@ func (o *object) noteFunction(volatility, language, source string, listed *liste
 		code.Reason = classify.VolatileFunction // the write may be in a branch that is not taken
 	}
 	o.add(&Verdict{Reason: code.Reason, Effects: code.Effects})
+	if clockLiteral.MatchString(source) {
+		o.because(classify.Read, classify.FreezesValues)
+	}
 	o.names = &code.Names
 	if language == "sql" || language == "plpgsql" {
 		o.declaredVolatile = volatile

@@ -179,13 +179,17 @@ func (r *reader) readCode(ctx context.Context, changed *bucketSet, g *general, n
 // readUntraced returns the verdict on the code that any statement may reach unseen,
 // and the name of a function in it that is not harmless, if there is one.
 func (r *reader) readUntraced(ctx context.Context, g *general) (all Verdict, culprit string, err error) {
-	var functions []objectKey
-	if err := r.query(ctx, untracedSQL, nil, func(row row) { functions = append(functions, objectKey{function, uint32(row.number(0))}) }); err != nil {
+	functions := map[objectKey]bool{} // with whether a domain checks with it
+	err = r.query(ctx, untracedSQL, nil, func(row row) {
+		k := objectKey{function, uint32(row.number(0))}
+		functions[k] = functions[k] || row.text(1) == "t"
+	})
+	if err != nil {
 		return all, "", err
 	}
 	err = r.complete(ctx, func(wanted wanted) {
 		all, culprit = Verdict{}, ""
-		for _, k := range functions {
+		for k, inDomain := range functions {
 			e := r.walkFrom(AnySchema, g, wanted, func(w *walk) {
 				if w.visit(k, step{}); k.oid == setConfigOID { // nothing has judged its arguments
 					w.because(classify.Read, classify.Unproved)
@@ -193,6 +197,9 @@ func (r *reader) readUntraced(ctx context.Context, g *general) (all Verdict, cul
 			})
 			if k.oid >= firstUserOID && !e.UserCode && e.Reason == classify.VolatileFunction {
 				e.Reason = classify.Read // the handlers of known extensions are volatile only by default
+			}
+			if inDomain && e.Effects.Flags&classify.FreezesValues != 0 {
+				e.because(classify.Read, classify.BindsSession)
 			}
 			v := harmful(&e.Verdict)
 			if o := r.objects[k]; o != nil && v.Effects.Flags&classify.Unproved != 0 {

@@ -1,7 +1,8 @@
 -- The functions that a statement can reach on a path which facts.sql does not follow:
 -- casts, operators, types, domain checks, indexes, partition keys and so on. It names
 -- the paths that are followed, so that a kind of object unknown to us counts too.
-select d.refobjid::text from pg_depend d
+-- The second column marks a domain's check, which a session plans once and for all.
+select d.refobjid::text, d.classid = 'pg_constraint'::regclass from pg_depend d
 where d.refclassid = 'pg_proc'::regclass and d.refobjid >= 16384
     and d.classid <> all ('{pg_trigger, pg_rewrite, pg_policy, pg_attrdef, pg_proc, pg_event_trigger, pg_language}'::regclass[])
     and case d.classid
@@ -11,8 +12,8 @@ where d.refclassid = 'pg_proc'::regclass and d.refobjid >= 16384
             select from pg_attribute where attrelid = d.objid and attnum = d.objsubid and attgenerated <> '')
         else true end
 union -- pg_depend leaves out built-in functions
-select m[1] from pg_constraint, regexp_matches(conbin::text, ':funcid ([0-9]+)', 'g') m where contypid >= 16384
+select m[1], true from pg_constraint, regexp_matches(conbin::text, ':funcid ([0-9]+)', 'g') m where contypid >= 16384
 union
-select castfunc::text from pg_cast where oid >= 16384 and castfunc <> 0
+select castfunc::text, false from pg_cast where oid >= 16384 and castfunc <> 0
 union
-select oprcode::oid::text from pg_operator where oid >= 16384 and oprcode <> 0
+select oprcode::oid::text, false from pg_operator where oid >= 16384 and oprcode <> 0

@@ -177,6 +177,7 @@ const (
 	FreezesValues                       // may leave one client's values in a plan that the server keeps
 	WritesUnflushed                     // may write WAL that no commit flushes
 	ChangesLogins                       // changes a role or a database, or who may connect
+	BindsSession                        // may fix one client's settings in what the server has compiled, which no reset undoes
 
 	// SequenceEffects concern currval and lastval.
 	SequenceEffects = AdvancesSequence | ReadsSequence

@@ -40,6 +40,7 @@ func (c *Client) borrow(p *pool, reason classify.Reason) {
 func (c *Client) fit(idle *server) int {
 	s, own := &idle.state, &c.ex.session
 	switch same := s.settings.Equal(own.Settings); {
+	case !s.compiled.Suits(own, c.id):
 	case s.lastClient == c.id && same, own.Sequences != 0 && s.sequences == own.Sequences:
 		return backend.Perfect
 	case same && s.sequences == 0 && s.leftovers == 0 && !s.readOnly:
@@ -61,7 +62,8 @@ func (c *Client) accept(s *server) {
 		c.freed = append(c.freed, s)
 	case !s.state.primary && !c.group.catalog.Holds(c.req.plan.Proof): // it may be a write by now
 		c.freed, c.req.attempts.primary = append(c.freed, s), classify.Retried
-	case s.state.loginTrigger && session.ReplayResets(s.state.settings, c.ex.session.Settings, s.leftoversFor(c.id)):
+	case !s.state.compiled.Suits(&c.ex.session, c.id),
+		s.state.loginTrigger && session.ReplayResets(s.state.settings, c.ex.session.Settings, s.leftoversFor(c.id)):
 		s.Retire()
 	case s.owner.takeFor(c):
 		c.use(s)

@@ -124,6 +124,7 @@ type serverState struct {
 	// is replaced instead of being reset.
 	loginTrigger bool
 
+	compiled   session.Compiled
 	lastClient uint64 // 0 until it has had one
 	settings   *session.Settings
 	parameters parameters

@@ -175,7 +175,8 @@ func (ex *exchange) expect(st *classify.Statement, v *catalog.Verdict) (record b
 	if ex.unproved() || ex.session.Pins&session.PinTemp != 0 && st.Kind.ReadsData() {
 		ex.expectAnything()
 	}
-	if v.Effects.Flags&classify.FreezesValues != 0 {
+	ex.server.compiled.Ran(&ex.session, ex.server.lastClient, v.UserCode)
+	if v.Effects.Flags&classify.FreezesValues != 0 || v.UserCode && ex.session.Turn.ChangedLiterals() {
 		ex.server.leftovers |= session.LeftPlans
 	}
 	req.followed = req.followed || st.Kind != classify.Other

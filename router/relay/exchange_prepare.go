@@ -27,6 +27,9 @@ type preamble struct {
 func (ex *exchange) replaySettings(left session.Leftovers, ahead bool) (needed bool) {
 	s, own := ex.server, ex.session.Settings
 	sql := ex.allowWrites()
+	if s.compiled.Plans && !s.settings.SameLiterals(own) {
+		left, s.compiled.Plans = left|session.LeftPlans, false
+	}
 	if needed = left != 0 || !s.settings.Equal(own); needed {
 		sql = append(sql, session.ReplayStatements(s.settings, own, left)...)
 	}
@@ -105,8 +108,15 @@ func (ex *exchange) discardOthersSequences() {
 // the server now has.
 func (ex *exchange) recordSequences() {
 	s, own := ex.server, &ex.session
-	if own.Turn.Effects&(classify.AdvancesSequence|classify.Opaque|classify.Unproved) != 0 && (s.sequences == 0 || s.sequences != own.Sequences) {
+	if own.Turn.Effects&(classify.AdvancesSequence|classify.Opaque|classify.Unproved) == 0 {
+		return
+	}
+	switch s.sequences {
+	case 0:
 		s.sequences = pipeline.NextID()
 		own.Sequences = s.sequences
+	case own.Sequences:
+	default: // the turn was not expected to use any, so they are mixed with another client's
+		s.sequences = pipeline.NextID()
 	}
 }

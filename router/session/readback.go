@@ -23,7 +23,7 @@ type ReadBack struct {
 
 // NeedsReadBack reports whether the turn may have changed the session at all.
 func (s *State) NeedsReadBack() bool {
-	const notAskedAbout = classify.SequenceEffects | classify.Unproved | classify.FreezesValues | classify.WritesUnflushed | classify.ChangesLogins
+	const notAskedAbout = classify.SequenceEffects | classify.Unproved | classify.FreezesValues | classify.BindsSession | classify.WritesUnflushed | classify.ChangesLogins
 	return s.TurnChanged() || s.Turn.Effects&^notAskedAbout != 0 || s.Turn.Prepared != nil
 }
 

@@ -23,10 +23,12 @@ const (
 	maxValue    = 32 << 10 // bytes
 )
 
-// literalSettings decide how a statement's text is read when it is parsed.
+// literalSettings decide how a statement's text is read when it is parsed, or what its
+// constants are folded to when it is planned.
 var literalSettings = []string{
 	"array_nulls", "backslash_quote", "client_encoding", "datestyle", "intervalstyle", "lc_monetary",
 	"standard_conforming_strings", "timezone", "timezone_abbreviations", "transform_null_equals", "xmloption",
+	"bytea_output", "extra_float_digits", "quote_all_identifiers", "xmlbinary",
 }
 
 // AffectsLiterals reports whether a setting decides how a statement's text is read.
@@ -139,6 +141,9 @@ func (s *Settings) Route(rules *conf.Database) conf.Route {
 func (s *Settings) Consistency(rules *conf.Database) conf.Consistency {
 	return cmp.Or(s.consistency, rules.Consistency)
 }
+
+// SameLiterals reports whether a plan that was made under one of the two is right under the other.
+func (s *Settings) SameLiterals(other *Settings) bool { return s.literals == other.literals }
 
 // HasRole reports whether the session has set its role or its authorization.
 func (s *Settings) HasRole() bool { return s.hasRole }

@@ -24,10 +24,11 @@ type Turn struct {
 	reported []string  // parameters whose change a server has announced
 	restores []restore
 	// mentioned are the words in its unproved SQL that may be names of settings.
-	mentioned   []string
-	pathChanged bool // its search_path or its role may have
-	defined     bool // it has run DDL
-	checked     bool // a Check has told what its unproved statements did
+	mentioned    []string
+	pathChanged  bool // its search_path or its role may have
+	setsAnything bool // if only until its transaction ends
+	defined      bool // it has run DDL
+	checked      bool // a Check has told what its unproved statements did
 	// parseKey is 0 until a setting that affects parsing may have changed. Each
 	// such change gives it a value that no other turn has.
 	parseKey uint64
@@ -56,6 +57,7 @@ func (t *Turn) Expect(st *classify.Statement, reason classify.Reason, e *classif
 	}
 	t.defined = t.defined || st.DDL
 	t.pathChanged = t.pathChanged || ChangesSearchPath(st, e)
+	t.setsAnything = t.setsAnything || t.pathChanged || len(e.Settings)+len(e.Locals) > 0
 	if e.ChangesDialect() {
 		t.Effects |= classify.Unproved // what was sent behind it has been read the old way
 	}
@@ -128,6 +130,9 @@ func (t *Turn) touch(name string, how touch) {
 func (t *Turn) indexOf(setting string) int {
 	return slices.IndexFunc(t.touched, func(s touched) bool { return s.name == setting })
 }
+
+// ChangedLiterals reports whether SQL may have been read under other settings than the turn began with.
+func (t *Turn) ChangedLiterals() bool { return t.parseKey != 0 }
 
 // ChangedSettings reports whether a setting may have changed beyond the transaction.
 func (t *Turn) ChangedSettings() bool { return len(t.touched) > 0 }

@@ -1,0 +1,41 @@
+package session
+
+import (
+	"slices"
+
+	"pgtandem/pipeline"
+	"pgtandem/router/classify"
+)
+
+// Compiled is what code has left on a server that depends on the settings it ran under.
+type Compiled struct {
+	// Plans means that functions may have plans there, which a reset can drop.
+	Plans bool
+
+	// The rest is about code with the effect BindsSession. Only a new connection undoes that.
+	with   *Settings // nil if there has been none
+	client uint64    // the only one that it suits, unless 0
+}
+
+// Ran takes a statement of a client's turn, which has been expected already.
+func (c *Compiled) Ran(s *State, client uint64, userCode bool) {
+	t := &s.Turn
+	c.Plans = c.Plans || userCode || t.Effects&classify.Unproved != 0
+	if t.Effects&classify.BindsSession == 0 {
+		return
+	}
+	if c.with = s.Settings; t.setsAnything {
+		c.client = client
+	}
+}
+
+// Suits reports whether the client would have compiled the same.
+func (c *Compiled) Suits(s *State, client uint64) bool {
+	if c.with == nil || c.client != 0 && c.client != client {
+		return c.with == nil
+	}
+	relevant := func(s *Settings) pipeline.Settings {
+		return slices.DeleteFunc(slices.Clone(s.list), func(s pipeline.Setting) bool { return s.Name == "application_name" })
+	}
+	return c.with.Equal(s.Settings) || slices.Equal(relevant(c.with), relevant(s.Settings))
+}
