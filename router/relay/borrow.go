@@ -159,8 +159,10 @@ func (c *Client) preambleFailed(e restoreError) {
 // the primary. That can run anything, so the request needs no plan.
 func (c *Client) startOnOwnPrimary() {
 	if c.ex.session.Status == wire.Idle {
-		c.turn.reason = classify.Pinned
-		c.env.Stats.toPrimary[classify.Pinned].Inc()
+		if c.turn.reason = classify.Pinned; c.streak.turns > 0 {
+			c.turn.reason = c.streak.reason
+		}
+		c.env.Stats.toPrimary[c.turn.reason].Inc()
 		c.ex.discardOthersSequences()
 		c.ex.sendPreamble()
 	}

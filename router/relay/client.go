@@ -36,6 +36,7 @@ type Client struct {
 	server *server   // the connection that it owns; ex.server is that one's state
 	req    placement // of the present request
 	turn   turnRecord
+	streak streak
 	ddl    ddl
 	wait   wait
 	timer  clientTimer

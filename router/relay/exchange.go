@@ -72,6 +72,7 @@ type request struct {
 	followed    bool // it has a statement of another kind than classify.Other
 	mayCommit   bool // it has a COMMIT, or a statement outside a transaction block
 	failed      bool // the client has been given an error
+	unasked     bool // there is none, and only a streak is being finished
 	// heldNotice means that a notice is among what is held back for a retry.
 	heldNotice bool
 	uncounted  uncounted
@@ -201,7 +202,9 @@ func (ex *exchange) ready(status byte) {
 	if status == wire.Idle {
 		*out, ex.portals, ex.proof = ex.session.EndTurn(*out), nil, catalog.Proof{}
 	}
-	*out = append(wire.AppendHeader(*out, wire.ReadyForQuery, wire.HeaderSize+1), status)
+	if !ex.req.unasked {
+		*out = append(wire.AppendHeader(*out, wire.ReadyForQuery, wire.HeaderSize+1), status)
+	}
 	ex.session.Status = status
 	ex.session.Statements.EndRequest()
 	ex.resetRequest()

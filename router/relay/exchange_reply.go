@@ -179,7 +179,7 @@ func (ex *exchange) notification(msg []byte) {
 	const mayListenInCode = session.PinListen | session.PinOpaque | session.PinSession
 	var n pgproto3.NotificationResponse
 	s := &ex.session
-	if (s.Pins|session.PinsFor(s.Turn.Effects))&mayListenInCode != 0 && n.Decode(msg[wire.HeaderSize:]) == nil && !s.Channels.Has(n.Channel) {
+	if (ex.unproved() || (s.Pins|session.PinsFor(s.Turn.Effects))&mayListenInCode != 0) && n.Decode(msg[wire.HeaderSize:]) == nil && !s.Channels.Has(n.Channel) {
 		ex.req.uncounted.notification = true
 		ex.out.add(msg)
 	}

@@ -122,7 +122,7 @@ func (c *Client) failTurn(l loss) {
 	case l.midway:
 		c.close(nil)
 		return
-	case s.Pins != 0 || s.Turn.Effects&classify.TakesLock != 0 || s.TurnChanged() && mayHaveCommitted:
+	case s.Pins != 0 || c.streak.turns > 0 || s.Turn.Effects&classify.TakesLock != 0 || s.TurnChanged() && mayHaveCommitted:
 		c.close(errStateLost(outcome))
 		return
 	}

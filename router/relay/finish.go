@@ -2,6 +2,7 @@ package relay
 
 import (
 	"pgtandem/conf"
+	"pgtandem/pipeline"
 	"pgtandem/pipeline/wire"
 	"pgtandem/router/classify"
 	"pgtandem/router/session"
@@ -88,7 +89,9 @@ func (c *Client) finishTurn() {
 func (c *Client) endTurn() {
 	ex := &c.ex
 	drewFromSequence := ex.session.Turn.Effects&classify.AdvancesSequence != 0
-	ex.recordSequences()
+	if ex.recordSequences(); ex.unproved() {
+		c.streak.end(c.turnBegan(), pipeline.Now())
+	}
 	switch {
 	case c.listensInOtherEncoding():
 		c.close(errListenerEncoding)

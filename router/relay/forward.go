@@ -25,7 +25,7 @@ func (c *Client) forward() bool {
 		mayBeSkipped := c.ex.req.extended && m.Kind != wire.Sync
 		c.ex.forward(m)
 		c.announceChanges()
-		if c.ex.req.sent && !mayBeSkipped && c.ex.endsTurn() {
+		if c.ex.req.sent && !mayBeSkipped && c.ex.endsTurn() && !c.mayPutOffCheck() {
 			c.check()
 		}
 	}

@@ -45,12 +45,11 @@ func TestTheCheckGoesWithItsRequestAndIsAskedAgainAfterACancel(t *testing.T) {
 		c := r.connect()
 		c.query("VACUUM")
 		s := r.server(1, "a")
-		fullCheck := []string{"Close", "Parse ...", "Close", "Parse ...", "Close", "Parse ...", "Bind", "Execute", "Sync"}
-		testkit.WantEqual(t, "writes", s.expect(append([]string{"Query VACUUM"}, fullCheck...)...), 1)
+		testkit.WantEqual(t, "writes", s.expect(append([]string{"Query VACUUM"}, firstCheck...)...), 1)
 		c.cancel()
 		s.receiveCancel(nil)
 		s.reply(complete("VACUUM"), ready('I'), failure("57014"), ready('I'))
-		s.expect(fullCheck...)
+		s.expect(firstCheck...)
 	})
 }
 
@@ -89,7 +88,7 @@ func TestAReplicaThatLacksDDLRunsNothingProved(t *testing.T) {
 	scripted(t, setup{replica: true, rules: `consistency = "eventual"`}, func(r *rig) {
 		r.group.Cluster.lastDDL.Store(uint64(r.monitor.Wrote(false)))
 		r.connect().query("SELECT f()")
-		r.server(1, "b").expect("Query SELECT f()", "Close", "Parse ...", "Close", "Parse ...", "Close", "Parse ...", "Bind", "Execute", "Sync")
+		r.server(1, "b").expect(append([]string{"Query SELECT f()"}, firstCheck...)...)
 		r.monitor.replayed.Store(1)
 		r.connect().query("SELECT f()")
 		r.server(2, "b").expect("Query SELECT f()")

@@ -51,6 +51,10 @@ func (c *Client) checkProof() {
 // checkTurn asks the server what the turn has left, unless that is known.
 func (c *Client) checkTurn() {
 	c.checkProof()
+	if c.mayPutOffCheck() {
+		c.putOffCheck()
+		return
+	}
 	req := &c.ex.req
 	if req.check == nil {
 		c.check()

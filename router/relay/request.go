@@ -89,7 +89,9 @@ func (c *Client) nextRequest() bool {
 		return false
 	}
 	if c.req.arrived == 0 {
-		c.req.arrived = pipeline.Now()
+		if c.req.arrived = pipeline.Now(); ex.session.Status == wire.Idle {
+			c.streak.turnArrived(c.req.arrived)
+		}
 	}
 	switch s := c.server; {
 	case s != nil && ex.session.Status == wire.Idle && !s.keepsRole():

@@ -1,6 +1,7 @@
 package relay
 
 import (
+	"cmp"
 	"sync/atomic"
 	"time"
 
@@ -58,15 +59,15 @@ func (c *Client) countAssignment(s *server, now time.Duration) {
 	c.group.tally.waitTime.Add(int64(now - c.req.arrived))
 }
 
+// turnBegan returns when the present turn first got a server, or 0.
+func (c *Client) turnBegan() time.Duration { return cmp.Or(c.turn.began, c.req.started) }
+
 // countRequest records a request that ends with the given status.
 func (c *Client) countRequest(status byte) {
-	if c.req.started == 0 && c.turn.began == 0 {
+	if c.turn.began = c.turnBegan(); c.turn.began == 0 {
 		return
 	}
 	now, t := pipeline.Now(), c.group.tally
-	if c.turn.began == 0 {
-		c.turn.began = c.req.started
-	}
 	if c.req.started != 0 {
 		t.queries.Add(1)
 		t.queryTime.Add(int64(now - c.req.started))

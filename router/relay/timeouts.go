@@ -57,6 +57,8 @@ func (c *Client) setTimer() {
 		c.watchBy(c.req.replayDue)
 	case c.timer.noticeDue != 0:
 		c.watchBy(c.timer.noticeDue)
+	case c.awaitsNextTurn():
+		c.watchBy(c.streak.due())
 	case c.held.server != nil:
 		c.watchBy(pipeline.Now() + holdPatience/2)
 	case c.queued():
@@ -129,6 +131,7 @@ func (c *Client) watch() {
 	defer c.contain()
 	now, limits := pipeline.Now(), &c.env.Config().Front
 	c.checkHeld(now)
+	c.checkStreak(now)
 	c.checkVacate(now)
 	c.checkReader(now)
 	c.checkTimeout(now)

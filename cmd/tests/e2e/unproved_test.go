@@ -375,3 +375,32 @@ func TestATableThatOnlyItsTransactionSeesLeaksNothing(t *testing.T) {
 		a.query(showTenant)
 	})
 }
+
+func TestTurnsThatShareACheckKeepTheirStateAndLeakNone(t *testing.T) {
+	t.Parallel()
+	const turns = 50
+	p := start(t, database("pool_size = 1", `route = "primary"`))
+	p.setup(`CREATE FUNCTION swap(v text) RETURNS text LANGUAGE plpgsql AS $$
+		DECLARE old text := coalesce(current_setting('app.tenant', true), '');
+		BEGIN EXECUTE format('SELECT %I(%L, %L, false)', 'set_config', 'app.tenant', v); RETURN old; END$$`)
+	holder, clients := p.connect(), []*client{p.connect(), p.connect(), p.connect()}
+	holder.value("BEGIN; SELECT swap('holder')")
+	for i, c := range clients {
+		for turn := range turns {
+			c.queue(query(fmt.Sprintf("SELECT swap('%d.%d')", i, turn)))
+		}
+		c.send()
+	}
+	p.awaitMetric(len(clients), "pgtandem_database_waiting_clients")
+	holder.value("COMMIT")
+	for i, c := range clients {
+		want := ""
+		for turn := range turns {
+			testkit.MustEqual(t, "the tenant", c.collect(1).value(t), want)
+			want = fmt.Sprintf("%d.%d", i, turn)
+		}
+	}
+	if checks := p.metric("pgtandem_unproved_turns_total"); checks >= turns*len(clients) {
+		t.Errorf("%d turns took %d checks", turns*len(clients), checks)
+	}
+}
