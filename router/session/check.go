@@ -36,7 +36,15 @@ const (
 // The statements of a Check never change, so a server plans them once. ShortCheckSQL
 // looks at no names. set_config with NULL returns a setting's default, and unlike
 // pg_settings it also knows the custom ones.
-var ShortCheckSQL, CheckSQL, FullCheckSQL = func() (string, string, string) {
+var (
+	ShortCheckSQL = shortCheck
+	CheckSQL      = shortCheck + unionAll + namesCheck
+	FullCheckSQL  = shortCheck + unionAll + rareCheck + unionAll + namesCheck
+)
+
+const unionAll = " UNION ALL "
+
+var shortCheck, rareCheck, namesCheck = func() (string, string, string) {
 	tagged := func(kind rune, value string) string {
 		return "pg_catalog.concat('" + string(kind) + "', " + value + ")"
 	}
@@ -60,9 +68,7 @@ var ShortCheckSQL, CheckSQL, FullCheckSQL = func() (string, string, string) {
 		" WHEN pg_catalog.current_setting(n, true) IS NULL THEN NULL" +
 		" WHEN pg_catalog.current_setting(n) OPERATOR(pg_catalog.<>) pg_catalog.set_config(n, NULL, true) THEN " + tagged(changedRow, "n") +
 		" END FROM pg_catalog.unnest(pg_catalog.string_to_array($1::pg_catalog.text, ',')) WITH ORDINALITY t (n, i)"
-	const and = " UNION ALL "
-	short := "SELECT " + tagged(summaryRow, summary) + and + strings.Join(common, and)
-	return short, short + and + names, short + and + strings.Join(full, and) + and + names
+	return "SELECT " + tagged(summaryRow, summary) + unionAll + strings.Join(common, unionAll), strings.Join(full, unionAll), names
 }()
 
 // These bound what a turn's text adds to its Check.
