@@ -53,10 +53,10 @@ linters:
         relay:
           files: ["${config-path}/router/relay/**", "!$test"]
           list-mode: lax
-          allow: [pgtandem/router/plan, pgtandem/router/notify, pgtandem/router/login, pgtandem/router/session, pgtandem/router/cluster, pgtandem/router/classify, pgtandem/router/catalog, pgtandem/router/topology, pgtandem/router/backend]
+          allow: [pgtandem/router/plan, pgtandem/router/autoprepare, pgtandem/router/notify, pgtandem/router/login, pgtandem/router/session, pgtandem/router/cluster, pgtandem/router/classify, pgtandem/router/catalog, pgtandem/router/topology, pgtandem/router/backend]
           deny: [{pkg: pgtandem/router, desc: "imports run one way"}]
         plan:
-          files: ["${config-path}/router/plan/**", "!$test"]
+          files: ["${config-path}/router/plan/**", "${config-path}/router/autoprepare/**", "!$test"]
           list-mode: lax
           allow: [pgtandem/router/session, pgtandem/router/classify, pgtandem/router/catalog]
           deny: [{pkg: pgtandem/router, desc: "imports run one way"}]

@@ -173,6 +173,10 @@ type Database struct {
 	Route       Route
 	// ReplicaTransactions says which transactions may run on a replica.
 	ReplicaTransactions ReplicaTransactions
+	// AutoPrepare says which statements run as prepared ones, once their shape has run
+	// more than AutoPrepareThreshold times in a few seconds.
+	AutoPrepare          AutoPrepare
+	AutoPrepareThreshold int
 	// ResetBetweenClients resets a server connection for each new client, whatever the last one ran.
 	ResetBetweenClients bool
 	// HarmlessFunctions are functions that leave the session alone, though we cannot see that.
@@ -228,6 +232,16 @@ type Route string
 const (
 	RouteAuto    Route = "auto"    // to a replica where that is safe
 	RoutePrimary Route = "primary" // to the primary, always
+)
+
+// AutoPrepare says which statements pgtandem prepares of its own accord.
+type AutoPrepare string
+
+// The values of auto_prepare.
+const (
+	PrepareOff   AutoPrepare = "off"
+	PrepareByKey AutoPrepare = "by_key"
+	PrepareAll   AutoPrepare = "all"
 )
 
 // ReplicaTransactions says which transactions may run on a replica.

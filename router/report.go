@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"pgtandem/conf"
+	"pgtandem/router/autoprepare"
 	"pgtandem/router/classify"
 	"pgtandem/router/relay"
 )
@@ -131,6 +132,8 @@ type ShapeReport struct {
 	Calls, OnReplicas uint64
 	Time              time.Duration // from reaching a server to the answer, in all
 	Reason            string        // of the latest route; "read" means a replica
+	Prepared          uint64        // the calls that were prepared automatically
+	Preparing         string        // whether the latest call was, or why not
 }
 
 // Shapes reports on the limit shapes in the cache that have taken the most time.
@@ -151,11 +154,13 @@ func (r *Router) Shapes(limit int) (reports []ShapeReport) {
 		if calls := u.Calls.Load(); calls > s.Calls {
 			s.query = q
 		}
+		s.Prepared += u.Prepared.Load()
 		s.Calls, s.OnReplicas, s.Time = s.Calls+u.Calls.Load(), s.OnReplicas+u.OnReplicas.Load(), s.Time+time.Duration(u.Time.Load())
 	}
 	sums := slices.SortedFunc(maps.Values(byText), func(a, b *sum) int { return cmp.Compare(b.Time, a.Time) })
 	for _, s := range sums[:min(limit, len(sums))] {
 		s.Shape, s.Reason = shownShape(s.query), s.query.Usage.Route().String()
+		s.Preparing = autoprepare.Outcome(s.query.Usage.Outcome.Load()).String()
 		reports = append(reports, s.ShapeReport)
 	}
 	return reports

@@ -17,6 +17,7 @@ import (
 	"pgtandem/pipeline"
 	"pgtandem/pipeline/memory"
 	"pgtandem/pipeline/wire"
+	"pgtandem/router/autoprepare"
 	"pgtandem/router/catalog"
 	"pgtandem/router/classify"
 	"pgtandem/router/cluster"
@@ -75,7 +76,7 @@ func New(o Options) *Router {
 		disabled:   map[string]bool{},
 	}
 	r.env = &relay.Env{Config: r.config, Classifier: r.classifier, Intake: o.Intake, Tasks: pipeline.NewTasks(), Log: o.Logger, Stats: relay.NewStats(o.Metrics)}
-	r.env.Memory = memory.Divide(memory.Limit(o.Config.Router.MemoryLimit), o.Config.Router.ShapeCacheSize+catalogBytes)
+	r.env.Memory = memory.Divide(memory.Limit(o.Config.Router.MemoryLimit), o.Config.Router.ShapeCacheSize+catalogBytes+autoprepare.MaxMemory)
 	r.env.Statements = relay.NewStatementAccount(r.env.Memory.Statements)
 	r.publishGauges()
 	r.Reload(o.Config)
@@ -134,6 +135,7 @@ func (r *Router) keepHouse(ctx context.Context) {
 				cl.WatchClients()
 			}
 			r.dropUnused()
+			r.env.Forms.Sweep(pipeline.Now())
 			r.watchTunnels()
 		case <-ctx.Done():
 			return

@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"bytes"
 	"fmt"
 	"strings"
 
@@ -67,4 +68,17 @@ func Append[M pgproto3.Message](dst []byte, m M) []byte {
 		panic(err)
 	}
 	return dst
+}
+
+// WithPosition returns an ErrorResponse with another position in its statement. All else
+// stays, in the same order.
+func WithPosition(msg []byte, position int) []byte {
+	var body []byte
+	for field := range bytes.SplitAfterSeq(msg[HeaderSize:], []byte{0}) {
+		if bytes.HasPrefix(field, []byte{'P'}) {
+			field = fmt.Appendf(nil, "P%d\x00", position)
+		}
+		body = append(body, field...)
+	}
+	return append(AppendHeader(nil, ErrorResponse, HeaderSize+len(body)), body...)
 }

@@ -105,27 +105,35 @@ type Values []byte
 // NoValues is the end of a Bind without parameters and formats.
 var NoValues = make(Values, 6)
 
-// Parameter returns the value of $n. It reads no further than it must, so the
-// Bind may be partial.
+// Parameter returns the value of $n, which is empty for NULL. It reads no further than
+// it must, so the Bind may be partial.
 func (v Values) Parameter(n int) (value []byte, ok bool) {
+	value, _, _, ok = v.Value(n)
+	return value, ok
+}
+
+// Value is Parameter, and tells the value's format and whether it is NULL.
+func (v Values) Value(n int) (value []byte, isBinary, isNull, ok bool) {
 	if len(v) < 2 {
-		return nil, false
+		return nil, false, false, false
 	}
-	formats := 2 + 2*int(binary.BigEndian.Uint16(v))
-	if len(v) < formats+2 || int(binary.BigEndian.Uint16(v[formats:])) < n {
-		return nil, false
+	formats := int(binary.BigEndian.Uint16(v))
+	count := 2 + 2*formats
+	if len(v) < count+2 || int(binary.BigEndian.Uint16(v[count:])) < n {
+		return nil, false, false, false
 	}
-	for v = v[formats+2:]; n > 0; n-- {
+	isBinary = formats > 0 && binary.BigEndian.Uint16(v[2*min(n, formats):]) == 1
+	for v = v[count+2:]; n > 0; n-- {
 		if len(v) < 4 {
-			return nil, false
+			return nil, false, false, false
 		}
-		size := max(0, int(int32(binary.BigEndian.Uint32(v))))
-		if len(v) < 4+size {
-			return nil, false
+		size := int(int32(binary.BigEndian.Uint32(v)))
+		if isNull, size = size < 0, max(0, size); len(v) < 4+size {
+			return nil, false, false, false
 		}
 		value, v = v[4:4+size], v[4+size:]
 	}
-	return value, true
+	return value, isBinary, isNull, true
 }
 
 // Empty reports whether there are no parameters, and at most one format for
@@ -153,12 +161,22 @@ func AppendBind(dst, portal []byte, statement string, values Values, missing int
 
 // AppendTextBind appends a Bind of the unnamed portal whose parameters and results are text.
 // Unlike pgproto3 it allocates nothing.
-func AppendTextBind(dst []byte, statement string, parameters [][]byte) []byte {
+func AppendTextBind(dst []byte, statement string, parameters ...string) []byte {
 	start := len(dst)
-	dst = binary.BigEndian.AppendUint16(AppendBind(dst, nil, statement, NoValues[:2], 0), uint16(len(parameters)))
+	dst = BeginTextBind(dst, statement, len(parameters))
 	for _, value := range parameters {
 		dst = append(binary.BigEndian.AppendUint32(dst, uint32(len(value))), value...)
 	}
+	return EndTextBind(dst, start)
+}
+
+// BeginTextBind appends such a Bind up to its parameters, which the caller must append.
+func BeginTextBind(dst []byte, statement string, parameters int) []byte {
+	return binary.BigEndian.AppendUint16(AppendBind(dst, nil, statement, NoValues[:2], 0), uint16(parameters))
+}
+
+// EndTextBind completes the Bind that begins at start.
+func EndTextBind(dst []byte, start int) []byte {
 	dst = append(dst, 0, 0)
 	AppendHeader(dst[:start], Bind, len(dst)-start)
 	return dst

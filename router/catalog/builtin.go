@@ -8,6 +8,9 @@ var replicaSafe = words(`random random_normal array_sample array_shuffle clock_t
 	gen_random_uuid uuidv4 uuidv7 uuid_generate_v4 gen_random_bytes gen_salt pg_sleep pg_sleep_for pg_sleep_until
 	pg_partition_tree pg_partition_ancestors current_query`)
 
+// seesStatement are the functions that can tell how a statement was sent.
+var seesStatement = words(`current_query statement_timestamp pg_stat_get_activity pg_stat_get_backend_activity pg_cursor pg_prepared_statement`)
+
 // newSyntax is what the parser takes for a function, and later servers for syntax.
 var newSyntax = words(`json_exists json_query json_value json_scalar json_serialize merge_action`)
 

@@ -43,11 +43,19 @@ type Verdict struct {
 	// functions are by default, whose source does nothing that needs the primary.
 	Nominal bool
 	// UserCode means that it reaches a function that a user has defined, and could replace.
-	UserCode         bool
+	UserCode bool
+	// AsSent means that it must reach a server as the client sent it, since it can see its own
+	// text or timing, or reaches an IMMUTABLE function of a user's, which a plan would freeze.
+	AsSent           bool
 	declaredVolatile bool
 
 	Effects classify.Effects
 	Proof   Proof
+}
+
+// ChangesSession reports whether it may do more to its session than use sequences.
+func (v *Verdict) ChangesSession() bool {
+	return v.Effects.Flags&^classify.SequenceEffects != 0 || len(v.Effects.Settings)+len(v.Effects.Locals) > 0
 }
 
 func (v *Verdict) because(r classify.Reason, flags classify.Effect) {
@@ -58,6 +66,7 @@ func (v *Verdict) add(other *Verdict) {
 	v.Reason = v.Reason.Join(other.Reason)
 	v.Effects.Add(other.Effects)
 	v.Proof.reach.Add(other.Proof.reach)
+	v.AsSent = v.AsSent || other.AsSent
 	v.UserCode, v.declaredVolatile = v.UserCode || other.UserCode, v.declaredVolatile || other.declaredVolatile
 }
 

@@ -117,7 +117,7 @@ func TestEveryLearnerIsAnsweredAcrossShutdown(t *testing.T) {
 	var pending sync.WaitGroup
 	for i := range 100 {
 		pending.Add(1)
-		if !c.Learn([]Question{{usual, statement(fmt.Sprint("table t", i))}}, pending.Done) {
+		if !c.Learn([]Question{{Scope: usual, Statement: statement(fmt.Sprint("table t", i))}}, pending.Done) {
 			pending.Done()
 		}
 		c.Disconnect()

@@ -162,7 +162,7 @@ func (w *walk) take(o *object, at step) {
 	if o.name == "" { // it was dropped while we were reading
 		v.because(classify.UnknownName, classify.Unproved)
 	}
-	if at.inImmutable && (o.readsSession || at.kind != function || v.Effects.Flags&classify.Unproved != 0 && o.names != nil) {
+	if at.inImmutable && (o.readsSession || o.changesByItself || at.kind != function || v.Effects.Flags&classify.Unproved != 0 && o.names != nil) {
 		v.Effects.Flags |= classify.FreezesValues
 	}
 	if at.vouchedFor {

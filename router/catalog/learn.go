@@ -19,6 +19,7 @@ const manyObjects = 200
 type Question struct {
 	Scope     Scope
 	Statement *classify.Statement
+	Layouts   *LayoutRequest // takes the place of Statement, unless nil
 }
 
 // learners are the callers of Learn who have yet to be answered.

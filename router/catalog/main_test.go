@@ -107,7 +107,7 @@ var usual = Scope{SearchPath: `"$user", s, public`, Role: "app"}
 func learn(c *Catalog, scope Scope, statements ...*classify.Statement) {
 	var questions []Question
 	for _, s := range statements {
-		questions = append(questions, Question{scope, s})
+		questions = append(questions, Question{Scope: scope, Statement: s})
 	}
 	done := make(chan struct{})
 	if c.Learn(questions, func() { close(done) }) {

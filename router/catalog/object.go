@@ -21,12 +21,13 @@ type object struct {
 	uses    []objectKey
 
 	// The rest is about a function.
-	names        *classify.Names // in its source
-	searchPath   string          // that it sets for itself
-	owner        string          // if it is SECURITY DEFINER
-	immutable    bool            // as a user has declared it
-	readsSession bool
-	vouchedFor   bool // by the operator, together with all that it calls
+	names           *classify.Names // in its source
+	searchPath      string          // that it sets for itself
+	owner           string          // if it is SECURITY DEFINER
+	immutable       bool            // as a user has declared it
+	readsSession    bool
+	changesByItself bool // from one call to the next
+	vouchedFor      bool // by the operator, together with all that it calls
 }
 
 // sessionWords are what an IMMUTABLE function must not depend on.
@@ -100,6 +101,8 @@ func (o *object) noteFunction(volatility, language, source string, listed *liste
 	}
 	o.vouchedFor = listed.harmless[o.name]
 	volatile := volatility == "v"
+	o.AsSent = seesStatement[o.name] || volatility == "i" && language != "built in" && !knownExtensions[source]
+	o.changesByItself = volatile || o.name == "now" || o.name == "transaction_timestamp" || o.name == "statement_timestamp"
 	if setting := classify.SettingOf(o.name); setting != "" {
 		o.Effects.Add(classify.Effects{Settings: []string{setting}})
 	}

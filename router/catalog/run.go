@@ -127,6 +127,14 @@ func (c *Catalog) lookUpOnAnyConnection(ctx context.Context, questions []Questio
 
 func (c *Catalog) lookUp(ctx context.Context, questions []Question) error {
 	c.account()
+	for _, q := range questions {
+		if q.Layouts != nil {
+			if err := c.readLayouts(ctx, q.Scope, q.Layouts); err != nil {
+				return err
+			}
+		}
+	}
+	questions = slices.DeleteFunc(slices.Clone(questions), func(q Question) bool { return q.Layouts != nil })
 	scan := c.scanDue()
 	if slices.ContainsFunc(questions, func(q Question) bool { return q.Statement.DDL }) {
 		found, err := c.lookUpEventTriggers(ctx)
@@ -136,7 +144,7 @@ func (c *Catalog) lookUp(ctx context.Context, questions []Question) error {
 		scan = scan || found
 	}
 	// A migration need not wait for a scan at each step.
-	questions = slices.DeleteFunc(slices.Clone(questions), func(q Question) bool { return q.Statement.DDL && !hasNames(q.Statement) })
+	questions = slices.DeleteFunc(questions, func(q Question) bool { return q.Statement.DDL && !hasNames(q.Statement) })
 	if !scan && len(questions) == 0 {
 		return nil
 	}

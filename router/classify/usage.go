@@ -13,7 +13,11 @@ type Usage struct {
 	route   atomic.Uint32
 
 	Calls, OnReplicas atomic.Uint64
-	Time              atomic.Int64 // nanoseconds, of all calls
+	// Prepared counts the calls that were prepared automatically, and Outcome is the
+	// autoprepare.Outcome of the latest call.
+	Prepared atomic.Uint64
+	Outcome  atomic.Uint32
+	Time     atomic.Int64 // nanoseconds, of all calls
 }
 
 // Count adds a call, which ran on a replica if the reason is Read.

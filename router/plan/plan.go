@@ -48,7 +48,10 @@ type Plan struct {
 
 	// RunsUserCode means that it reaches code that could be replaced with code that writes.
 	RunsUserCode bool
-	Proof        catalog.Proof
+	AsSent       bool // as for a catalog.Verdict
+	// Overlaps means a Single that changes nothing in its session but currval and lastval.
+	Overlaps bool
+	Proof    catalog.Proof
 
 	Single Single
 }
@@ -71,7 +74,7 @@ type planner struct {
 	didMoreThanBegin bool
 	usedOldPortal    bool
 	anchors          bool // it leaves something that ties the transaction to its server
-	hasEffects       bool // it does more to the session than a plain read
+	hasEffects       bool // on the session, other than on its sequences
 }
 
 // Make plans a request. Its messages must be whole, and each Query and Parse must
@@ -105,9 +108,9 @@ func Make(messages []Message, c Client, cat Catalog) (p Plan, unknown []catalog.
 		pl.needPrimary(classify.Configured)
 	}
 
-	pl.Single = single(messages, &s.Statements)
-	pl.Single.PlainRead = pl.Single.Query != nil && pl.Single.Query.Statements[0].Kind == classify.Other &&
-		pl.Repeatable && !pl.hasEffects && !pl.MayUseSequences
+	pl.Single = SingleOf(messages, &s.Statements)
+	pl.Overlaps = pl.Single.Query != nil && pl.Single.Query.Statements[0].Kind == classify.Other && !pl.hasEffects
+	pl.Single.PlainRead = pl.Overlaps && pl.Repeatable && !pl.MayUseSequences
 	return pl.Plan, pl.unknown
 }
 
@@ -241,7 +244,7 @@ func (p *planner) run(j *Judgement, values wire.Values) {
 		}
 		p.Proof.Add(v.Proof)
 		p.RunsUserCode = p.RunsUserCode || v.UserCode || flags&classify.Unproved != 0 && st.Kind.ReadsData()
-		p.hasEffects = p.hasEffects || flags != 0 || len(v.Effects.Locals) > 0
+		p.hasEffects, p.AsSent = p.hasEffects || v.ChangesSession() || st.DDL, p.AsSent || v.AsSent
 		p.anchors = p.anchors || flags&classify.OpensCursor != 0
 		p.ReadsSequence = p.ReadsSequence || flags&classify.ReadsSequence != 0
 		p.MayUseSequences = p.MayUseSequences || flags&(classify.SequenceEffects|classify.ChangesCatalog|classify.Unproved) != 0 || session.PinsFor(flags) != 0

@@ -20,8 +20,8 @@ type Single struct {
 	PlainRead bool
 }
 
-// single returns the zero Single for any other request.
-func single(messages []Message, prepared *session.Statements) Single {
+// SingleOf returns the zero Single for any other request.
+func SingleOf(messages []Message, prepared *session.Statements) Single {
 	take := func(kind byte) (m Message, ok bool) {
 		if ok = len(messages) > 0 && messages[0].Kind == kind && !messages[0].TooLarge; ok {
 			m, messages = messages[0], messages[1:]
@@ -78,7 +78,7 @@ func single(messages []Message, prepared *session.Statements) Single {
 }
 
 func (s Single) of(q *classify.Query) Single {
-	if len(q.Statements) != 1 || q.Unparsed {
+	if q == nil || len(q.Statements) != 1 || q.Unparsed {
 		return Single{}
 	}
 	s.Query = q

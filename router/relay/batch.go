@@ -70,6 +70,7 @@ type batch struct {
 type batchKey struct {
 	query    *classify.Query // nil if the request is not for a batch
 	settings *session.Settings
+	asSent   bool // so it cannot share its transaction with the setting of labels
 	// These are of the named statement that the request binds, and zero if it binds none.
 	statement   session.StatementKey
 	description session.Description
@@ -79,10 +80,11 @@ type batchKey struct {
 func (c *Client) batchKey() batchKey {
 	single, s := &c.req.plan.Single, &c.ex.session
 	if !single.PlainRead || c.req.attempts.single || c.req.size > maxBatchedRequest || s.Channels != nil ||
+		len(c.ex.in.unread()) > c.req.size ||
 		c.ex.limits.MaxBatch < 2 || c.group.rules().ResetBetweenClients || c.group.rules().PoolMode == conf.PoolSession {
 		return batchKey{}
 	}
-	key := batchKey{query: single.Query, settings: s.Settings}
+	key := batchKey{query: single.Query, settings: s.Settings, asSent: c.req.plan.AsSent}
 	if st := single.Bound; st != nil {
 		if st.Name == "" || st.BySQL || !st.Description.Known() {
 			return batchKey{}
@@ -92,9 +94,9 @@ func (c *Client) batchKey() batchKey {
 	return key
 }
 
-// runsUnprepared reports whether s can run the request with nothing sent before it.
+// runsUnprepared reports whether s can run the request with at most its labels sent before it.
 func (s *server) runsUnprepared(key *batchKey) bool {
-	return key.query != nil && key.settings.Equal(s.state.settings) && isQuick(&key.query.Usage) &&
+	return key.query != nil && (key.settings.Equal(s.state.settings) || !key.asSent && key.settings.Relabels(s.state.settings)) && isQuick(&key.query.Usage) &&
 		(!key.description.Known() || s.state.prepared.matching(key.statement, key.description) != nil)
 }
 
@@ -192,6 +194,12 @@ func (c *Client) appendToBatch(s *server, now time.Duration) (ok bool) {
 	c.stopWaiting() // its ticket may stand in a second queue
 	c.await(forBatch)
 	c.countAssignment(s, now)
+	relabelled := ex.setLabels()
+	first := ex.nextMessage()
+	c.autoPrepare(first)
+	if relabelled && first.Kind == wire.Query {
+		ex.req.rewrite.of = wire.Query // a Query must not follow extended messages without their Sync
+	}
 	for !ex.awaitingReplies {
 		ex.forward(ex.nextMessage())
 	}
@@ -259,10 +267,12 @@ func (s *server) receiveAnswer(p []byte) (rest []byte, err error) {
 	for len(p) > 0 {
 		var kind byte
 		var piece []byte
-		if kind, piece, p, err = s.state.framer.Next(p, true); piece == nil {
+		if kind, piece, p, err = s.state.framer.Next(p, !wanted || t.client.ex.answersClient()); piece == nil {
 			return nil, err
 		}
-		b.size += len(piece)
+		if b.size += len(piece); kind == wire.ErrorResponse {
+			s.state.prepared.doubtOwn()
+		}
 		switch {
 		case b.size > maxBatchedAnswer:
 			return nil, errAnswerTooLarge

@@ -4,6 +4,7 @@ import (
 	"sync"
 
 	"pgtandem/pipeline"
+	"pgtandem/pipeline/wire"
 )
 
 var buffers = sync.Pool{New: func() any { return new([]byte) }}
@@ -34,6 +35,23 @@ func (b *buffer) add(p []byte) {
 
 // cut takes back the last n bytes.
 func (b *buffer) cut(n int) { *b.pooled = (*b.pooled)[:len(*b.pooled)-n] }
+
+func (b *buffer) addReady(status byte) {
+	content := b.open()
+	*content = append(wire.AppendHeader(*content, wire.ReadyForQuery, wire.HeaderSize+1), status)
+}
+
+// keep takes back all but the first n bytes.
+func (b *buffer) keep(n int) {
+	if n == 0 {
+		b.clear()
+	} else {
+		*b.pooled = (*b.pooled)[:n]
+	}
+}
+
+// drop takes out the first n bytes.
+func (b *buffer) drop(n int) { b.keep(copy(*b.pooled, (*b.pooled)[n:])) }
 
 // clear empties the buffer.
 func (b *buffer) clear() {

@@ -201,7 +201,7 @@ func (c *Client) step() bool {
 	case ex.awaitingReplies && ex.ledger.CopyIn():
 		return c.forwardCopy()
 	case ex.stillAwaitsReplies():
-		return false
+		return len(ex.in.unread()) > 0 && c.overlap()
 	case (ex.session.Channels != nil || c.owesReady) && ex.stage == between && !c.sendNotifications():
 		return false
 	case ex.in.mayNeedMemory() && c.admitNext():
@@ -240,12 +240,12 @@ func (c *Client) flush() {
 		return // it may have to leave the batch until its answer is whole
 	}
 	out := c.ex.takeOutput()
-	if out == nil {
+	if len(out) == 0 {
 		return
 	}
 	if !c.gone {
 		c.group.tally.sent.Add(uint64(len(out)))
 		_, _ = c.conn.Write(out) // the reader finds out about a broken connection
 	}
-	c.ex.out.clear()
+	c.ex.out.drop(len(out))
 }

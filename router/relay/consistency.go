@@ -5,6 +5,7 @@ import (
 
 	"pgtandem/conf"
 	"pgtandem/router/classify"
+	"pgtandem/router/plan"
 	"pgtandem/router/topology"
 )
 
@@ -19,9 +20,9 @@ func (c *Client) consistency() conf.Consistency {
 	return conf.ConsistencyAppliance
 }
 
-// requiredWrites returns what a replica must have replayed to run the planned request.
-func (c *Client) requiredWrites(level conf.Consistency) topology.Mark {
-	if p := &c.req.plan; !p.NeedsFresh || p.Reason != classify.Read && c.server == nil {
+// requiredWrites returns what a replica must have replayed to run a request.
+func (c *Client) requiredWrites(p *plan.Plan, level conf.Consistency) topology.Mark {
+	if !p.NeedsFresh || p.Reason != classify.Read && c.server == nil {
 		return 0
 	}
 	switch level {

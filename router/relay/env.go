@@ -9,6 +9,7 @@ import (
 	"pgtandem/conf"
 	"pgtandem/pipeline"
 	"pgtandem/pipeline/memory"
+	"pgtandem/router/autoprepare"
 	"pgtandem/router/catalog"
 	"pgtandem/router/classify"
 	"pgtandem/router/plan"
@@ -23,6 +24,7 @@ type Env struct {
 	Tasks      *pipeline.Tasks
 	Log        *slog.Logger
 	Stats      *Stats
+	Forms      autoprepare.Cache
 	Memory     memory.Shares
 	Statements session.Account // counts prepared ones in Memory
 }
@@ -37,7 +39,7 @@ type Classifier interface {
 type databaseCatalog interface {
 	plan.Catalog
 	Learn(questions []catalog.Question, done func()) (wait bool)
-	Holds(catalog.Proof) bool
+	autoprepare.Catalog
 	Settings(words []string, superuser bool) []string
 	Corrections() uint64
 	Changes(*classify.Statement) catalog.Reach

@@ -18,9 +18,9 @@ import (
 // lock, socket or clock, and does not decide where a request runs. Its methods are
 // in the files whose names begin with "exchange".
 //
-// It has one request on a server at a time. What follows a Sync or a Query stays
-// in the inbox until that is answered, so each request starts from a known
-// transaction status and known prepared statements, and is routed by itself.
+// What follows a Sync or a Query stays in the inbox until that is answered, so each
+// request starts from a known transaction status and known prepared statements, and is
+// routed by itself. The exception is an overlap.
 type exchange struct {
 	session session.State
 	in      inbox
@@ -29,7 +29,8 @@ type exchange struct {
 	req     request
 	portals []portal // that the turn has bound and not yet executed, unless they hold plain queries
 
-	proof catalog.Proof // of the turn's verdicts
+	locked lockedTables
+	proof  catalog.Proof // of the turn's verdicts
 
 	limits *conf.Router
 	tally  *Tally
@@ -64,11 +65,14 @@ type request struct {
 	// refusal is an error that the client gets in place of its next message.
 	refusal  *wire.Error
 	preamble preamble
+	rewrite  rewrite
+	overlap  overlap
 
 	extended    bool // messages have been forwarded ahead of its end
 	sent        bool // its end has been forwarded
 	inBlock     bool // a transaction block is open after the statements sent so far
 	beyondBegin bool // it has a statement other than BEGIN
+	hasEffects  bool // on the session, other than on its sequences
 	followed    bool // it has a statement of another kind than classify.Other
 	mayCommit   bool // it has a COMMIT, or a statement outside a transaction block
 	failed      bool // the client has been given an error
@@ -110,6 +114,7 @@ type serverState struct {
 	primary  bool
 	out      []byte // for the server
 	framer   wire.Framer
+	heldBack []byte // a message of its answer to a rewritten Query
 	fatal    []byte // the ErrorResponse that it has ended with
 	doubted  bool   // it is to be closed when its owner is done
 	readOnly bool   // see forbidWrites
@@ -176,7 +181,7 @@ func (ex *exchange) start(r retry) {
 // rewind takes back a request whose retry is possible, as if it had just arrived.
 func (ex *exchange) rewind() {
 	ex.in.rewind()
-	ex.out.clear()
+	ex.out.keep(ex.req.overlap.answered)
 	ex.session.Statements.Rewind()
 	ex.session.Transaction, ex.portals = ex.req.before, nil
 	ex.resetRequest()
@@ -200,10 +205,10 @@ func (ex *exchange) ready(status byte) {
 		*out = ex.session.AppendParameters(*out, ex.server.parameters.Settings)
 	}
 	if status == wire.Idle {
-		*out, ex.portals, ex.proof = ex.session.EndTurn(*out), nil, catalog.Proof{}
+		*out, ex.portals, ex.proof, ex.locked = ex.session.EndTurn(*out), nil, catalog.Proof{}, lockedTables{}
 	}
 	if !ex.req.unasked {
-		*out = append(wire.AppendHeader(*out, wire.ReadyForQuery, wire.HeaderSize+1), status)
+		ex.out.addReady(status)
 	}
 	ex.session.Status = status
 	ex.session.Statements.EndRequest()
@@ -211,12 +216,14 @@ func (ex *exchange) ready(status byte) {
 	ex.in.forget()
 }
 
-// takeOutput returns what the client may be sent now. The caller must then clear ex.out.
+// takeOutput returns what the client may be sent now. The caller must then drop that from ex.out.
 func (ex *exchange) takeOutput() []byte {
 	out := ex.out.bytes()
 	readySoon := ex.stage == finishing && ex.awaitingReplies // which saves the client a read
-	if len(out) == 0 || (ex.req.retry.possible() || readySoon) && len(out) < maxHeldBack {
-		return nil
+	answered := ex.req.overlap.answered
+	ex.req.overlap.answered = 0
+	if len(out) == 0 || (ex.req.retry.possible() || readySoon) && len(out)-answered < maxHeldBack {
+		return out[:answered]
 	}
 	ex.req.retry.giveUp()
 	return out
@@ -225,7 +232,7 @@ func (ex *exchange) takeOutput() []byte {
 // releaseInput lets go of the messages that will not be needed again.
 func (ex *exchange) releaseInput() {
 	p := &ex.req.preamble
-	if p.holdsRequest = p.holdsRequest && ex.inPreamble(); !p.holdsRequest && !ex.req.retry.possible() {
+	if p.holdsRequest = p.holdsRequest && ex.inPreamble(); !p.holdsRequest && !ex.req.retry.possible() && ex.req.rewrite.of == 0 {
 		ex.in.forget()
 	}
 }
@@ -264,6 +271,13 @@ func (ex *exchange) failLostRequest(e *wire.Error, synced bool) (ended bool) {
 	if req.inBlock && countsOnBlock {
 		s.Status = wire.Failed
 		ex.tellOfBegin()
+	}
+	for ; req.overlap.behind > 0; req.overlap.behind-- {
+		if !req.failed {
+			ex.tell(e)
+		}
+		req.failed = false
+		ex.out.addReady(s.Status)
 	}
 	if !req.failed {
 		ex.tell(e)

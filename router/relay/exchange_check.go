@@ -49,7 +49,7 @@ func (ex *exchange) askCheck() {
 		ex.parseOwn(session.ShortCheckSQL, n)
 		ex.parseOwn(session.CheckSQL, n)
 	}
-	ex.runOwn(sql, parameters, n)
+	ex.runOwn(sql, n, parameters...)
 	inject(ex, &pgproto3.Sync{}, n)
 	ex.result, ex.awaitingReplies = result{}, true
 }

@@ -146,8 +146,12 @@ func (ex *exchange) forwardQuery(m plan.Message) {
 	if ex.unproved() {
 		ex.session.Turn.Mention(sql)
 	}
+	if ex.session.Transaction.Portal = false; ex.req.rewrite.of != 0 {
+		ex.sendRewritten(m, sql)
+		return
+	}
 	ex.session.Statements.Change("", nil)
-	ex.server.prepared.unnamed, ex.session.Transaction.Portal = nil, false
+	ex.server.prepared.unnamed = nil
 	n := note{query: q, changes: true}
 	if spliced := ex.spliceRestores(sql, j); spliced != nil {
 		inject(ex, &pgproto3.Query{String: string(spliced)}, n)
@@ -179,6 +183,7 @@ func (ex *exchange) expect(st *classify.Statement, v *catalog.Verdict) (record b
 	if v.Effects.Flags&classify.FreezesValues != 0 || v.UserCode && ex.session.Turn.ChangedLiterals() {
 		ex.server.leftovers |= session.LeftPlans
 	}
+	req.hasEffects = req.hasEffects || v.ChangesSession() || st.DDL
 	req.followed = req.followed || st.Kind != classify.Other
 	req.beyondBegin = req.beyondBegin || st.Kind != classify.Begin
 	req.mayCommit = req.mayCommit || st.Kind == classify.Commit || !req.inBlock && st.Kind != classify.Begin
@@ -248,6 +253,10 @@ func (ex *exchange) forwardParse(m plan.Message) {
 	case name == "":
 		st := ex.session.NewStatement("", sql, types, q)
 		statements.Change("", st)
+		if ex.req.rewrite.of != 0 { // its Bind confirms the change
+			ex.forwarded(m)
+			return
+		}
 		ex.server.prepared.unnamed = st
 		ex.relay(m, note{changes: true})
 	case isOwnName(name):
@@ -310,7 +319,7 @@ func (ex *exchange) forwardBind(m plan.Message) {
 		ex.tally.binds.Add(1)
 	}
 	ex.server.out = wire.AppendBind(ex.server.out, portalName, onServer, values, m.Size-len(m.Data))
-	ex.ledger.Sent(wire.Bind, note{binds: st})
+	ex.ledger.Sent(wire.Bind, note{binds: st, changes: ex.req.rewrite.of != 0})
 	ex.forwarded(m)
 }
 

@@ -1,6 +1,7 @@
 package relay
 
 import (
+	"slices"
 	"strings"
 
 	"github.com/jackc/pgx/v5/pgproto3"
@@ -57,12 +58,26 @@ func (ex *exchange) sendPreamble() {
 	if p.statements == nil {
 		return
 	}
-	ex.runOwn(beginSQL, nil, n)
+	ex.runOwn(beginSQL, n)
 	for _, sql := range p.statements {
-		ex.runOwn(sql, nil, n)
+		ex.runOwn(sql, n)
 	}
-	ex.runOwn(commitSQL, nil, n)
+	ex.runOwn(commitSQL, n)
 	p.statements = nil
+}
+
+// setLabels gives a batched read its client's labels where the server has others, and
+// reports whether it had to. They last until its transaction ends.
+func (ex *exchange) setLabels() (needed bool) {
+	own := ex.session.Settings
+	if own.Equal(ex.server.settings) {
+		return false
+	}
+	var few [4]string
+	for labels := range slices.Chunk(own.AppendLabels(few[:0], ex.server.settings), len(few)) {
+		ex.runOwn(session.LabelSQL[len(labels)/2-1], note{origin: inline}, labels...)
+	}
+	return true
 }
 
 // inPreamble reports whether the server has yet to get to the request.

@@ -61,7 +61,7 @@ func (ex *exchange) answersUs() bool { return ex.ledger.Owed() > 0 && !ex.answer
 // meant for it. Single and batched requests both go through here.
 func (ex *exchange) reply(kind byte, msg []byte) error {
 	if kind == wire.Bulk {
-		ex.passOn(msg)
+		ex.passOnAnswer(kind, msg)
 		return nil
 	}
 	body := msg[wire.HeaderSize:]
@@ -119,9 +119,18 @@ func (ex *exchange) reply(kind byte, msg []byte) error {
 		if paid && n.changes {
 			ex.confirmChange()
 		}
-		ex.passOn(msg)
+		ex.passOnAnswer(kind, msg)
 	}
 	return nil
+}
+
+// passOnAnswer is passOn for what answers a message of the request.
+func (ex *exchange) passOnAnswer(kind byte, msg []byte) {
+	if ex.req.rewrite.of != 0 {
+		ex.passOnRewritten(kind, msg)
+	} else {
+		ex.passOn(msg)
+	}
 }
 
 // passOn queues a message of the server's for the client.
@@ -208,17 +217,25 @@ func (ex *exchange) failed(d *wire.Debt[note], e *wire.Error, msg []byte) error 
 // requestFailed undoes what the server will now skip, and tells the client.
 func (ex *exchange) requestFailed(d *wire.Debt[note], e *wire.Error, msg []byte) {
 	req, n := &ex.req, &d.Note
-	if d.Kind == wire.Query {
-		ex.confirmChange() // the unnamed statement is gone even so
+	if req.rewrite.of != 0 {
+		msg = ex.rewriteFailed(d, e, msg)
 	}
-	ex.session.Statements.Fail(d.Kind == wire.Parse && n.changes)
+	switch inParse := d.Kind == wire.Parse && n.changes; {
+	case req.overlap.count == 0:
+		if d.Kind == wire.Query {
+			ex.confirmChange() // the unnamed statement is gone even so
+		}
+		ex.session.Statements.Fail(inParse)
+	case inParse:
+		ex.session.Statements.FailParse()
+	}
 	ex.session.Transaction.Fail(len(req.before.Journal), req.journalSizes[min(req.completed, len(req.journalSizes)):])
 	ex.session.Turn.Undone = true
 	req.script, req.refusal = script{}, nil
 
 	onReplica := req.retry == retryIfRefused
 	if n.substitute == nil && req.interrupted == nil && req.retry.takeError(e) {
-		ex.out.clear()
+		ex.out.keep(req.overlap.answered)
 		if onReplica && e.Code == readOnlyTransaction {
 			ex.session.Turn.Wrote = true // the catalog took it for a read
 		}
@@ -290,6 +307,13 @@ func (ex *exchange) answered(n *note) {
 		ex.confirmChange()
 	}
 	ex.req.uncounted.commit = ex.req.uncounted.commit || ex.ledger.Status() == wire.Idle
+	if ex.req.rewrite.of == wire.Query {
+		ex.passOnRewritten(wire.ReadyForQuery, nil)
+	}
+	if ex.req.overlap.behind > 0 {
+		ex.answeredAhead()
+		return
+	}
 	ex.session.SettleStatements(ex.server.parameters.Settings)
 	if ex.stage != cleaning {
 		ex.stage = finishing

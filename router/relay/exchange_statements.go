@@ -19,6 +19,8 @@ import (
 func (ex *exchange) provide(st *session.Statement) (onServer string, ok bool) {
 	set := &ex.server.prepared
 	switch {
+	case ex.req.rewrite.of != 0:
+		return ex.req.rewrite.name, true
 	case ex.needsAliases(st.Query):
 		ex.syncAliases(st.Query, inline)
 	case st.Name == "":

@@ -21,7 +21,7 @@ func (c *Client) forward() bool {
 	if !ok {
 		return c.closed
 	}
-	if !c.ex.willSend(m) || c.allow(m) {
+	if !c.ex.willSend(m) || c.allow(m) && (c.ex.req.extended || c.ex.req.overlap.count > 0 || !c.begin(m)) {
 		mayBeSkipped := c.ex.req.extended && m.Kind != wire.Sync
 		c.ex.forward(m)
 		c.announceChanges()
@@ -30,6 +30,18 @@ func (c *Client) forward() bool {
 		}
 	}
 	return true
+}
+
+// begin takes the first message of a request, which has been allowed. It reports whether the
+// client now waits.
+func (c *Client) begin(m plan.Message) (waiting bool) {
+	if in := &c.ex.in; c.req.progress != planned {
+		var few [6]plan.Message
+		c.req.extent = in.measure()
+		c.req.plan.Single = plan.SingleOf(in.appendMessages(few[:0], c.req.extent), &c.ex.session.Statements)
+		m = c.ex.nextMessage() // its judgement may have moved
+	}
+	return c.autoPrepare(m)
 }
 
 func (c *Client) forwardCopy() bool {
@@ -190,7 +202,7 @@ func (c *Client) receiveReplies(s *server, p []byte) {
 	if s.state.fatal != nil {
 		s.conn.Hangup() // its reader then calls serverLost
 	}
-	if single := &c.req.plan.Single; running && ex.stage == finishing && single.PlainRead {
+	if single := &c.req.plan.Single; running && ex.stage == finishing && single.PlainRead && ex.req.overlap.count == 0 {
 		learnFromSingleRun(&single.Query.Usage, pipeline.Now()-c.req.started, ex.req.answerSize)
 	}
 }

@@ -238,6 +238,18 @@ func (in *inbox) consumeRest() []byte {
 // skip takes out whole messages of that size.
 func (in *inbox) skip(size int) { in.next += size }
 
+// request returns the bytes from where a rewind would go back to.
+func (in *inbox) request() []byte { return in.store.bytes[in.kept:] }
+
+// forgetRequest lets go of the oldest request that has been read.
+func (in *inbox) forgetRequest() {
+	for m := range wire.Messages(in.request()) {
+		if in.kept += m.Size; m.EndsRequest() {
+			return
+		}
+	}
+}
+
 // rewind makes everything unread that was read since the last forget.
 func (in *inbox) rewind() { in.next, in.passing = in.kept, 0 }
 

@@ -20,6 +20,7 @@ const (
 // keptSQL are the statements of our own that run so often that a server prepares them once.
 var keptSQL = []string{
 	session.ShortCheckSQL, session.CheckSQL, session.FullCheckSQL, beginSQL, commitSQL, discardSequencesSQL, "RESET ALL", session.AllowWritesSQL(session.NoSettings),
+	session.LabelSQL[0], session.LabelSQL[1],
 }
 
 var keptNames = func() (names []string) {
@@ -61,9 +62,9 @@ func (ex *exchange) parseOwn(sql string, n note) (name string) {
 }
 
 // runOwn queues a statement of our own in the unnamed portal, with no Sync.
-func (ex *exchange) runOwn(sql string, parameters [][]byte, n note) {
+func (ex *exchange) runOwn(sql string, n note, parameters ...string) {
 	name := ex.parseOwn(sql, n)
-	ex.server.out = wire.AppendExecute(wire.AppendTextBind(ex.server.out, name, parameters))
+	ex.server.out = wire.AppendExecute(wire.AppendTextBind(ex.server.out, name, parameters...))
 	ex.ledger.Sent(wire.Bind, n)
 	ex.ledger.Sent(wire.Execute, n)
 }

@@ -105,8 +105,7 @@ func (c *Client) sendNotifications() bool {
 	}
 	if c.owesReady {
 		c.owesReady = false
-		out := ex.out.open()
-		*out = append(wire.AppendHeader(*out, wire.ReadyForQuery, wire.HeaderSize+1), wire.Idle)
+		ex.out.addReady(wire.Idle)
 		c.flush()
 	}
 	return true

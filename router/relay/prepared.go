@@ -35,6 +35,7 @@ type sharedStatement struct {
 	parsedFor   weak.Pointer[session.Statement] // in the request parsedIn, which can use it at once
 	parsedIn    uint64
 	usedIn      uint64
+	generation  uint64 // of the autoprepare.Form that it was parsed for; 0 if it may not exist
 }
 
 // placeholder makes a name exist, which is all that DEALLOCATE and the check
@@ -116,6 +117,14 @@ func (s *preparedSet) doubt() {
 		s.setAlias(name, nil)
 	}
 	s.unconfirmed = nil
+}
+
+// doubtOwn is for an error that may have come from the statement of a form, or from labels.
+func (s *preparedSet) doubtOwn() {
+	s.kept.forget(session.LabelSQL[:]...)
+	for _, shared := range s.shared {
+		shared.generation = 0
+	}
 }
 
 // forget is for a name that the client is closing.

@@ -3,6 +3,7 @@ package relay
 import (
 	"time"
 
+	"pgtandem/conf"
 	"pgtandem/pipeline"
 	"pgtandem/pipeline/wire"
 	"pgtandem/router/catalog"
@@ -140,13 +141,17 @@ func (c *Client) plan() bool {
 		return false
 	}
 	level := c.consistency()
-	p, unknown := plan.Make(messages, plan.Client{Session: &c.ex.session, User: c.group.Account.User, Rules: c.group.rules(), Outpaced: c.outpaced(level)}, c.group.catalog)
+	p, unknown := plan.Make(messages, c.forPlan(level), c.group.catalog)
 	if c.awaitCatalog(unknown) {
 		return false
 	}
 	c.req.plan, c.req.progress = p, planned
-	c.req.need = c.requiredWrites(level)
+	c.req.need = c.requiredWrites(&c.req.plan, level)
 	return true
+}
+
+func (c *Client) forPlan(level conf.Consistency) plan.Client {
+	return plan.Client{Session: &c.ex.session, User: c.group.Account.User, Rules: c.group.rules(), Outpaced: c.outpaced(level)}
 }
 
 // awaitCatalog has the catalog look up the names in statements, and reports
@@ -193,7 +198,11 @@ func (c *Client) discard() bool {
 // rewind takes back a request whose retry is possible. It will be planned again.
 func (c *Client) rewind() {
 	c.env.Stats.retries.Inc()
+	progress := measured
+	if c.ex.req.overlap.count > 0 { // it may be a later request by now
+		progress = arriving
+	}
 	c.ex.rewind()
-	c.req = placement{arrived: pipeline.Now(), progress: measured, extent: c.req.extent, attempts: c.req.attempts}
+	c.req = placement{arrived: pipeline.Now(), progress: progress, extent: c.req.extent, attempts: c.req.attempts}
 	c.timer.endRequest()
 }

@@ -4,6 +4,7 @@ import (
 	"github.com/VictoriaMetrics/metrics"
 
 	"pgtandem/pipeline"
+	"pgtandem/router/autoprepare"
 	"pgtandem/router/classify"
 	"pgtandem/router/cluster"
 	"pgtandem/router/session"
@@ -13,14 +14,15 @@ import (
 type Stats struct {
 	set *metrics.Set
 
-	toReplica *metrics.Counter
-	toPrimary [classify.Reasons]*metrics.Counter
-	batchSize *metrics.PrometheusHistogram
-	stalls    *metrics.Counter
-	queueWait *metrics.PrometheusHistogram
-	turnTime  *metrics.PrometheusHistogram
-	pinned    map[string]*metrics.Gauge   // by label
-	pins      map[string]*metrics.Counter // likewise
+	toReplica   *metrics.Counter
+	toPrimary   [classify.Reasons]*metrics.Counter
+	autoPrepare [autoprepare.Outcomes]*metrics.Counter // nil for those that are not counted
+	batchSize   *metrics.PrometheusHistogram
+	stalls      *metrics.Counter
+	queueWait   *metrics.PrometheusHistogram
+	turnTime    *metrics.PrometheusHistogram
+	pinned      map[string]*metrics.Gauge   // by label
+	pins        map[string]*metrics.Counter // likewise
 
 	memoryRefusals *metrics.Counter
 
@@ -54,6 +56,11 @@ func NewStats(set *metrics.Set) *Stats {
 	}
 	for reason := range classify.Reasons {
 		s.toPrimary[reason] = set.NewCounter(pipeline.Series("pgtandem_routes_total", "target", "primary", "reason", reason.String()))
+	}
+	for outcome := range autoprepare.Outcomes {
+		if outcome != autoprepare.NotHot && outcome != autoprepare.Off {
+			s.autoPrepare[outcome] = set.NewCounter(pipeline.Series("pgtandem_auto_prepare_total", "outcome", outcome.String()))
+		}
 	}
 	s.pinned, s.pins = map[string]*metrics.Gauge{}, map[string]*metrics.Counter{}
 	for label := range session.AllPins.Labels() {

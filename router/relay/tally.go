@@ -45,15 +45,11 @@ type turnRecord struct {
 // countAssignment records that the request has got s.
 func (c *Client) countAssignment(s *server, now time.Duration) {
 	c.req.started = now
-	if s.state.primary {
+	if c.turn.reason = classify.Read; s.state.primary {
 		c.turn.reason = c.req.reason
-		c.env.Stats.toPrimary[c.req.reason].Inc()
-	} else {
-		c.turn.reason = classify.Read
-		c.env.Stats.toReplica.Inc()
 	}
+	c.countRoute(s)
 	s.usedAt.Store(int64(now))
-	s.pool.node.turns.Inc()
 	c.env.Stats.queueWait.Update((now - c.req.arrived).Seconds())
 	c.group.tally.assignments.Add(1)
 	c.group.tally.waitTime.Add(int64(now - c.req.arrived))
@@ -61,6 +57,26 @@ func (c *Client) countAssignment(s *server, now time.Duration) {
 
 // turnBegan returns when the present turn first got a server, or 0.
 func (c *Client) turnBegan() time.Duration { return cmp.Or(c.turn.began, c.req.started) }
+
+// countOverlap records a request that joins an overlap. Its time counts for the first.
+func (c *Client) countOverlap(shape *classify.Query) {
+	c.group.tally.queries.Add(1)
+	shape.Usage.Count(0, c.turn.reason)
+	if c.ex.session.Status != wire.Idle {
+		return
+	}
+	c.group.tally.transactions.Add(1)
+	c.countRoute(c.server)
+}
+
+func (c *Client) countRoute(s *server) {
+	s.pool.node.turns.Inc()
+	if s.state.primary {
+		c.env.Stats.toPrimary[c.turn.reason].Inc()
+	} else {
+		c.env.Stats.toReplica.Inc()
+	}
+}
 
 // countRequest records a request that ends with the given status.
 func (c *Client) countRequest(status byte) {

@@ -27,6 +27,17 @@ func (c *Client) Route() {
 // classifyOrWait gives messages the facts of their SQL from the cache. If one is
 // not there, it reports that the client now waits for a worker to parse it.
 func (c *Client) classifyOrWait(messages ...plan.Message) (waiting bool) {
+	if c.classifyFromCache(messages...) {
+		return false
+	}
+	if c.reserveParsing() {
+		c.await(forParser)
+	}
+	return true
+}
+
+// classifyFromCache reports whether the cache has the facts of all the messages.
+func (c *Client) classifyFromCache(messages ...plan.Message) bool {
 	size := 0
 	for _, m := range messages {
 		if !needsParsing(m) {
@@ -36,13 +47,10 @@ func (c *Client) classifyOrWait(messages ...plan.Message) (waiting bool) {
 			m.Judgement.Query = c.env.Classifier.Cached(m.SQL(), c.ex.session.Dialect)
 		}
 		if m.Judgement.Query == nil {
-			if c.reserveParsing() {
-				c.await(forParser)
-			}
-			return true
+			return false
 		}
 	}
-	return false
+	return true
 }
 
 func needsParsing(m plan.Message) bool { return m.HasSQL() && !m.TooLarge && m.Judgement.Query == nil }

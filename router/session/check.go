@@ -121,14 +121,14 @@ func (s *State) Check(names []string, full bool) Check {
 }
 
 // SQL returns the statement of the question, and the values to bind it to.
-func (c Check) SQL() (sql string, parameters [][]byte) {
+func (c Check) SQL() (sql string, parameters []string) {
 	if len(c.own)+len(c.watched) == 0 {
 		return ShortCheckSQL, nil
 	}
 	if sql = CheckSQL; c.Full {
 		sql = FullCheckSQL
 	}
-	return sql, [][]byte{[]byte(strings.Join(slices.Concat(c.own, c.watched), ",")), strconv.AppendInt(nil, int64(len(c.own)), 10)}
+	return sql, []string{strings.Join(slices.Concat(c.own, c.watched), ","), strconv.Itoa(len(c.own))}
 }
 
 // Suffices reports whether the answer to c leaves nothing for a Full one to ask.

@@ -28,10 +28,11 @@ type State struct {
 	Dialect  classify.Dialect // how its SQL is to be read
 	Encoding string           // client_encoding
 
-	profile  *Profile
-	defaults Defaults          // of its present or last server, without its own settings
-	startup  *Settings         // what RESET returns to
-	told     pipeline.Settings // ParameterStatus values, where they are not the profile's
+	serverUTF8 bool
+	profile    *Profile
+	defaults   Defaults          // of its present or last server, without its own settings
+	startup    *Settings         // what RESET returns to
+	told       pipeline.Settings // ParameterStatus values, where they are not the profile's
 }
 
 // New returns the state of a client that has just logged in. own are further
@@ -128,10 +129,15 @@ func (s *State) followDialect(parameter, value string) {
 	switch parameter {
 	case "standard_conforming_strings":
 		s.Dialect.BackslashEscapes = value == "off"
+	case "server_encoding":
+		s.serverUTF8 = value == "UTF8"
 	case "client_encoding":
 		s.Dialect.Encoding, s.Encoding = classify.EncodingOf(value), value
 	}
 }
+
+// UTF8 reports whether that is the encoding of both the client and the server.
+func (s *State) UTF8() bool { return s.Encoding == "UTF8" && s.serverUTF8 }
 
 // EndTurn is for a client that is idle again. It appends the notifications that
 // were waiting for that.

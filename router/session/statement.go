@@ -2,6 +2,7 @@ package session
 
 import (
 	"encoding/binary"
+	"fmt"
 	"slices"
 	"unique"
 
@@ -54,6 +55,13 @@ func (s *State) NewStatement(name string, sql []byte, types wire.Types, q *class
 		s.Statements.unsettled = append(s.Statements.unsettled, st)
 	}
 	return st
+}
+
+// OwnStatement returns a statement that we prepare for clients who have that role. The
+// right to use a schema is checked only when it is parsed.
+func OwnStatement(sql string, types []uint32, role string) *Statement {
+	identity := fmt.Sprint("own", types, role) // a client's types would begin with their count
+	return &Statement{Text: sql, Types: types, keySource: withoutLongText(unique.Make(source{sql, identity}), []byte(sql))}
 }
 
 // NewSQLStatement returns the statement that a PREPARE makes, without defining it.

@@ -132,7 +132,7 @@ func (s *Statements) Change(name string, st *Statement) {
 func (s *Statements) Confirm(remember bool) {
 	s.confirmed = min(s.confirmed+1, len(s.changes))
 	if !remember && 2*s.confirmed >= len(s.changes) { // which keeps an endless pipeline's list short
-		s.changes, s.confirmed = slices.Delete(s.changes, 0, s.confirmed), 0
+		s.Settle()
 	}
 }
 
@@ -146,6 +146,18 @@ func (s *Statements) Fail(inParse bool) {
 		s.confirmed++
 	}
 }
+
+// FailParse is Fail(true) for a request that others have been sent behind, whose changes stand.
+func (s *Statements) FailParse() {
+	if s.confirmed+1 == len(s.changes) {
+		s.Fail(true)
+	} else {
+		s.confirmed++
+	}
+}
+
+// Settle makes the confirmed changes final.
+func (s *Statements) Settle() { s.changes, s.confirmed = slices.Delete(s.changes, 0, s.confirmed), 0 }
 
 // Rewind undoes all the request's changes, so that it can be sent again.
 func (s *Statements) Rewind() {

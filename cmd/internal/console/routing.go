@@ -23,7 +23,7 @@ var (
 		ints("weight sv_active sv_idle sv_login max_connections queued"), bigints("turns"), texts("role_since problem"))
 	pinColumns = slices.Concat(bigints("id"), texts("database user addr"), ints("port"),
 		texts("application_name reasons pinned_since node"), ints("server_pid"))
-	shapeColumns = slices.Concat(numerics("calls replica_calls total_ms mean_ms"), texts("route reason shape"))
+	shapeColumns = slices.Concat(numerics("calls replica_calls total_ms mean_ms"), texts("route reason shape"), numerics("prepared_calls"), texts("auto_prepare"))
 )
 
 // readShare returns the weight with which n now competes for reads.
@@ -98,7 +98,7 @@ func showShapes(_ context.Context, d *dialogue, arguments []string) (rows []row,
 	for _, s := range d.console.router.Shapes(limit) {
 		rows = append(rows, row{
 			number(s.Calls), number(s.OnReplicas), milliseconds(s.Time), milliseconds(s.Time / time.Duration(max(s.Calls, 1))),
-			either(s.Reason == "read", "replica", "primary"), text(s.Reason), text(s.Shape),
+			either(s.Reason == "read", "replica", "primary"), text(s.Reason), text(s.Shape), number(s.Prepared), text(s.Preparing),
 		})
 	}
 	return rows, nil

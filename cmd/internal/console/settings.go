@@ -120,6 +120,7 @@ func databaseSettings(db *conf.Database) []setting {
 		live("consistency", db.Consistency), live("route", db.Route), live("replica_transactions", db.ReplicaTransactions),
 		fixed("session_functions", list(db.SessionFunctions)), fixed("catalog_refresh", db.CatalogRefresh),
 		fixed("harmless_functions", list(db.HarmlessFunctions)), live("reset_between_clients", db.ResetBetweenClients),
+		live("auto_prepare", db.AutoPrepare), live("auto_prepare_threshold", db.AutoPrepareThreshold),
 		live("server_lifetime", db.ServerLifetime), live("server_idle_timeout", db.ServerIdleTimeout),
 		live("statement_timeout", db.StatementTimeout), live("idle_transaction_timeout", db.IdleTransactionTimeout),
 		live("client_idle_timeout", db.ClientIdleTimeout),

@@ -1,0 +1,138 @@
+package relay
+
+import (
+	"strings"
+
+	"github.com/jackc/pgx/v5/pgproto3"
+
+	"pgtandem/pipeline/wire"
+	"pgtandem/router/autoprepare"
+	"pgtandem/router/plan"
+)
+
+// A rewrite sends a plan.Single in other messages than the client's, and turns the answer
+// into the one that those would have had. The request stays in the inbox meanwhile.
+type rewrite struct {
+	of   byte              // the Query or Parse that the request begins with; 0 if it goes as it is
+	form *autoprepare.Form // nil for a Query that goes as the unnamed statement
+	name string            // of the form's statement on the server
+}
+
+// rewriteAs has the request run as the statement of a form, unless the server has no room for that.
+func (ex *exchange) rewriteAs(f *autoprepare.Form, of byte) bool {
+	set, key := &ex.server.prepared, ex.session.KeyOf(f.Statement)
+	shared := set.shared[key]
+	if shared == nil && len(set.shared) > ex.limits.MaxServerStatements {
+		return false
+	}
+	// Shapes that differ only in a sign share a statement, and are renewed at about the same time.
+	if shared == nil || shared.generation < f.Generation {
+		var existed bool
+		if shared, existed = set.replace(key); existed {
+			inject(ex, &pgproto3.Close{ObjectType: 'S', Name: shared.name}, note{origin: inline})
+		}
+		shared.generation = f.Generation
+		inject(ex, &pgproto3.Parse{Name: shared.name, Query: f.Statement.Text, ParameterOIDs: f.Statement.Types}, note{origin: inline})
+	}
+	shared.usedIn = ex.req.serial
+	ex.req.rewrite = rewrite{of, f, shared.name}
+	return true
+}
+
+var (
+	describePortal = wire.Append(nil, &pgproto3.Describe{ObjectType: 'P'})
+	executePortal  = wire.AppendExecute(nil)
+	closePortal    = wire.Append(nil, &pgproto3.Close{ObjectType: 'P'})
+	syncMessage    = wire.Append(nil, &pgproto3.Sync{})
+	parseComplete  = wire.Append(nil, &pgproto3.ParseComplete{})
+)
+
+// sendRewritten sends what stands for a Query.
+func (ex *exchange) sendRewritten(m plan.Message, sql []byte) {
+	s, r := ex.server, &ex.req.rewrite
+	ex.session.Statements.Define("", nil)
+	if r.form == nil {
+		inject(ex, &pgproto3.Parse{Query: string(sql)}, note{})
+		s.out, s.prepared.unnamed = wire.AppendTextBind(s.out, ""), nil
+	} else {
+		s.out = r.form.AppendBind(s.out, r.name, sql)
+	}
+	ex.ledger.Sent(wire.Bind, note{})
+	if r.form == nil || r.form.Returns {
+		ex.send(describePortal, note{})
+	}
+	ex.send(executePortal, note{query: m.Judgement.Query})
+	if ex.req.inBlock {
+		ex.send(closePortal, note{})
+	}
+	ex.send(syncMessage, note{})
+	ex.forwarded(m)
+}
+
+// passOnRewritten is passOn for the answer to a rewritten request, up to its ReadyForQuery.
+func (ex *exchange) passOnRewritten(kind byte, msg []byte) {
+	s, r := ex.server, &ex.req.rewrite
+	if r.of == wire.Parse {
+		if kind == wire.BindComplete {
+			ex.passOn(parseComplete)
+		}
+		ex.passOn(msg)
+		return
+	}
+	// A Query gives its tag only after its commit, and the columns of a write after that has run.
+	switch kind {
+	case wire.BindComplete:
+		s.heldBack = s.heldBack[:0]
+	case wire.ParseComplete, wire.CloseComplete, wire.NoData:
+	case wire.RowDescription:
+		if r.form != nil && r.form.Writes {
+			s.heldBack = append(s.heldBack, msg...)
+		} else {
+			ex.passOn(msg)
+		}
+	default:
+		if len(s.heldBack) > 0 {
+			ex.passOn(s.heldBack)
+		}
+		if s.heldBack = s.heldBack[:0]; kind == wire.CommandComplete {
+			s.heldBack = append(s.heldBack, msg...)
+		} else if kind != wire.ReadyForQuery {
+			ex.passOn(msg)
+		}
+	}
+}
+
+// rewriteFailed takes an error of a rewritten request, before requestFailed goes on with
+// what it returns.
+func (ex *exchange) rewriteFailed(d *wire.Debt[note], e *wire.Error, msg []byte) []byte {
+	req, r := &ex.req, &ex.req.rewrite
+	ex.server.heldBack = ex.server.heldBack[:0]
+	if r.form == nil || d.Kind != wire.Parse && d.Kind != wire.Bind {
+		return msg
+	}
+	ex.server.prepared.doubtOwn()
+	// Errors of these classes come from the analysis of a statement, or from its values.
+	class := e.Code[:min(2, len(e.Code))]
+	stale, ofValues := strings.Contains("0A 26 3F 42", class), d.Kind == wire.Bind && strings.Contains("08 22 23", class)
+	if stale {
+		r.form.Failed()
+	}
+	switch {
+	case (stale || ofValues) && !req.inBlock && req.interrupted == nil:
+		req.retry = retryDue // none of it has run
+	case r.of != wire.Parse || req.retry == retryIfFailed:
+	case ofValues:
+		ex.confirmChange()
+		ex.passOn(parseComplete)
+	default:
+		d.Kind, d.Note.changes = wire.Parse, true // where the original would have failed
+	}
+	var report pgproto3.ErrorResponse
+	if report.Decode(msg[wire.HeaderSize:]) != nil || report.Position == 0 {
+		return msg
+	}
+	for m := range wire.Messages(ex.in.request()) {
+		return wire.WithPosition(msg, r.form.Position(m.SQL(), int(report.Position)))
+	}
+	return msg
+}

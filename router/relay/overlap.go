@@ -1,0 +1,88 @@
+package relay
+
+import (
+	"pgtandem/pipeline/wire"
+	"pgtandem/router/classify"
+	"pgtandem/router/plan"
+)
+
+// These bound an overlap, and so how long its client keeps the server from others.
+const (
+	maxOverlap      = 1000
+	maxOverlapBytes = 1 << 20
+)
+
+// An overlap is further requests of a pipeline that go to the server before the first is
+// answered. Each is a plan.Single that leaves the session as it is, so none depends on how
+// another ends. The exchange treats them all as one request, which passes on each
+// ReadyForQuery but the last, and whose retry begins at the first that is unanswered.
+type overlap struct {
+	count, bytes int  // of the further requests
+	behind       int  // requests that have been sent behind the one that is being answered
+	answered     int  // bytes at the start of the output that no retry takes back
+	ended        bool // the next request cannot join
+}
+
+// overlap begins to forward the next request if that can overlap, and reports whether it does.
+func (c *Client) overlap() bool {
+	ex, req, o := &c.ex, &c.ex.req, &c.ex.req.overlap
+	if o.ended || ex.stage != forwarding || !req.sent || req.failed {
+		return false
+	}
+	next := ex.in.measure()
+	if !next.whole {
+		return false
+	}
+	p, ok := c.planOverlap(next)
+	if !ok {
+		o.ended = true
+		return false
+	}
+	if !p.Repeatable || ex.server.primary && p.RunsUserCode {
+		req.retry.giveUp()
+	}
+	o.count, o.bytes, o.behind = o.count+1, o.bytes+next.size, o.behind+1
+	req.sent, req.extended, req.serial, ex.awaitingReplies = false, false, ex.server.prepared.nextSerial(), false
+	c.countOverlap(p.Single.Query)
+	return true
+}
+
+// planOverlap returns the plan of the next request, if that may join.
+func (c *Client) planOverlap(next extent) (p plan.Plan, ok bool) {
+	ex, req, s := &c.ex, &c.ex.req, &c.ex.session
+	if c.req.plan.Single.Query == nil || req.followed || req.hasEffects || req.rewrite.of != 0 || ex.unproved() || s.Channels != nil ||
+		req.retry == retryDue || req.interrupted != nil || req.refusal != nil || c.dismissal != nil || c.group.Paused.Load() ||
+		req.overlap.count == maxOverlap || req.overlap.bytes > maxOverlapBytes || next.size > maxLookedUpInline ||
+		s.Status == wire.Failed || s.Status != wire.Idle && !ex.server.primary {
+		return p, false
+	}
+	var few [6]plan.Message
+	messages := ex.in.appendMessages(few[:0], next)
+	if !c.classifyFromCache(messages...) {
+		return p, false
+	}
+	level := c.consistency()
+	p, unknown := plan.Make(messages, c.forPlan(level), c.group.catalog)
+	st := p.Single.Bound
+	switch {
+	case len(unknown) > 0 || !p.Overlaps || p.AsSent,
+		st != nil && (st.Name == "" || st.BySQL || ex.server.prepared.matching(s.KeyOf(st), st.Description) == nil),
+		p.MayUseSequences && ex.server.sequences != 0 && ex.server.sequences != s.Sequences:
+		return p, false
+	}
+	return p, ex.server.primary || p.Reason == classify.Read && c.server.pool.node.Fresh(c.requiredWrites(&p, level)) && !c.server.lacksDDL()
+}
+
+// answeredAhead takes the ReadyForQuery of a request that has others behind it.
+func (ex *exchange) answeredAhead() {
+	req := &ex.req
+	req.overlap.behind--
+	if req.retry == retryDue {
+		return
+	}
+	ex.out.addReady(ex.ledger.Status())
+	req.overlap.answered, req.failed, req.script = len(ex.out.bytes()), false, script{}
+	if ex.session.Statements.Settle(); req.retry.possible() {
+		ex.in.forgetRequest()
+	}
+}
