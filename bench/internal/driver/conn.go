@@ -25,6 +25,7 @@ type Conn struct {
 	Auth string
 
 	target *Target
+	client int // its place in its crowd
 	socket net.Conn
 	raw    syscall.RawConn       // nil under TLS
 	step   func(fd uintptr) bool // writeThenRead, bound once
@@ -33,6 +34,8 @@ type Conn struct {
 	unsent []byte
 	in     []byte // in[r:w] is received and not yet consumed
 	r, w   int
+
+	statements int64 // that were answered
 
 	random  *rand.Rand
 	scratch []byte
@@ -146,8 +149,14 @@ const noRow = -1
 
 // expect consumes an answer, which must have the command tag and, unless key is
 // noRow, one row whose first value is key.
-func (c *Conn) expect(tag string, key int) error {
-	got, rows, tagged := noRow, 0, tag == ""
+func (c *Conn) expect(tag string, key int) error { return c.expectRows(tag, key, 1) }
+
+// expectRows is expect for so many rows, each of which begins with key.
+func (c *Conn) expectRows(tag string, key, want int) error {
+	if key == noRow {
+		want = 0
+	}
+	got, rows, tagged := key, 0, tag == ""
 	for {
 		kind, body, _, err := c.receive()
 		if err != nil {
@@ -155,13 +164,16 @@ func (c *Conn) expect(tag string, key int) error {
 		}
 		switch kind {
 		case 'D':
-			got, rows = firstValue(body), rows+1
+			if rows++; got == key {
+				got = firstValue(body)
+			}
 		case 'C':
+			c.statements++
 			if tagged = len(body) > 0 && string(body[:len(body)-1]) == tag; !tagged {
 				return fmt.Errorf("wrong answer: command tag %q in place of %q", body, tag)
 			}
 		case 'Z':
-			if !tagged || got != key || rows != min(key+1, 1) {
+			if !tagged || got != key || rows != want {
 				return fmt.Errorf("wrong answer: asked for %q with key %d, and got %d rows with key %d", tag, key, rows, got)
 			}
 			return nil

@@ -21,13 +21,16 @@ func (t *Target) Gather(ctx context.Context, clients int, s Script) (Crowd, erro
 	group.SetLimit(32)
 	for i := range crowd {
 		group.Go(func() (err error) {
-			if crowd[i], err = t.connect(groupCtx, i); err != nil {
+			if crowd[i], err = t.connect(groupCtx, i, s); err != nil {
 				return fmt.Errorf("client %d of %d: %w", i+1, clients, err)
 			}
 			return nil
 		})
 	}
 	err := group.Wait()
+	if err == nil && s.tenants {
+		err = crowd.becomeTenants(ctx)
+	}
 	if err == nil && len(s.prepare) > 0 {
 		err = crowd.Run(ctx, Script{run: func(c *Conn) error { return c.prepare(s) }}, 1)
 	}
@@ -47,7 +50,7 @@ func (t *Target) Storm(ctx context.Context, clients int, s Script) (crowd Crowd,
 	for i := range clients {
 		group.Go(func() {
 			<-gate
-			c, err := t.connect(ctx, i)
+			c, err := t.connect(ctx, i, s)
 			if err == nil {
 				err = Crowd{c}.Run(ctx, s, 1)
 			}
@@ -72,6 +75,14 @@ func (crowd Crowd) Close() {
 			c.Close()
 		}
 	}
+}
+
+// Statements returns how many have been answered. The clients must be at rest.
+func (crowd Crowd) Statements() (n int64) {
+	for _, c := range crowd {
+		n += c.statements
+	}
+	return n
 }
 
 // each runs work for all clients at once. The first error, or the end of the

@@ -15,11 +15,14 @@ func TestOnlyTheRightAnswerPasses(t *testing.T) {
 		tag  string
 		ok   bool
 	}{
-		"own":         {[]string{"42"}, "SELECT 1", true},
-		"another's":   {[]string{"43"}, "SELECT 1", false},
-		"none":        {nil, "SELECT 1", false},
-		"one more":    {[]string{"7", "42"}, "SELECT 1", false},
-		"another tag": {[]string{"42"}, "UPDATE 1", false},
+		"own":          {[]string{"42"}, "SELECT 1", true},
+		"another's":    {[]string{"43"}, "SELECT 1", false},
+		"none":         {nil, "SELECT 1", false},
+		"one more":     {[]string{"7", "42"}, "SELECT 1", false},
+		"a list":       {[]string{"42", "42"}, "SELECT 2", true},
+		"a mixed list": {[]string{"7", "42"}, "SELECT 2", false},
+		"a short list": {[]string{"42"}, "SELECT 2", false},
+		"another tag":  {[]string{"42"}, "UPDATE 1", false},
 	} {
 		client, server := net.Pipe()
 		backend := pgproto3.NewBackend(server, server)
@@ -31,7 +34,11 @@ func TestOnlyTheRightAnswerPasses(t *testing.T) {
 		sent := make(chan error)
 		go func() { sent <- backend.Flush() }()
 		conn := &Conn{socket: client, in: make([]byte, 16)}
-		if err := conn.expect("SELECT 1", 42); (err == nil) != c.ok {
+		tag, rows := "SELECT 1", 1
+		if c.tag == "SELECT 2" {
+			tag, rows = c.tag, 2
+		}
+		if err := conn.expectRows(tag, 42, rows); (err == nil) != c.ok {
 			t.Errorf("%s: got %v", name, err)
 		}
 		conn.Close()

@@ -49,13 +49,13 @@ func NewTarget(dsn string) (*Target, error) {
 }
 
 // Connect logs a client in. The context bounds only that.
-func (t *Target) Connect(ctx context.Context) (*Conn, error) { return t.connect(ctx, 0) }
+func (t *Target) Connect(ctx context.Context) (*Conn, error) { return t.connect(ctx, 0, Script{}) }
 
 // clientsPerAddress stays below half of the ephemeral ports, past which Linux
 // takes long to find a free one.
 const clientsPerAddress = 10000
 
-func (t *Target) connect(ctx context.Context, client int) (*Conn, error) {
+func (t *Target) connect(ctx context.Context, client int, s Script) (*Conn, error) {
 	var dialer net.Dialer
 	if t.config.Host == "127.0.0.1" && client >= clientsPerAddress {
 		dialer.LocalAddr = &net.TCPAddr{IP: net.IPv4(127, 0, 0, byte(1+client/clientsPerAddress))}
@@ -76,11 +76,11 @@ func (t *Target) connect(ctx context.Context, client int) (*Conn, error) {
 	if tcp, ok := socket.(*net.TCPConn); ok {
 		_ = tcp.SetLinger(0) // only spares the next run thousands of ports in TIME_WAIT
 	}
-	c := &Conn{Auth: Trust, target: t, socket: socket, in: make([]byte, 1024), random: rand.New(rand.NewPCG(rand.Uint64(), rand.Uint64()))}
+	c := &Conn{Auth: Trust, target: t, client: client, socket: socket, in: make([]byte, 1024), random: rand.New(rand.NewPCG(rand.Uint64(), rand.Uint64()))}
 	c.step = c.writeThenRead
 	stop := context.AfterFunc(ctx, func() { _ = socket.SetDeadline(time.Unix(1, 0)) })
 	if err = t.secure(c); err == nil {
-		err = t.login(c)
+		err = t.login(c, s)
 	}
 	if !stop() {
 		err = context.Cause(ctx)
@@ -120,9 +120,12 @@ func (t *Target) secure(c *Conn) (err error) {
 	return err
 }
 
-func (t *Target) login(c *Conn) error {
+func (t *Target) login(c *Conn, s Script) error {
 	parameters := map[string]string{"user": t.config.User, "database": t.config.Database}
 	maps.Copy(parameters, t.config.RuntimeParams)
+	if s.tenants {
+		parameters["application_name"] = tenantName(c.client)
+	}
 	if err := c.sendMessage(&pgproto3.StartupMessage{ProtocolVersion: pgproto3.ProtocolVersion30, Parameters: parameters}); err != nil {
 		return err
 	}

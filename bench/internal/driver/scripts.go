@@ -24,6 +24,7 @@ const (
 type Script struct {
 	prepare []*statement
 	run     func(*Conn) error
+	tenants bool
 }
 
 // A statement has integer parameters, and a command tag that it must earn.
@@ -31,11 +32,12 @@ type statement struct {
 	name, tag string
 	sql       string   // with $1 and so on
 	pieces    []string // around the parameters
+	rows      int      // of an answer that has any
 }
 
 // newStatement takes SQL with a ? for each parameter.
 func newStatement(name, tag, sql string) *statement {
-	s := &statement{name: name, tag: tag, pieces: strings.Split(sql, "?")}
+	s := &statement{name: name, tag: tag, rows: 1, pieces: strings.Split(sql, "?")}
 	s.sql = s.pieces[0]
 	for i, piece := range s.pieces[1:] {
 		s.sql += "$" + strconv.Itoa(i+1) + piece
@@ -61,7 +63,7 @@ func newScript(p Protocol, run func(*Conn) error, statements ...*statement) Scri
 	if p != Prepared {
 		statements = nil
 	}
-	return Script{statements, run}
+	return Script{prepare: statements, run: run}
 }
 
 // Select is pgbench's -S.
@@ -134,6 +136,34 @@ func Reconnect(scale int) Script {
 		}
 		c.seal(c.open('X'))
 		_, err = c.socket.Write(c.out)
+		return err
+	}}
+}
+
+// Pipeline sends so many requests in one write, each with a Sync of its own, and
+// then reads their answers. They read an account or, with writes, update one.
+func Pipeline(requests int, writes bool, scale int) Script {
+	s := readAccount
+	if writes {
+		s = updateAccount
+	}
+	return Script{run: func(c *Conn) error {
+		keys := make([]int, requests)
+		for i := range keys {
+			account := c.pick(accountsPerBranch * scale)
+			c.parse("", s.sql)
+			if writes {
+				keys[i] = noRow
+				c.bindAndRun("", []int{1, account})
+			} else {
+				keys[i] = account
+				c.bindAndRun("", []int{account})
+			}
+		}
+		err := c.send()
+		for i := 0; err == nil && i < requests; i++ {
+			err = c.expect(s.tag, keys[i])
+		}
 		return err
 	}}
 }
@@ -238,7 +268,7 @@ func (c *Conn) execute(p Protocol, s *statement, key int, values ...int) error {
 	if err := c.send(); err != nil {
 		return err
 	}
-	return c.expect(s.tag, key)
+	return c.expectRows(s.tag, key, s.rows)
 }
 
 func (c *Conn) bindAndRun(name string, values []int) {
