@@ -37,7 +37,7 @@ func lengthen(o *options, run func() (starved bool)) {
 func TestRuns(t *testing.T) {
 	ctx, straight := t.Context(), contenders[0]
 	o := &options{
-		workloads: []workload{small("mixed")}, contenders: []contender{straight},
+		workloads: []workload{small("mixed"), small("select-tls")}, contenders: []contender{straight},
 		rounds: 1, duration: 300 * time.Millisecond, deadline: time.Minute, scale: 1, poolSize: 2, threads: 1,
 	}
 	b, _, err := newBench(ctx, o, io.Discard)
@@ -64,6 +64,7 @@ func TestRuns(t *testing.T) {
 	for name, ownDriver := range map[string]bool{
 		"mixed": false, "tpcb-simple-64": false, "tpcb-prepared-64": true, "select-extended": true, "sweep-25": true,
 		"copy-in": true, "copy-out": true, "big-row": true, "logins": true, "connect-scram-cached": true, "in-list-500": true,
+		"select-tls": false, "orm-25": true, "tenants": true, "delay-pipeline-writes": true,
 	} {
 		t.Run(name, func(t *testing.T) {
 			s, err := measure(name, ownDriver)
@@ -72,6 +73,22 @@ func TestRuns(t *testing.T) {
 			}
 		})
 	}
+	t.Run("delay", func(t *testing.T) {
+		s, err := measure("delay-pipeline", true)
+		if least := 0.99 * milliseconds(networkDelay); err != nil || s[p50] < least || s[heldFor] < least {
+			t.Errorf("got %v, %v", s, err)
+		}
+	})
+	t.Run("counts", func(t *testing.T) {
+		for name, want := range map[string]float64{"count-tpcb-simple-64": 7, "count-tpcb-prepared-64": 7, "count-tenants": 1} {
+			w := small(name)
+			w.size = 30
+			s, err := b.measure(ctx, "", w, straight)
+			if err != nil || s[statements] != want || s[serverWrites] != want || s[added] != 0 || s[probes] != 0 {
+				t.Errorf("%s: got %v, %v", name, s, err)
+			}
+		}
+	})
 	t.Run("fixtures", func(t *testing.T) { testFixtures(t, b) })
 	t.Run("driver allocates nothing", func(t *testing.T) {
 		target, err := driver.NewTarget(b.tables.dsn)
@@ -149,7 +166,7 @@ func testTarget(t *testing.T, b *bench) {
 		}
 		return got[0].Outcomes[0].Failure == errNoTransaction.Error()
 	})
-	if s := got[0].Outcomes[0].Samples; len(s) != 1 || !slices.Equal(s[0].figures(), []figure{tps, p50, p99, loadCPU}) {
+	if s := got[0].Outcomes[0].Samples; len(s) != 1 || !slices.Equal(s[0].figures(), []figure{tps, p50, p99, loadCPU, steal}) {
 		t.Errorf("got %+v, want only what a client can measure", got[0].Outcomes)
 	}
 	if accounts() != "" {
@@ -205,6 +222,41 @@ func TestUsageCoversAGroup(t *testing.T) {
 	}
 }
 
+func TestSystemCallsAreCounted(t *testing.T) {
+	counters, err := processes{os.Getpid()}.countSystemCalls()
+	if errors.Is(err, os.ErrNotExist) || errors.Is(err, os.ErrPermission) {
+		t.Skip("this machine does not let us count them:", err)
+	}
+	testkit.Must(t, err)
+	defer counters.close()
+	const calls = 10000
+	for range calls {
+		syscall.Getppid()
+	}
+	if total, err := counters.total(); err != nil || total < calls {
+		t.Errorf("got %d, %v after %d calls", total, err, calls)
+	}
+}
+
+func TestSteal(t *testing.T) {
+	before := parseTicks("cpu  10 0 10 10 0 0 0 5 7 0\ncpu0 1 2 3")
+	testkit.WantEqual(t, "steal", parseTicks("cpu  70 5 20 20 1 2 2 15 50 0\n").stealSince(before), 10)
+	testkit.WantEqual(t, "steal without a source", parseTicks("").stealSince(cpuTicks{}), 0)
+}
+
+func TestOptionalPeersRunBesidePgBouncer(t *testing.T) {
+	o, err := parseOptions([]string{"-pgdog", "/nowhere/pgdog"}, io.Discard)
+	testkit.Must(t, err)
+	for name, want := range map[string]string{"orm-25": "pgbouncer pgdog pgtandem", "copy-in": "direct pgtandem"} {
+		var got []string
+		for _, c := range o.entrants(small(name)) {
+			got = append(got, c.name)
+		}
+		testkit.WantEqual(t, name, strings.Join(got, " "), want)
+	}
+	testkit.WantEqual(t, "command", o.command, "make bench ARGS='-pgdog PATH/pgdog'")
+}
+
 func TestOptions(t *testing.T) {
 	o, err := parseOptions([]string{
 		"-workloads", "tpcb-*-64", "-contenders=pgtandem,direct", "-own-driver", "-json", "out.json", "--target", "password=secret",
@@ -218,6 +270,7 @@ func TestOptions(t *testing.T) {
 	}
 	for args, text := range map[string]string{
 		"-contenders odyssey":    `"odyssey" matches none of direct, `,
+		"-contenders pgdog":      "needs a binary",
 		"-rounds 0":              "1 or more",
 		"-duration 5ms":          "1s or more",
 		"select-simple":          "unexpected argument",

@@ -20,6 +20,7 @@ const (
 var colours = map[string]string{
 	subject: "#0072b2", pgbouncer: "#d55e00", twoBouncers: "#e69f00", stack: "#cc79a7", pgpool: "#882255",
 	unbatched: "#56b4e9", global: "#009e73", direct: "#000000", directBest: "#666666",
+	doorman: "#999933", pgdog: "#332288",
 }
 
 type point struct {

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"pgtandem/bench/internal/relay"
 	"pgtandem/bench/internal/rig"
 )
 
@@ -19,6 +20,8 @@ type contender struct {
 	name, title string
 	chain       []proxy
 	unpooled    bool // it takes a server connection for each client
+	// binary is set if the contender takes part only when a flag names its program.
+	binary func(*options) string
 }
 
 // The contenders' names.
@@ -29,6 +32,8 @@ const (
 	twoBouncers = "pgbouncer-x2"
 	pgpool      = "pgpool"
 	stack       = "stack"
+	doorman     = "pg-doorman"
+	pgdog       = "pgdog"
 	unbatched   = "pgtandem-unbatched"
 	global      = "pgtandem-global"
 	baseline    = "baseline" // another build of pgtandem
@@ -42,11 +47,15 @@ var contenders = []contender{
 	{name: twoBouncers, title: "two PgBouncers", chain: []proxy{pgbouncers(2)}},
 	{name: pgpool, title: "Pgpool-II", chain: []proxy{{pgpool, startPgpool, pgpoolVersion}}, unpooled: true},
 	{name: stack, title: "the stack", chain: []proxy{{pgpool, startPgpoolBehindPooler, pgpoolVersion}, pgbouncers(1)}},
+	{name: doorman, title: "pg_doorman", chain: []proxy{{doorman, startDoorman, doormanVersion}}, binary: func(o *options) string { return o.doorman }},
+	{name: pgdog, title: "PgDog", chain: []proxy{{pgdog, startPgDog, pgdogVersion}}, binary: func(o *options) string { return o.pgdog }},
 	{name: unbatched, title: "pgtandem without batching", chain: []proxy{pgtandem("router { max_batch = 1 }")}},
 	{name: global, title: "pgtandem with global consistency", chain: []proxy{pgtandem(`database "app" { consistency = "global" }`)}},
-	{name: baseline, title: "the baseline", chain: []proxy{pgtandemBuild(baseline, "", func(o *options) string { return o.baseline })}},
+	{name: baseline, title: "the baseline", chain: []proxy{pgtandemBuild(baseline, "", baselineBinary)}, binary: baselineBinary},
 	{name: subject, title: "pgtandem", chain: []proxy{pgtandem("")}},
 }
+
+func baselineBinary(o *options) string { return o.baseline }
 
 func titleOf(name string) string {
 	if i := slices.IndexFunc(contenders, func(c contender) bool { return c.name == name }); i >= 0 {
@@ -58,6 +67,10 @@ func titleOf(name string) string {
 func (c contender) uses(program string) bool {
 	return slices.ContainsFunc(c.chain, func(p proxy) bool { return p.program == program })
 }
+
+// keepsSettings says whether clients may have settings of their own. The peers'
+// clients are spared them.
+func (c contender) keepsSettings() bool { return c.chain == nil || c.uses(subject) || c.uses(baseline) }
 
 type proxy struct {
 	program string
@@ -82,11 +95,7 @@ func pgtandem(settings string) proxy {
 func pgtandemBuild(program, settings string, binary func(*options) string) proxy {
 	start := func(ctx context.Context, d *deployment, w workload) error {
 		front, variant := d.path("front.hcl"), d.path("variant.hcl")
-		config := fmt.Appendf(nil, "front {\nauth = %q\nmax_clients = %d\n}\n", w.method(), max(10000, w.clients+spareConnections))
-		if w.nodeLimit > 0 {
-			config = fmt.Appendf(config, "cluster \"main\" { max_connections = %d }\ndatabase \"*\" { cluster = \"main\" }\n", w.nodeLimit)
-		}
-		if err := errors.Join(os.WriteFile(front, config, 0o600), os.WriteFile(variant, []byte(settings+"\n"), 0o600)); err != nil {
+		if err := errors.Join(os.WriteFile(front, d.pgtandemConfig(w), 0o600), os.WriteFile(variant, []byte(settings+"\n"), 0o600)); err != nil {
 			return err
 		}
 		daemon, err := rig.Appliance{
@@ -103,11 +112,32 @@ func pgtandemBuild(program, settings string, binary func(*options) string) proxy
 	return proxy{program, start, func(ctx context.Context, o *options) (string, error) { return version(ctx, binary(o), "version") }}
 }
 
+// pgtandemConfig returns what a workload changes in the appliance's configuration.
+func (d *deployment) pgtandemConfig(w workload) []byte {
+	front := fmt.Sprintf("auth = %q\nmax_clients = %d\n", w.method(), max(10000, w.clients+spareConnections))
+	if w.tls {
+		front += fmt.Sprintf("tls {\nmode = \"require\"\ncert_file = %q\nkey_file = %q\n}\n", d.cluster.CertFile, d.cluster.KeyFile)
+	}
+	// By default it would use TLS whenever the servers offer it.
+	cluster := fmt.Sprintf("tls { mode = %q }\n", w.sslMode())
+	for i, node := range d.cluster.Nodes {
+		cluster += fmt.Sprintf("node %q { address = \"127.0.0.1:%d\" }\n", node.Name, d.nodePorts[i])
+	}
+	databases := ""
+	if w.nodeLimit > 0 {
+		cluster += fmt.Sprintf("max_connections = %d\n", w.nodeLimit)
+		databases = "database \"*\" { cluster = \"main\" }\n"
+	}
+	return fmt.Appendf(nil, "front {\n%s}\ncluster \"main\" {\n%s}\n%s", front, cluster, databases)
+}
+
 // A deployment is a contender's processes, started anew for each run so that
 // nothing of one contender is left to slow the next.
 type deployment struct {
 	*localSite
-	daemons []*rig.Daemon
+	daemons   []*rig.Daemon
+	relay     *relay.Relay // nil unless the workload needs one
+	nodePorts []int        // where it reaches the cluster's nodes
 	// Where the next proxy of the chain connects. Clients use the port over TCP.
 	host      string
 	port      int
@@ -153,6 +183,9 @@ func (d *deployment) catalogFailure(w workload) error {
 func (d *deployment) stop() {
 	for _, daemon := range slices.Backward(d.daemons) {
 		daemon.Stop()
+	}
+	if d.relay != nil {
+		d.relay.Close()
 	}
 }
 

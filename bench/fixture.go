@@ -28,7 +28,7 @@ func (l *localSite) prepare(ctx context.Context, w workload) (_ *localSite, remo
 	site := *l
 	remove = func() error { return l.primary().Exec(ctx, sandbox.Database, "drop schema if exists fixture cascade") }
 	if w.fixture.alone {
-		if site.cluster, err = startCluster(ctx, 0, max(2*l.poolSize, w.nodeLimit)); err != nil {
+		if site.cluster, err = startCluster(ctx, 0, max(2*l.poolSize, w.nodeLimit), false); err != nil {
 			return nil, nil, err
 		}
 		remove = site.cluster.Close

@@ -26,6 +26,7 @@ type options struct {
 	ownDriver                  bool
 
 	pgtandem, baseline, pgbouncer, pgpool string
+	doorman, pgdog                        string
 	configs                               []string
 
 	target, direct string // connection strings
@@ -60,13 +61,15 @@ func parseOptions(args []string, stderr io.Writer) (*options, error) {
 	flags.StringVar(&o.pgtandem, "pgtandem", "./pgtandem", "pgtandem's `binary`")
 	flags.StringVar(&o.pgbouncer, "pgbouncer", "pgbouncer", "PgBouncer's `binary`; prepared workloads need 1.21 or later")
 	flags.StringVar(&o.pgpool, "pgpool", "pgpool", "Pgpool-II's `binary`")
+	flags.StringVar(&o.doorman, doorman, "", "pg_doorman's `binary`, which then runs wherever PgBouncer does")
+	flags.StringVar(&o.pgdog, pgdog, "", "PgDog's `binary`, which then runs wherever PgBouncer does")
 	listFlag(flags, "config", &o.configs, "`file` that overrides pgtandem's configuration; may repeat")
 	flags.StringVar(&o.target, "target", "",
 		"connection `string` of a running appliance to measure; starts no server, and makes tables named pgbench_* there and drops them afterwards")
 	flags.StringVar(&o.direct, "direct", "", "connection `string` of the same database on the primary, to compare -target with")
 	flags.BoolVar(&o.overwrite, "drop-existing-tables", false, "let -target drop pgbench_* tables that this program did not make")
 	flags.StringVar(&o.json, "json", "", "write all samples to `file`")
-	flags.StringVar(&o.markdown, "markdown", "", "write the table of targets to `file`")
+	flags.StringVar(&o.markdown, "markdown", "", "write a short comparison with PgBouncer, for users, to `file`")
 	flags.StringVar(&o.svg, "svg", "", "write the chart of throughput against clients to `file`")
 	listFlag(flags, "merge", &o.merge, "start from the results in a JSON `file`; later files and this run replace workloads by name; may repeat")
 	flags.BoolVar(&o.reportOnly, "report", false, "measure nothing, and only report what -merge gives")
@@ -74,6 +77,11 @@ func parseOptions(args []string, stderr io.Writer) (*options, error) {
 		return nil, err
 	}
 	o.pgbouncer, o.pgpool = locate(o.pgbouncer), locate(o.pgpool)
+	for _, optional := range []*string{&o.doorman, &o.pgdog} {
+		if *optional != "" {
+			*optional = locate(*optional)
+		}
+	}
 	o.command = describeCommand(flags, args)
 	err := o.validate(flags)
 	if err != nil {
@@ -96,13 +104,17 @@ func (o *options) validate(flags *flag.FlagSet) (err error) {
 	case o.target == "" && (o.direct != "" || o.overwrite):
 		return errors.New("-direct and -drop-existing-tables need -target")
 	}
+	// A pattern may match optional contenders unasked, so only a choice of nothing else is an error.
+	if o.contenders = slices.DeleteFunc(o.contenders, o.lacks); o.contenders != nil && len(o.contenders) == 0 {
+		return errors.New("-contenders needs a binary: see -baseline, -pg-doorman and -pgdog")
+	}
 	flags.Visit(func(f *flag.Flag) {
 		switch f.Name {
 		case "target", "direct":
 			if _, bad := driver.NewTarget(f.Value.String()); bad != nil || f.Value.String() == "" {
 				err = fmt.Errorf("-%s is not a valid connection string", f.Name)
 			}
-		case "pool", "config", "pgtandem", "baseline", "pgbouncer", "pgpool":
+		case "pool", "config", "pgtandem", "baseline", "pgbouncer", "pgpool", doorman, pgdog:
 			if o.target != "" {
 				err = fmt.Errorf("-%s has no effect with -target, which starts no proxy", f.Name)
 			}
@@ -110,6 +122,9 @@ func (o *options) validate(flags *flag.FlagSet) (err error) {
 	})
 	return err
 }
+
+// lacks says whether a contender is optional, and its binary was not named.
+func (o *options) lacks(c contender) bool { return c.binary != nil && c.binary(o) == "" }
 
 // describeCommand keeps the flags that affect the figures.
 func describeCommand(flags *flag.FlagSet, args []string) string {
@@ -133,7 +148,7 @@ func describeCommand(flags *flag.FlagSet, args []string) string {
 			continue
 		case "target", "direct":
 			value = "DSN"
-		case "pgtandem", "baseline", "pgbouncer", "pgpool", "config":
+		case "pgtandem", "baseline", "pgbouncer", "pgpool", doorman, pgdog, "config":
 			value = "PATH/" + filepath.Base(value)
 		}
 		if strings.ContainsAny(value, "*?[ ") {

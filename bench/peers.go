@@ -23,7 +23,7 @@ auth_file = %s
 pool_mode = transaction
 default_pool_size = %d
 max_client_conn = %d
-server_tls_sslmode = disable
+server_tls_sslmode = %s
 log_connections = 0
 log_disconnections = 0
 log_stats = 0
@@ -44,7 +44,10 @@ func startPgBouncers(ctx context.Context, d *deployment, w workload, processes i
 	host, port := d.host, d.port
 	for i := range processes {
 		share := max(1, (d.poolSize+i)/processes)
-		config := fmt.Sprintf(pgbouncerConfig, host, port, d.ports.pgbouncer, w.method(), users, share, w.clients+spareConnections)
+		config := fmt.Sprintf(pgbouncerConfig, host, port, d.ports.pgbouncer, w.method(), users, share, w.clients+spareConnections, w.sslMode())
+		if w.tls {
+			config += fmt.Sprintf("client_tls_sslmode = require\nclient_tls_cert_file = %s\nclient_tls_key_file = %s\n", d.cluster.CertFile, d.cluster.KeyFile)
+		}
 		if processes > 1 {
 			config += "so_reuseport = 1\n"
 		}
@@ -122,8 +125,8 @@ func pgpoolVersion(ctx context.Context, o *options) (string, error) {
 func startPgpool(ctx context.Context, d *deployment, w workload) error {
 	port := d.ports.pgpool
 	config := fmt.Appendf(nil, pgpoolConfig, port, d.cluster.Dir, w.clients+2)
-	for i, node := range d.cluster.Nodes {
-		config = fmt.Appendf(config, pgpoolNode, i, node.Port)
+	for i, nodePort := range d.nodePorts {
+		config = fmt.Appendf(config, pgpoolNode, i, nodePort)
 	}
 	conf, pcp := d.path("pgpool.conf"), d.path("pcp.conf")
 	if err := errors.Join(d.account.WriteFile(conf, string(config)), d.account.WriteFile(pcp, "")); err != nil {

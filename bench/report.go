@@ -12,8 +12,20 @@ import (
 
 const legend = `Figures are medians of the rounds, and ± is half of their range. Refusals, pauses, memory growth and the shape
 cache are judged by the worst round. CPU is per transaction and covers all of a contender's proxy processes.
-The stack is PgBouncer on Pgpool-II. Two PgBouncers share one port and split the pool.
+The stack is PgBouncer on Pgpool-II. Two PgBouncers share one port and split the pool. Counts are per transaction.
 `
+
+const disturbedText = " (disturbed)"
+
+var disturbedLegend = fmt.Sprintf("Disturbed means that in some round the host kept over %d%% of the CPU time from this machine (steal).\n", maxSteal)
+
+// disturbedMark is empty unless a run of one of the outcomes was disturbed.
+func disturbedMark(outcomes ...outcome) string {
+	if slices.ContainsFunc(outcomes, func(o outcome) bool { return len(o.Disturbed) > 0 }) {
+		return disturbedText
+	}
+	return ""
+}
 
 // report prints a workload's table. Its first figure comes with the lowest and
 // the highest round, and with pgtandem's ratio to the row.
@@ -32,7 +44,7 @@ func report(out io.Writer, r result) error {
 			rows[0] = append(rows[0], "min", "max", "ratio")
 		}
 	}
-	var failures string
+	var notes string
 	for _, o := range r.Outcomes {
 		row := []string{o.Contender, formatNumber(float64(o.Clients))}
 		for i, f := range columns {
@@ -49,11 +61,14 @@ func report(out io.Writer, r result) error {
 			row = append(row, cells...)
 		}
 		rows = append(rows, row)
+		for _, round := range o.Disturbed {
+			notes += fmt.Sprintf("  %s was disturbed in round %d\n", o.Contender, round)
+		}
 		if o.Failure != "" {
-			failures += fmt.Sprintf("  %s failed in round %d: %s\n", o.Contender, len(o.Samples)+1, o.Failure)
+			notes += fmt.Sprintf("  %s failed in round %d: %s\n", o.Contender, len(o.Samples)+1, o.Failure)
 		}
 	}
-	_, err := fmt.Fprintf(out, "\n%s: %s\n%s%s", r.Name, r.About, align(rows, tabwriter.AlignRight), failures)
+	_, err := fmt.Fprintf(out, "\n%s: %s; steal %.1f%%%s\n%s%s", r.Name, r.About, r.Steal, disturbedMark(r.Outcomes...), align(rows, tabwriter.AlignRight), notes)
 	return err
 }
 
@@ -73,38 +88,9 @@ func summarize(out io.Writer, all *results) error {
 	for _, v := range all.verdicts() {
 		rows = append(rows, v.cells())
 	}
-	_, err := fmt.Fprintf(out, "\n%s\n%s%s", align(rows, 0), legend, all.setups(func(text string) string { return text }))
+	_, err := fmt.Fprintf(out, "\n%s\n%s%s", align(rows, 0), legend+disturbedLegend, all.setups(func(text string) string { return text }))
 	return err
 }
-
-// markdown returns the manual's table, what each workload is, and the setups.
-func markdown(all *results) string {
-	var text strings.Builder
-	row := func(cells ...string) {
-		for _, cell := range cells {
-			text.WriteString("| " + escapeMarkdown(cell) + " ")
-		}
-		text.WriteString("|\n")
-	}
-	row(verdictHeadings.cells()...)
-	text.WriteString("|---|---|--:|---|--:|---|---|\n")
-	for _, v := range all.verdicts() {
-		row(v.cells()...)
-	}
-	text.WriteString("\n" + legend + "\n| Workload | What runs |\n|---|---|\n")
-	for _, r := range all.Workloads {
-		about := r.About
-		for _, o := range r.Outcomes {
-			if o.Failure != "" {
-				about += fmt.Sprintf("; %s failed: %s", titleOf(o.Contender), o.Failure)
-			}
-		}
-		row(r.Name, about)
-	}
-	return text.String() + all.setups(escapeMarkdown)
-}
-
-var escapeMarkdown = strings.NewReplacer(`\`, `\\`, "|", `\|`, "*", `\*`, "_", `\_`, "`", "\\`", "<", `\<`, "[", `\[`, "\n", " ").Replace
 
 // setups describes each distinct setup, in a form that reads as text and as Markdown.
 func (all *results) setups(escape func(string) string) string {

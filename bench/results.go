@@ -43,6 +43,17 @@ const (
 	firstP50   figure = "first_statement_extra_p50_ms"
 	firstP99   figure = "first_statement_extra_p99_ms"
 	firstWorst figure = "first_statement_extra_worst_ms"
+
+	// Counts per transaction. The first three are of connections that serve clients.
+	statements   figure = "server_statements"
+	added        figure = "added_statements" // beyond the clients' own
+	serverWrites figure = "server_writes"
+	probes       figure = "background_statements" // of monitors and catalog look-ups
+	systemCalls  figure = "proxy_system_calls"
+
+	heldFor   figure = "delay_under_load_ms"
+	addedTrip figure = "delay_at_rest_ms"
+	steal     figure = "steal_percent" // of all cores
 )
 
 // figures is in the order of the columns. The first that a run has is its main one.
@@ -52,6 +63,11 @@ var figures = []struct {
 }{
 	{tps, "throughput", "tps"},
 	{rate, "rate", "MB/s"},
+	{statements, "statements", ""},
+	{added, "added statements", ""},
+	{serverWrites, "writes to servers", ""},
+	{probes, "background statements", ""},
+	{systemCalls, "system calls", ""},
 	{perClient, "memory per client", "KiB"},
 	{loginTime, "time for all", "ms"},
 	{totalTime, "total time", "ms"},
@@ -74,6 +90,9 @@ var figures = []struct {
 	{tupleTime, "latency per tuple", "µs"},
 	{tupleCPU, "proxy CPU per tuple", "µs"},
 	{onReplicas, "reads on replicas", "%"},
+	{heldFor, "delay under load", "ms"},
+	{addedTrip, "delay at rest", "ms"},
+	{steal, "steal", "%"},
 }
 
 func (f figure) names() (title, unit string) {
@@ -125,6 +144,14 @@ type outcome struct {
 	Clients   int      `json:"clients"`
 	Samples   []sample `json:"samples"`
 	Failure   string   `json:"failure,omitempty"`
+	// Disturbed lists the rounds, from 1, in which steal was above maxSteal.
+	Disturbed []int `json:"disturbed_rounds,omitempty"`
+}
+
+func (o *outcome) add(s sample) {
+	if o.Samples = append(o.Samples, s); s.disturbed() {
+		o.Disturbed = append(o.Disturbed, len(o.Samples))
+	}
 }
 
 func (o *outcome) fail(err error) { o.Failure, _, _ = strings.Cut(err.Error(), "\n") }
@@ -162,6 +189,7 @@ type result struct {
 	Name     string    `json:"name"`
 	About    string    `json:"about"`
 	Setup    setup     `json:"setup"`
+	Steal    float64   `json:"steal_percent"` // over all runs and the time between them
 	Outcomes []outcome `json:"outcomes"`
 }
 

@@ -82,11 +82,12 @@ func measureAll(ctx context.Context, o *options, progress io.Writer, emit func(r
 	b.site.describe(&s)
 	for i, c := range plan {
 		fmt.Fprintf(progress, "\nWorkload %d of %d, after %s: %s\n", i+1, len(plan), time.Since(start).Round(time.Second), c.name)
+		before := readTicks()
 		outcomes := b.hold(ctx, c)
 		if ctx.Err() != nil {
 			return errors.New("interrupted")
 		}
-		if err := emit(result{Name: c.name, About: c.describe(), Setup: s, Outcomes: outcomes}); err != nil {
+		if err := emit(result{Name: c.name, About: c.describe(), Setup: s, Steal: readTicks().stealSince(before), Outcomes: outcomes}); err != nil {
 			return err
 		}
 	}
@@ -128,7 +129,10 @@ func (o *options) entrants(w workload) []contender {
 	return slices.DeleteFunc(slices.Clone(contenders), func(c contender) bool {
 		// With no peers to compare, direct is the only reference for writes.
 		standIn := o.target != "" && c.name == directBest && w.protocol != "" && w.writes
-		return !standIn && (c.name != baseline || o.baseline == "") && !slices.Contains(w.contenders, c.name)
+		if c.binary != nil { // another build runs everywhere, and another proxy beside PgBouncer
+			return o.lacks(c) || c.name != baseline && !slices.Contains(w.contenders, pgbouncer)
+		}
+		return !standIn && !slices.Contains(w.contenders, c.name)
 	})
 }
 
@@ -219,7 +223,7 @@ func (b *bench) hold(ctx context.Context, c contest) []outcome {
 			if s, err := b.measure(ctx, fmt.Sprintf("round %d of %d", round+1, rounds), w, c.contenders[i]); err != nil {
 				o.fail(err)
 			} else {
-				o.Samples = append(o.Samples, s)
+				o.add(s)
 			}
 		}
 	}
@@ -265,13 +269,25 @@ func (b *bench) measure(ctx context.Context, label string, w workload, c contend
 	}
 	if err == nil {
 		b.dirty = w.writes
-		s, err = b.site.visit(ctx, w, c, func(e *endpoint) (sample, error) { return w.trial(b, ctx, w, e) })
+		w.tenants = w.tenants && c.keepsSettings()
+		s, err = b.site.visit(ctx, w, c, func(e *endpoint) (sample, error) {
+			before := readTicks()
+			s, err := w.trial(b, ctx, w, e)
+			if err == nil {
+				s[steal] = readTicks().stealSince(before)
+			}
+			return s, err
+		})
 	}
 	if err != nil {
 		fmt.Fprintln(b.progress, "failed:", err)
 		return nil, err
 	}
 	f := s.figures()[0]
-	fmt.Fprintf(b.progress, "%s (%.1f s)\n", f.format(s[f]), time.Since(start).Seconds())
+	mark := ""
+	if s.disturbed() {
+		mark = disturbedText
+	}
+	fmt.Fprintf(b.progress, "%s (%.1f s, steal %.1f%%)%s\n", f.format(s[f]), time.Since(start).Seconds(), s[steal], mark)
 	return s, nil
 }

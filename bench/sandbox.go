@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"strings"
 
 	"golang.org/x/sync/errgroup"
 
@@ -31,7 +32,7 @@ type localSite struct {
 	tables   tables
 	verifier string // of the user that logs in with SCRAM
 	// Runs share their ports, since each claim to one costs a descriptor for good.
-	ports struct{ pgbouncer, pgpool, pgtandem, admin int }
+	ports struct{ pgbouncer, pgpool, rival, pgtandem, admin int }
 }
 
 // newLocalSite checks that the contenders' programs are there.
@@ -69,6 +70,8 @@ func (l *localSite) obstacle(w workload, c contender) string {
 		return "prepared statements need PgBouncer 1.21 or later; see -pgbouncer"
 	case w.auth == driver.SCRAM && c.uses(pgpool):
 		return "Pgpool-II is not set up for SCRAM here"
+	case w.tls && c.uses(pgpool):
+		return "Pgpool-II is not set up for TLS here"
 	}
 	return ""
 }
@@ -80,7 +83,7 @@ func (l *localSite) open(ctx context.Context, plan []contest) (_ tables, err err
 			connections = max(connections, contest.clients)
 		}
 	}
-	for _, port := range []*int{&l.ports.pgbouncer, &l.ports.pgpool, &l.ports.pgtandem, &l.ports.admin} {
+	for _, port := range []*int{&l.ports.pgbouncer, &l.ports.pgpool, &l.ports.rival, &l.ports.pgtandem, &l.ports.admin} {
 		if *port, err = sandbox.FreePort(); err != nil {
 			return tables{}, err
 		}
@@ -88,7 +91,8 @@ func (l *localSite) open(ctx context.Context, plan []contest) (_ tables, err err
 	if l.account, err = sandbox.ServerAccount(); err != nil {
 		return tables{}, err
 	}
-	if l.cluster, err = startCluster(ctx, 2, connections); err != nil {
+	tls := slices.ContainsFunc(plan, func(c contest) bool { return c.tls })
+	if l.cluster, err = startCluster(ctx, 2, connections, tls); err != nil {
 		return tables{}, err
 	}
 	rows, err := l.primary().Query(ctx, sandbox.Database, "create extension pg_prewarm; grant "+sandbox.AppUser+" to "+sandbox.OtherUser+
@@ -100,9 +104,10 @@ func (l *localSite) open(ctx context.Context, plan []contest) (_ tables, err err
 	return l.tables, l.tables.create(ctx)
 }
 
-func startCluster(ctx context.Context, replicas, connections int) (*sandbox.Cluster, error) {
+func startCluster(ctx context.Context, replicas, connections int, tls bool) (*sandbox.Cluster, error) {
 	return sandbox.Start(ctx, sandbox.Options{
 		Replicas: replicas,
+		TLS:      tls,
 		// Workloads that measure SCRAM log in as the other user.
 		HBA: []string{"host all " + sandbox.AppUser + " 127.0.0.1/32 trust"},
 		Settings: map[string]string{
@@ -173,7 +178,7 @@ func (l *localSite) visit(ctx context.Context, w workload, c contender, run func
 	if err != nil {
 		return nil, err
 	}
-	d := &deployment{localSite: site, host: "127.0.0.1", port: site.primary().Port}
+	d := &deployment{localSite: site}
 	s, err := d.serve(ctx, w, c, run)
 	err = errors.Join(err, d.crashes(), d.catalogFailure(w))
 	d.stop()
@@ -192,21 +197,26 @@ func (l *localSite) visit(ctx context.Context, w workload, c contender, run func
 }
 
 func (d *deployment) serve(ctx context.Context, w workload, c contender, run func(*endpoint) (sample, error)) (sample, error) {
+	if err := d.openLink(w); err != nil {
+		return nil, err
+	}
 	for _, p := range c.chain {
 		if err := p.start(ctx, d, w); err != nil {
 			return nil, err
 		}
 	}
-	dsn := rig.DSN(d.port)
-	if w.auth == driver.SCRAM {
-		dsn = rig.UserDSN(d.port, sandbox.OtherUser, sandbox.OtherPassword)
-	}
+	user, password := w.login()
+	dsn := strings.Replace(rig.UserDSN(d.port, user, password), "sslmode=disable", "sslmode="+w.sslMode(), 1)
 	e, err := newEndpoint(dsn)
 	if err != nil {
 		return nil, err
 	}
-	e.groups, e.adminPort, e.primary = d.groups(), d.adminPort, d.primary()
-	return run(e)
+	e.groups, e.adminPort, e.primary, e.relay = d.groups(), d.adminPort, d.primary(), d.relay
+	s, err := run(e)
+	if err == nil && w.delay > 0 {
+		err = d.addDelays(ctx, s)
+	}
+	return s, err
 }
 
 func (l *localSite) describe(s *setup) {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"pgtandem/bench/internal/driver"
+	"pgtandem/bench/internal/relay"
 	"pgtandem/deploy/sandbox"
 )
 
@@ -31,6 +32,7 @@ type endpoint struct {
 	groups    []int         // of the proxies' processes, where those can be measured
 	adminPort int           // pgtandem's on loopback, or 0
 	primary   *sandbox.Node // nil with -target
+	relay     *relay.Relay  // before the servers, or nil
 }
 
 func newEndpoint(dsn string) (*endpoint, error) {
@@ -84,6 +86,8 @@ func (r *remoteSite) obstacle(w workload, c contender) string {
 		return notHere
 	case w.localOnly:
 		return "it measures the proxy's process, which -target does not show"
+	case w.relayed() || w.tls:
+		return "it sets up the way to the servers, which with -target is the appliance's own"
 	case w.fixture != nil:
 		return "it makes schemas or databases, which -target is spared"
 	case w.auth != "" && w.auth != r.methods[c.name]:

@@ -44,21 +44,26 @@ func targets() []target {
 	}
 	beside := func(workload, peer string) target { return target{workload: workload, figure: tps, peer: peer} }
 	all := []target{
-		faster("select-simple", pgbouncer, 1.5),
+		faster("select-simple", pgbouncer, 2.2),
 		faster("select-simple", stack, 3),
-		faster("select-simple", directBest, 1),
+		faster("select-simple", directBest, 1.1),
 		{workload: "select-simple", figure: cpu, peer: pgbouncer, bound: atMost(0.6)},
 		{workload: "select-simple", figure: p99, peer: pgbouncer, bound: atMost(1)},
 		beside("select-simple", twoBouncers),
 		beside("select-simple", unbatched),
-		faster("select-extended", pgbouncer, 1.5),
-		beside("select-extended", directBest),
-		faster("select-prepared", pgbouncer, 1.5),
+		faster("select-extended", pgbouncer, 2.2),
+		faster("select-extended", directBest, 1.1),
+		faster("select-prepared", pgbouncer, 2),
 		beside("select-prepared", directBest),
+		faster("select-tls", pgbouncer, 1.7),
+		faster("sweep-25", pgbouncer, 1.5),
 		{workload: "sweep-10000", figure: tps, pattern: "sweep-*", bound: atLeast(0.85)},
 		{workload: "sweep-max", figure: tps, pattern: "sweep-*"},
 	}
-	for _, w := range []string{"tpcb-simple-64", "tpcb-simple-512", "tpcb-prepared-64", "tpcb-prepared-512"} {
+	for _, w := range []string{"tpcb-simple-64", "tpcb-simple-512"} {
+		all = append(all, faster(w, pgbouncer, 1.1), faster(w, stack, 2))
+	}
+	for _, w := range []string{"tpcb-prepared-64", "tpcb-prepared-512"} {
 		all = append(all, faster(w, pgbouncer, 1), faster(w, stack, 2))
 	}
 	all = append(all,
@@ -69,7 +74,14 @@ func targets() []target {
 		faster("connect-trust", pgbouncer, 1), faster("connect-trust", direct, 5),
 		faster("connect-scram", pgbouncer, 1), faster("connect-scram", direct, 5),
 		faster("connect-scram-cached", pgbouncer, 1), faster("connect-scram-cached", direct, 5),
-		target{workload: "one-client", figure: p50, peer: pgbouncer, bound: atMost(1.25)},
+		faster("one-client", pgbouncer, 1.1),
+		faster("orm-25", pgbouncer, 1), faster("orm-1000", pgbouncer, 1.3),
+		faster("tenants", pgbouncer, 1),
+		faster("delay-select-25", pgbouncer, 1), faster("delay-select-1000", pgbouncer, 2), faster("delay-tpcb", pgbouncer, 1),
+		target{workload: "delay-pipeline", figure: p50, peer: direct, bound: atMost(2)},
+		target{workload: "delay-pipeline-writes", figure: p50, peer: direct, bound: atMost(2)},
+		target{workload: "count-tpcb-simple-64", figure: added, bound: atMost(0)},
+		target{workload: "count-tpcb-prepared-64", figure: added, bound: atMost(0)},
 	)
 	for _, w := range []string{"copy-in", "copy-out", "big-row"} {
 		all = append(all,
@@ -78,7 +90,7 @@ func targets() []target {
 	}
 	const shapeCacheSize = 32 // the default, in MiB
 	all = append(all,
-		target{workload: "idle", figure: perClient, bound: atMost(8)},
+		target{workload: "idle", figure: perClient, bound: atMost(4)},
 		target{workload: "idle", figure: idleCPU, bound: under(1)},
 		target{workload: "logins", figure: refused, bound: atMost(0), worst: true},
 		target{workload: "logins", figure: pause, bound: under(1000), worst: true},
@@ -111,6 +123,11 @@ func targets() []target {
 			all = append(all,
 				target{workload: w.name, figure: connections, bound: atMost(float64(w.nodeLimit + beyondLimit))},
 				target{workload: w.name, figure: totalTime})
+		}
+	}
+	for _, w := range workloads {
+		if slices.Contains(w.contenders, pgbouncer) && !w.counted {
+			all = append(all, beside(w.name, doorman), beside(w.name, pgdog))
 		}
 	}
 	return all
@@ -162,7 +179,7 @@ func (t target) judge(all *results, r result) (verdict, bool) {
 	if !ok {
 		return v, false
 	}
-	value := s.median
+	value, mark := s.median, disturbedMark(ours)
 	if v.ours = t.figure.formatSpread(s); t.worst {
 		value, v.ours = s.high, t.figure.format(s.high)
 	}
@@ -175,13 +192,16 @@ func (t target) judge(all *results, r result) (verdict, bool) {
 			}
 			return v, t.bound.holds != nil || theirs.Failure != ""
 		}
-		value /= other.median
+		value, mark = value/other.median, disturbedMark(ours, theirs)
 		v.theirs, v.ratio = name+": "+t.figure.formatSpread(other), fmt.Sprintf("%.2f", value)
 	}
 	if t.bound.holds != nil {
 		if v.result = "missed"; t.bound.holds(value, t.bound.limit) {
 			v.result = "met"
 		}
+	}
+	if t.figure != added { // which does not depend on the machine's speed
+		v.result = strings.TrimSpace(v.result + mark)
 	}
 	return v, true
 }

@@ -5,8 +5,10 @@ import (
 	"context"
 	"fmt"
 	"strings"
+	"time"
 
 	"pgtandem/bench/internal/driver"
+	"pgtandem/deploy/sandbox"
 )
 
 // A workload is one kind of load, with the contenders that its targets need.
@@ -24,7 +26,12 @@ type workload struct {
 
 	protocol driver.Protocol
 	auth     string // the login method that is being measured, if any
-	size     int    // bytes, statements, tuples, or the fixture's objects
+	size     int    // bytes, statements, tuples, transactions, or the fixture's objects
+
+	tls     bool          // both to the proxy and to the servers
+	delay   time.Duration // of a round trip to the servers
+	counted bool          // a relay counts what the servers are sent
+	tenants bool          // each client has settings of its own, if the contender keeps them
 
 	fixture   *fixture
 	nodeLimit int // if set, pgtandem serves every database within so many connections
@@ -36,6 +43,22 @@ type workload struct {
 }
 
 func (w workload) method() string { return cmp.Or(w.auth, driver.Trust) }
+
+func (w workload) relayed() bool { return w.delay > 0 || w.counted }
+
+func (w workload) login() (user, password string) {
+	if w.auth == driver.SCRAM {
+		return sandbox.OtherUser, sandbox.OtherPassword
+	}
+	return sandbox.AppUser, sandbox.AppPassword
+}
+
+func (w workload) sslMode() string {
+	if w.tls {
+		return "require"
+	}
+	return "disable"
+}
 
 // describe says what ran.
 func (w workload) describe() string {
@@ -49,6 +72,7 @@ var workloads = []workload{
 	selects(driver.Simple, directBest, pgbouncer, twoBouncers, stack, unbatched, subject),
 	selects(driver.Extended, directBest, pgbouncer, subject),
 	selects(driver.Prepared, directBest, pgbouncer, subject),
+	selectTLS(),
 	sweep("25", 25, directBest),
 	sweep("100", 100),
 	sweep("1000", 1000),
@@ -76,6 +100,20 @@ var workloads = []workload{
 		name: "one-client", about: "point reads by one client", clients: 1, contenders: []string{pgbouncer, subject},
 		trial: (*bench).throughput, protocol: driver.Simple, script: scaled(driver.Select), args: []string{"-S"},
 	},
+	orm(25),
+	orm(1000),
+	tenantReads(),
+	delayed("select-25", 25, selects(driver.Simple)),
+	delayed("select-1000", 1000, selects(driver.Simple)),
+	delayed("tpcb", 64, tpcb(driver.Simple, 64)),
+	pipeline("delay-pipeline", "point reads", false),
+	pipeline("delay-pipeline-writes", "updates", true),
+	counted(sweep("25", 25), 5000),
+	counted(selects(driver.Simple), 10000),
+	counted(tpcb(driver.Simple, 64), 1280),
+	counted(tpcb(driver.Prepared, 64), 1280),
+	counted(orm(25), 5000),
+	counted(tenantReads(), 10000),
 	bulk("copy-in", "COPY of 1 GB into an unlogged table", 1e9, driver.CopyIn),
 	bulk("copy-out", "COPY of 1 GB out of a query", 1e9, driver.CopyOut),
 	bulk("big-row", "a row of 500 MB", 500e6, driver.Row),
@@ -123,6 +161,58 @@ func selects(p driver.Protocol, contenders ...string) workload {
 		name: "select-" + string(p), about: "point reads, " + string(p), clients: 1000, contenders: contenders,
 		trial: (*bench).throughput, protocol: p, script: scaled(driver.Select), args: []string{"-S", "-M", string(p)},
 	}
+}
+
+func selectTLS() workload {
+	w := selects(driver.Simple, pgbouncer, subject)
+	w.name, w.about, w.tls = "select-tls", w.about+", TLS on both sides", true
+	return w
+}
+
+func tenantReads() workload {
+	return workload{
+		name: "tenants", about: "point reads, each client with its own application_name and tenant setting, which the peers' clients lack",
+		clients: 1000, contenders: []string{pgbouncer, subject}, trial: (*bench).throughput, protocol: driver.Simple, tenants: true,
+		script: func(w workload, scale int) driver.Script {
+			if w.tenants {
+				return driver.Select(w.protocol, scale).AsTenants()
+			}
+			return driver.Select(w.protocol, scale)
+		},
+	}
+}
+
+func orm(clients int) workload {
+	return workload{
+		name: fmt.Sprint("orm-", clients), about: "an ORM's mix of look-ups, lists, joins and 10% writes, extended",
+		clients: clients, contenders: []string{pgbouncer, subject}, trial: (*bench).throughput, protocol: driver.Extended,
+		script: func(w workload, _ int) driver.Script { return driver.ORM(w.protocol) }, fixture: fixtureOf(driver.ShopSQL), writes: true,
+	}
+}
+
+// networkDelay is a round trip between two zones of a region.
+const networkDelay = time.Millisecond
+
+func delayed(name string, clients int, w workload) workload {
+	w.name, w.about = "delay-"+name, fmt.Sprintf("%s, servers %s away", w.about, networkDelay)
+	w.clients, w.contenders, w.delay = clients, []string{pgbouncer, subject}, networkDelay
+	return w
+}
+
+func pipeline(name, requests string, writes bool) workload {
+	const length = 100
+	return workload{
+		name: name, about: fmt.Sprintf("pipelines of %d %s with a Sync each, servers %s away", length, requests, networkDelay),
+		clients: 1, contenders: []string{direct, subject}, trial: (*bench).throughput, delay: networkDelay, writes: writes,
+		script: func(_ workload, scale int) driver.Script { return driver.Pipeline(length, writes, scale) },
+	}
+}
+
+// counted is a workload's untimed twin, so that counting slows no timed run.
+func counted(w workload, transactions int) workload {
+	w.name, w.about = "count-"+w.name, "counts per transaction of "+w.name
+	w.contenders, w.trial, w.args, w.size, w.counted = []string{pgbouncer, subject}, (*bench).counts, nil, transactions, true
+	return w
 }
 
 // sweepPrefix begins the names of the chart's workloads.
