@@ -1,6 +1,8 @@
 package frontpool
 
 import (
+	"errors"
+	"os"
 	"time"
 
 	"pgtandem/pipeline"
@@ -12,6 +14,7 @@ type client struct {
 	front   *Front
 	key     [longKeySize]byte
 	keySize uint8
+	heard   bool // since the read deadline was set; the reader's own
 
 	// Guarded by the roster's mutex.
 	active    bool          // its handler takes Cancel and Dismiss
@@ -19,19 +22,38 @@ type client struct {
 	since     time.Duration // when it was greeted
 }
 
-// serve starts with the bytes that came behind the last login message. It runs
-// on a goroutine of its own, since the login's has grown a deep stack.
+// parkingTime is how long a client must be silent to lose its goroutine, at most twice over.
+const parkingTime = time.Second
+
+// serve reads the client until it leaves or is parked, and starts with bytes that were read
+// before. It runs on a goroutine of its own, since the login's has grown a deep stack.
 func (c *client) serve(early []byte) {
-	defer c.front.running.Done()
-	defer c.leave()
+	if !c.readUntilParked(early) {
+		defer c.front.running.Done()
+		c.leave()
+	}
+}
+
+// readUntilParked reports false if the connection has ended. Every way to end means the same.
+func (c *client) readUntilParked(early []byte) (parked bool) {
 	defer c.front.confine(c)
 	if len(early) > 0 {
 		c.receive(early)
 	}
-	_ = c.Conn.Serve(c.receive) // every way to end means the same
+	for {
+		c.heard = false
+		// Should this undo the deadline of a Hangup, Conn.Serve still sees its flag.
+		if c.Conn.SetReadDeadline(time.Now().Add(parkingTime)) != nil || !errors.Is(c.Conn.Serve(c.receive), os.ErrDeadlineExceeded) {
+			return false
+		}
+		if !c.heard && c.front.parking.Park(c.Conn, func() { c.serve(nil) }) {
+			return true
+		}
+	}
 }
 
 func (c *client) receive(p []byte) (settled bool) {
+	c.heard = true
 	flow := c.Handler.Receive(p)
 	if flow.NeedsWorker {
 		c.front.intake <- &c.Session

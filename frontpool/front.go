@@ -55,7 +55,8 @@ type Front struct {
 	accepted  chan struct{} // closed when the listeners have brought their last connection
 	reserve   reserve
 	roster    roster
-	running   sync.WaitGroup // the goroutines of all connections
+	running   sync.WaitGroup // all connections, with a goroutine or parked
+	parking   *pipeline.Parking
 
 	fromSiblings *listener // may be nil
 	siblings     []string
@@ -84,6 +85,10 @@ func Listen(o Options) (*Front, error) {
 			f.log.Warn("another process serves this address: taking over its new connections", "listener", address)
 		}
 		f.listeners = append(f.listeners, l)
+	}
+	if f.parking, err = pipeline.NewParking(); err != nil {
+		f.closeListeners()
+		return nil, err
 	}
 	f.listenForSiblings()
 	f.stats = newStats(o.Metrics, &f.roster)
@@ -124,7 +129,10 @@ func (f *Front) Addrs() []net.Addr {
 func (f *Front) Serve(ctx context.Context) {
 	f.reserve.fill()
 	defer f.reserve.release(reservedDescriptors)
-	var accepting sync.WaitGroup
+	var parking, accepting sync.WaitGroup
+	parking.Go(f.parking.Run)
+	defer parking.Wait()
+	defer f.parking.Close()
 	accepting.Go(func() {
 		defer close(f.accepted)
 		var each sync.WaitGroup

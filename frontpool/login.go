@@ -239,10 +239,6 @@ func (l *login) greet(status []pipeline.Setting) error {
 	l.out = wire.Append(l.out, &pgproto3.BackendKeyData{ProcessID: l.ProcessID, SecretKey: l.key[:l.keySize]})
 	l.out = append(l.out, l.Notices...)
 	l.out = wire.Append(l.out, &pgproto3.ReadyForQuery{TxStatus: 'I'})
-	// Should this undo the deadline of a Hangup, Conn.Serve still sees its flag.
-	if err := l.Conn.SetReadDeadline(time.Time{}); err != nil {
-		return err
-	}
 	return l.flush()
 }
 

@@ -20,7 +20,8 @@ type socket struct {
 	backlog atomic.Int64 // bytes accepted and not yet sent
 	onDrain func()
 	onClose func()
-	muted   bool // Read times out at once, which crypto/tls survives; the reader's own
+	resume  atomic.Pointer[func()] // starts a reader; nil unless it is parked
+	muted   bool                   // Read times out at once, which crypto/tls survives; the reader's own
 
 	mu      sync.Mutex
 	queued  []byte        // what the sender has not picked up yet
@@ -125,6 +126,14 @@ func (s *socket) Hangup() {
 		// These fail only on a connection that is closed already.
 		_ = s.SetReadDeadline(time.Unix(1, 0))
 		_ = s.SetWriteDeadline(time.Now().Add(lingerTime))
+		s.wake()
+	}
+}
+
+// wake gives a parked connection a reader again, which is its owner's to wait for.
+func (s *socket) wake() {
+	if resume := s.resume.Swap(nil); resume != nil {
+		go (*resume)()
 	}
 }
 

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"os"
+	"runtime"
 	"runtime/debug"
 	"runtime/metrics"
 	"time"
@@ -25,11 +26,13 @@ func returnMemory(ctx context.Context) {
 		interval = time.Second
 		quiet    = interval / 20 // of CPU time
 		burst    = 32 << 20      // bytes allocated
+		ebb      = 500           // goroutines that have ended, as when their clients are parked
 	)
 	ticker := time.NewTicker(interval)
 	defer ticker.Stop()
 	allocated := []metrics.Sample{{Name: "/gc/heap/allocs:bytes"}}
 	var returnedAt uint64
+	var goroutines int // the most since then
 	for used := cpuTime(); ; {
 		select {
 		case <-ctx.Done():
@@ -37,9 +40,11 @@ func returnMemory(ctx context.Context) {
 		case <-ticker.C:
 		}
 		metrics.Read(allocated)
-		if total := allocated[0].Value.Uint64(); cpuTime()-used < quiet && total-returnedAt > burst {
+		total, now := allocated[0].Value.Uint64(), runtime.NumGoroutine()
+		if goroutines = max(goroutines, now); cpuTime()-used < quiet && (total-returnedAt > burst || goroutines-now > ebb) {
+			runtime.GC() // pooled buffers outlast one collection
 			debug.FreeOSMemory()
-			returnedAt = total
+			returnedAt, goroutines = total, now
 		}
 		used = cpuTime()
 	}

@@ -59,10 +59,11 @@ func (l *Ledger[N]) Unsynced() bool { return l.unsynced || l.skipping }
 // Reusable reports whether the server owes nothing and is in no transaction.
 func (l *Ledger[N]) Reusable() bool { return l.Owed() == 0 && !l.Unsynced() && l.Status() == Idle }
 
-// Reset makes the ledger describe an idle server.
-func (l *Ledger[N]) Reset() {
-	l.forget(l.Owed())
-	*l = Ledger[N]{debts: l.debts}
+// Reset makes the ledger describe an idle server, and lets go of its storage. It will use
+// the given storage first, which may be nil, and leaves no notes in that.
+func (l *Ledger[N]) Reset(storage []Debt[N]) {
+	clear(l.debts)
+	*l = Ledger[N]{debts: storage[:0]}
 }
 
 // Sent records a message on its way to the server.
@@ -84,7 +85,10 @@ func (l *Ledger[N]) Sent(kind byte, note N) {
 		}
 		l.unsynced = isExtended(kind)
 	}
-	l.debts = append(l.debts, Debt[N]{kind, note})
+	full := l.debts
+	if l.debts = append(l.debts, Debt[N]{kind, note}); len(full) == cap(full) {
+		clear(full)
+	}
 }
 
 // Received records a message from the server, other than the kinds that may

@@ -213,7 +213,7 @@ func TestLedgerRefusesWhatItCannotCount(t *testing.T) {
 		if _, _, err := ledger.Received(test.reply, []byte{wire.Idle}); err == nil {
 			t.Errorf("%s: accepted", test.name)
 		}
-		if ledger.Reset(); !ledger.Reusable() || ledger.Oldest() != nil {
+		if ledger.Reset(nil); !ledger.Reusable() || ledger.Oldest() != nil {
 			t.Errorf("%s: debts outlive Reset", test.name)
 		}
 	}

@@ -1,75 +1,117 @@
 package backend
 
-import "time"
-
-const (
-	minLanes   = 2 // so that the server works on one batch while we deal out another
-	laneWindow = 100 * time.Millisecond
-	// laneGain is how much faster more lanes must be, to tell that from noise.
-	laneGain = 1.2
-	// The windows between a failed trial and the next double from one to the other.
-	minLaneRest, maxLaneRest = 2, 32
+import (
+	"slices"
+	"time"
 )
 
-// lanes finds out how many batches to run at once. More than the server has
-// free cores only make each batch slower: on two cores, 2 per replica served
-// twice the reads that 20 did. We cannot know that number, so we try more and
-// fewer in turn, and keep the fewer unless more are clearly faster.
-type lanes struct {
-	limit int
+// This file keeps quick requests to a few connections, so that they meet in batches.
 
-	began time.Duration // the present window
-	reads int
-
-	before     int     // the limit before the present trial; 0 outside one
-	rateBefore float64 // reads per second
-	down       bool    // the direction of the present or next trial
-	rest       int     // windows left until that
-	lastRest   int
+// A lane is a server that runs quick requests.
+type lane[S Server] struct {
+	server S
+	began  time.Duration
+	reads  int
+	waited time.Duration // by all of them together, before it began
 }
 
-func fewer(limit int) int { return max(limit*2/3, minLanes) }
+// laneFreeLocked reports whether quick requests may have another connection.
+func (p *Pool[S, W]) laneFreeLocked() bool { return p.freeLanesLocked() > 0 }
 
-// count takes a batch that has ended, and was slow if it came close to a stall.
-// most bounds the limit.
-func (l *lanes) count(reads int, slow bool, most int, now time.Duration) {
-	l.reads += reads
-	if slow {
-		l.limit, l.before, l.rest = fewer(l.limit), 0, max(l.rest, minLaneRest)
-	}
-	elapsed := now - l.began
-	if elapsed < laneWindow {
-		return
-	}
-	rate := float64(l.reads) / elapsed.Seconds()
-	l.began, l.reads = now, 0
-	switch {
-	case elapsed > 2*laneWindow: // batches were rare, which says nothing of the server
-		l.before = 0
-		return
-	case l.before == 0 && l.rest > 0:
-		l.rest--
-		return
-	case l.before == 0:
-	case l.down && rate*laneGain < l.rateBefore, !l.down && rate < l.rateBefore*laneGain:
-		l.limit = l.before
-		l.turn()
-		return
-	default:
-		l.lastRest = 0
-	}
-	next := min(l.limit*3/2, max(most, minLanes))
-	if l.down {
-		next = fewer(l.limit)
-	}
-	if next == l.limit {
-		l.turn()
-		return
-	}
-	l.before, l.rateBefore, l.limit = l.limit, rate, next
+func (p *Pool[S, W]) freeLanesLocked() int { return max(0, p.laneLimit.get()-len(p.lanes)) }
+
+func (p *Pool[S, W]) beginLaneLocked(s S, w W, now time.Duration) {
+	p.lanes = append(p.lanes, lane[S]{s, now, 1, now - w.Since()})
 }
 
-func (l *lanes) turn() {
-	l.lastRest = min(max(2*l.lastRest, minLaneRest), maxLaneRest)
-	l.before, l.rest, l.down = 0, l.lastRest, !l.down
+func (p *Pool[S, W]) findLaneLocked(s S) int {
+	return slices.IndexFunc(p.lanes, func(l lane[S]) bool { return l.server == s })
+}
+
+func (p *Pool[S, W]) endLaneLocked(s S, now time.Duration) {
+	if i := p.findLaneLocked(s); i >= 0 {
+		l := p.lanes[i]
+		p.lanes = slices.Delete(p.lanes, i, i+1)
+		p.laneLimit.count(l.reads, l.waited+time.Duration(l.reads)*(now-l.began), p.limits.Size, now)
+	}
+}
+
+// Gather adds quick waiters that accept agrees to, from near the head of the queue, to a
+// batch that has the one that Return has given s to, up to size in all.
+func (p *Pool[S, W]) Gather(s S, batch []W, size int, accept func(W) bool) []W {
+	p.lock()
+	defer p.unlock()
+	i := p.findLaneLocked(s)
+	if i < 0 {
+		return batch
+	}
+	batch = p.queues[Quick].take(batch, size, accept)
+	l := &p.lanes[i]
+	for _, w := range batch[1:] {
+		l.reads, l.waited = l.reads+1, l.waited+l.began-w.Since()
+	}
+	return batch
+}
+
+// EndSlowBatch frees the lane of a batch that has taken worryingly long, and has fewer run at once.
+func (p *Pool[S, W]) EndSlowBatch(s S, now time.Duration) {
+	p.lock()
+	defer p.unlock()
+	p.laneLimit.lower()
+	p.endLaneLocked(s, now)
+}
+
+// LanesTaken reports whether quick requests wait for a lane. For as long as they do, call
+// FreeLanes every few milliseconds.
+func (p *Pool[S, W]) LanesTaken() bool { return p.quickWaiting.Load() && !p.laneFree.Load() }
+
+// FreeLanes frees those whose single request has run since before a time, and so was not
+// quick after all.
+func (p *Pool[S, W]) FreeLanes(before time.Duration) {
+	p.lock()
+	defer p.unlock()
+	p.lanes = slices.DeleteFunc(p.lanes, func(l lane[S]) bool { return l.reads == 1 && l.began < before })
+}
+
+// SetRoundTrip tells the node's pools how long an empty request takes.
+func (n *Node[S, W]) SetRoundTrip(d time.Duration) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	for _, p := range n.pools {
+		p.laneLimit.roundTrip = d
+		p.publishLocked()
+	}
+}
+
+// Wake takes an idle server that quick waiters may now have, for the caller to pass to
+// Return. Call it after each Return that gives a waiter, and whenever a lane ends otherwise.
+func (p *Pool[S, W]) Wake() (s S, ok bool) {
+	if !p.quickWaiting.Load() || !p.laneFree.Load() {
+		return s, false
+	}
+	p.lock()
+	defer p.unlock()
+	if _, waiting := p.queues[Quick].first(); !waiting || !p.laneFreeLocked() {
+		return s, false
+	}
+	if len(p.idle) == 0 {
+		p.node.balanceLocked()
+		return s, false
+	}
+	s = p.idle[len(p.idle)-1].server
+	p.idle = slices.Delete(p.idle, len(p.idle)-1, len(p.idle))
+	return s, true
+}
+
+// PutBack undoes a Borrow of class Quick that gave s, and queues w. The
+// caller then passes s to Return.
+func (p *Pool[S, W]) PutBack(s S, w W) {
+	p.lock()
+	defer p.unlock()
+	p.dropLaneLocked(s)
+	p.queues[Quick].push(w)
+}
+
+func (p *Pool[S, W]) dropLaneLocked(s S) {
+	p.lanes = slices.DeleteFunc(p.lanes, func(l lane[S]) bool { return l.server == s })
 }

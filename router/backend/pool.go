@@ -32,8 +32,8 @@ const (
 	// spare connection: a client may block on one while its other connections
 	// fill the pool with transactions that only it can end.
 	Brief
-	// Quick requests may turn out fit for a batch. While enough batches are running, they wait
-	// for one of those to end, and leave other connections idle.
+	// Quick requests may turn out fit for a batch. While enough lanes are taken, they wait
+	// for one of those, and leave other connections idle.
 	Quick
 	classes
 )
@@ -47,6 +47,7 @@ type Pool[S Server, W Waiter] struct {
 	// Published by unlock.
 	load         atomic.Int32
 	quickWaiting atomic.Bool
+	laneFree     atomic.Bool
 
 	limits      Limits
 	open        int // like the node's, without the spare
@@ -54,8 +55,8 @@ type Pool[S Server, W Waiter] struct {
 	yielded     []S
 	idle        []idler[S] // longest idle first
 	queues      [classes]queue[W]
-	batches     int // running
-	lanes       lanes
+	lanes       []lane[S]
+	laneLimit   laneLimit
 	pausedUntil time.Duration // 0 when not paused
 
 	hasSpare  bool // also while it is being opened
@@ -73,7 +74,7 @@ type idler[S Server] struct {
 func (n *Node[S, W]) NewPool(limits Limits, start func(spare bool)) *Pool[S, W] {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	p := &Pool[S, W]{node: n, limits: limits, start: start, lanes: lanes{limit: minLanes}}
+	p := &Pool[S, W]{node: n, limits: limits, start: start}
 	n.pools = append(n.pools, p)
 	return p
 }
@@ -104,15 +105,13 @@ func (p *Pool[S, W]) unlock() {
 
 func (p *Pool[S, W]) publishLocked() {
 	p.quickWaiting.Store(p.queues[Quick].len() > 0)
+	p.laneFree.Store(p.laneFreeLocked())
 	p.load.Store(int32(p.shareLocked() - p.opening - len(p.idle) + p.waitingLocked()))
 }
 
 func (p *Pool[S, W]) waitingLocked() int {
 	return p.queues[Ordinary].len() + p.queues[Brief].len() + p.queues[Quick].len()
 }
-
-// laneFreeLocked reports whether quick requests may have another connection.
-func (p *Pool[S, W]) laneFreeLocked() bool { return p.batches < p.lanes.limit }
 
 // Load returns the number of requests that are running or waiting.
 func (p *Pool[S, W]) Load() int { return int(p.load.Load()) }
@@ -159,7 +158,9 @@ func (p *Pool[S, W]) Borrow(w W, class Class, fit func(S) int) (s S, ok bool) {
 	switch {
 	case best >= 0:
 		s = p.idle[best].server
-		p.idle = slices.Delete(p.idle, best, best+1)
+		if p.idle = slices.Delete(p.idle, best, best+1); class == Quick {
+			p.beginLaneLocked(s, w, w.Since())
+		}
 		return s, true
 	case class == Brief && p.spareIdle:
 		p.spareIdle = false
@@ -177,7 +178,7 @@ func (p *Pool[S, W]) Borrow(w W, class Class, fit func(S) int) (s S, ok bool) {
 func (p *Pool[S, W]) Return(s S, now time.Duration) (w W, ok bool) {
 	p.lock()
 	defer p.unlock()
-	if !s.Live() {
+	if p.endLaneLocked(s, now); !s.Live() {
 		return w, false
 	}
 	if wanted := p.node.spareWanted; s == p.spare.server && wanted != 0 {
@@ -197,13 +198,14 @@ func (p *Pool[S, W]) Return(s S, now time.Duration) (w W, ok bool) {
 		p.yieldLocked(s)
 		return w, false
 	}
-	next := &p.queues[Ordinary]
 	if quick, ok := p.queues[Quick].first(); ok && p.laneFreeLocked() {
-		if ordinary, ok := next.first(); !ok || quick.Since() < ordinary.Since() {
-			next = &p.queues[Quick]
+		if ordinary, ok := p.queues[Ordinary].first(); !ok || quick.Since() < ordinary.Since() {
+			p.queues[Quick].drop()
+			p.beginLaneLocked(s, quick, now)
+			return quick, true
 		}
 	}
-	if w, ok = next.pop(); ok {
+	if w, ok = p.queues[Ordinary].pop(); ok {
 		return w, true
 	}
 	p.idle = append(p.idle, idler[S]{s, now})
@@ -211,48 +213,6 @@ func (p *Pool[S, W]) Return(s S, now time.Duration) (w W, ok bool) {
 		p.node.balanceLocked()
 	}
 	return w, false
-}
-
-// Gather adds quick waiters that accept agrees to, from near the head of the
-// queue, to a batch that has the one from Return, up to size in all. If it adds
-// any, the batch is running until EndBatch.
-func (p *Pool[S, W]) Gather(batch []W, size int, accept func(W) bool) []W {
-	p.lock()
-	defer p.unlock()
-	if batch = p.queues[Quick].take(batch, size, accept); len(batch) > 1 {
-		p.batches++
-	}
-	return batch
-}
-
-// EndBatch reports the end of a batch that answered so many reads, and that
-// took worryingly long if slow is set.
-func (p *Pool[S, W]) EndBatch(reads int, slow bool, now time.Duration) {
-	p.lock()
-	defer p.unlock()
-	p.batches--
-	p.lanes.count(reads, slow, p.limits.Size, now)
-}
-
-// Wake takes an idle server that quick waiters may now have, for the caller to
-// pass to Return. Call it after each Return that gives a waiter, and after an
-// EndBatch whose server is not returned.
-func (p *Pool[S, W]) Wake() (s S, ok bool) {
-	if !p.quickWaiting.Load() {
-		return s, false
-	}
-	p.lock()
-	defer p.unlock()
-	if _, waiting := p.queues[Quick].first(); !waiting || !p.laneFreeLocked() {
-		return s, false
-	}
-	if len(p.idle) == 0 {
-		p.node.balanceLocked()
-		return s, false
-	}
-	s = p.idle[len(p.idle)-1].server
-	p.idle = slices.Delete(p.idle, len(p.idle)-1, len(p.idle))
-	return s, true
 }
 
 // Opened reports a new connection, which the caller then passes to Return.
@@ -295,6 +255,7 @@ func (p *Pool[S, W]) Closed(s S) {
 		p.open--
 		p.idle = slices.DeleteFunc(p.idle, func(i idler[S]) bool { return i.server == s })
 	}
+	p.dropLaneLocked(s)
 	if i := slices.Index(p.yielded, s); i >= 0 {
 		p.yielded = slices.Delete(p.yielded, i, i+1)
 		p.node.yielding--
@@ -359,10 +320,7 @@ func (p *Pool[S, W]) wantsLocked() int {
 	if p.pausedUntil != 0 {
 		return 0
 	}
-	waiting := p.waitingLocked()
-	if !p.laneFreeLocked() {
-		waiting -= p.queues[Quick].len()
-	}
+	waiting := p.waitingLocked() - max(0, p.queues[Quick].len()-p.freeLanesLocked())
 	return max(0, min(p.limits.Size-p.open, waiting-p.opening-len(p.idle)))
 }
 

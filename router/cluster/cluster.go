@@ -29,6 +29,7 @@ type Monitor interface {
 	Reconfigure(*conf.Cluster)
 	View() *topology.View
 	Lag(node int) (time.Duration, bool)
+	RoundTrip(node int) time.Duration
 	Recheck(node int, done func(topology.NodeState))
 	Accept() error
 	AcceptUpgrade()

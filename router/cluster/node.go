@@ -73,6 +73,9 @@ func (n *Node) TakesReads() bool {
 // Lag returns how far the node is behind the primary, if that is known.
 func (n *Node) Lag() (time.Duration, bool) { return n.cluster.monitor.Lag(n.index) }
 
+// RoundTrip returns the time of the node's quickest answer, or 0 if there has been none.
+func (n *Node) RoundTrip() time.Duration { return n.cluster.monitor.RoundTrip(n.index) }
+
 // Fresh reports whether the node is a readable replica that has replayed all
 // that need covers. The answer holds for connections that were open before the call.
 func (n *Node) Fresh(need topology.Mark) bool { return n.cluster.monitor.Fresh(n.index, need) }

@@ -100,16 +100,27 @@ func (s *server) runsUnprepared(key *batchKey) bool {
 		(!key.description.Known() || s.state.prepared.matching(key.statement, key.description) != nil)
 }
 
+// takesBatch reports whether s can run a batch that begins with such a read.
+func (s *server) takesBatch(key *batchKey) bool {
+	return s.runsUnprepared(key) && len(s.state.prepared.aliases) == 0 && s.leftoversFor(severalClients) == 0 && !s.lacksDDL()
+}
+
+// prefersBatch reports whether even one read is cheaper as a batch. The server has last run
+// one, and would have to be changed for a single client.
+func (s *server) prefersBatch(key *batchKey) bool {
+	return s.state.lastClient == severalClients && (s.state.readOnly || !key.settings.Equal(s.state.settings))
+}
+
 // startBatch gives s a batch of first and the reads like it in the queue. It
-// reports false if there are none, and never waits for more.
+// reports false if first is to run by itself, and never waits for more.
 func (s *server) startBatch(first ticket) bool {
-	if !s.runsUnprepared(&first.batch) || len(s.state.prepared.aliases) > 0 || s.leftoversFor(severalClients) != 0 || s.lacksDDL() {
+	if !s.takesBatch(&first.batch) {
 		return false
 	}
 	b := &s.batch
 	b.mu.Lock()
 	budget := batchBudget - costOf(first.batch.query)
-	reads := s.pool.Gather(append(b.reads[:0], first), s.pool.env.Config().Router.MaxBatch, func(t ticket) bool {
+	reads := s.pool.Gather(s, append(b.reads[:0], first), s.pool.env.Config().Router.MaxBatch, func(t ticket) bool {
 		if budget <= 0 || !s.runsUnprepared(&t.batch) {
 			return false
 		}
@@ -117,7 +128,7 @@ func (s *server) startBatch(first ticket) bool {
 		return true
 	})
 	b.reads = reads[:0]
-	if len(reads) == 1 {
+	if len(reads) == 1 && !s.prefersBatch(&first.batch) {
 		b.mu.Unlock()
 		return false
 	}
@@ -129,7 +140,6 @@ func (s *server) startBatch(first ticket) bool {
 	}
 	empty := len(b.reads) == 0
 	if empty {
-		s.pool.EndBatch(0, false, pipeline.Now())
 		s.owner.release()
 	}
 	b.mu.Unlock()
@@ -248,9 +258,6 @@ func (s *server) receiveBatch(p []byte) {
 		t.finishBatchedRead()
 	}
 	clear(b.answered)
-	if err != nil {
-		s.pool.wakeIdle()
-	}
 }
 
 // receiveAnswer takes from p what belongs to the batch's next read, and returns the rest.
@@ -325,12 +332,13 @@ func (c *Client) leaveBatch() {
 	}
 }
 
-// endBatch lets the pool start another batch, and returns how long this one took.
+// endBatch returns how long the batch took. Its lane ends when the server is returned or
+// closed, unless it was slow.
 func (s *server) endBatch() time.Duration {
 	b, now := &s.batch, pipeline.Now()
 	b.timer.Stop()
-	if !b.stalled {
-		s.pool.EndBatch(b.next, now-b.began > stallTime/2, now)
+	if !b.stalled && now-b.began > stallTime/2 {
+		s.pool.EndSlowBatch(s, now)
 	}
 	return now - b.began
 }

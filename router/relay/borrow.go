@@ -25,14 +25,20 @@ func (c *Client) borrow(p *pool, reason classify.Reason) {
 
 	t, class := c.ticket(), backend.Ordinary
 	if t.batch = c.batchKey(); t.batch.query != nil {
-		class = backend.Quick
+		class = p.classOf(t.batch.query)
 	} else if c.req.outsideBlock || preparesOnly && state.Status == wire.Idle && c.group.rules().PoolMode != conf.PoolSession {
 		class = backend.Brief
 	}
-	if s, ok := p.Borrow(t, class, c.fit); ok {
-		c.accept(s)
-	} else {
+	switch s, ok := p.Borrow(t, class, c.fit); {
+	case !ok:
 		c.await(forPool)
+		p.watchLanes()
+	case class == backend.Quick && s.prefersBatch(&t.batch) && s.takesBatch(&t.batch):
+		p.PutBack(s, t) // a batch cannot begin while a client is locked
+		c.await(forPool)
+		c.freed = append(c.freed, s)
+	default:
+		c.accept(s)
 	}
 }
 

@@ -189,6 +189,7 @@ func (cl *Cluster) servers() (servers []*server) {
 // Call it several times a second.
 func (cl *Cluster) SweepPools() {
 	for _, n := range cl.allNodes() {
+		n.slots.SetRoundTrip(n.RoundTrip())
 		n.slots.Sweep(pipeline.Now())
 	}
 	cl.sweepDiverted()

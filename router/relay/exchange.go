@@ -2,6 +2,7 @@ package relay
 
 import (
 	"strings"
+	"sync"
 
 	"github.com/jackc/pgx/v5/pgproto3"
 
@@ -38,6 +39,7 @@ type exchange struct {
 	// The rest is about the server, and is zero while there is none.
 	server *serverState
 	ledger wire.Ledger[note]
+	debts  *fewDebts // the ledger's first storage
 	// awaitingReplies stops all forwarding until the server owes nothing.
 	awaitingReplies bool
 	result          result // of the last query of our own
@@ -143,14 +145,25 @@ func (ex *exchange) setLimits(limits *conf.Router) {
 	ex.limits, ex.in.maxSQL = limits, limits.MaxStatementSize
 }
 
+type fewDebts [16]wire.Debt[note]
+
+var debtStores = sync.Pool{New: func() any { return new(fewDebts) }}
+
 // attach gives the exchange an idle server.
-func (ex *exchange) attach(s *serverState) { ex.server = s }
+func (ex *exchange) attach(s *serverState) {
+	ex.server = s
+	ex.debts, _ = debtStores.Get().(*fewDebts)
+	ex.ledger.Reset(ex.debts[:])
+}
 
 // detach forgets the server, whatever it still owes.
 func (ex *exchange) detach() {
 	ex.server, ex.awaitingReplies, ex.result, ex.req.refusal = nil, false, result{}, nil
 	ex.req.preamble = preamble{}
-	ex.ledger.Reset()
+	if ex.ledger.Reset(nil); ex.debts != nil {
+		debtStores.Put(ex.debts)
+		ex.debts = nil
+	}
 }
 
 // serverReusable reports whether another client could have the server now.

@@ -21,7 +21,7 @@ func (c *Client) forward() bool {
 	if !ok {
 		return c.closed
 	}
-	if !c.ex.willSend(m) || c.allow(m) && (c.ex.req.extended || c.ex.req.overlap.count > 0 || !c.begin(m)) {
+	if !c.ex.willSend(m) || c.allow(m) && (c.ex.req.extended || c.ex.req.overlap.count > 0 || !c.begin(&m)) {
 		mayBeSkipped := c.ex.req.extended && m.Kind != wire.Sync
 		c.ex.forward(m)
 		c.announceChanges()
@@ -34,14 +34,14 @@ func (c *Client) forward() bool {
 
 // begin takes the first message of a request, which has been allowed. It reports whether the
 // client now waits.
-func (c *Client) begin(m plan.Message) (waiting bool) {
+func (c *Client) begin(m *plan.Message) (waiting bool) {
 	if in := &c.ex.in; c.req.progress != planned {
 		var few [6]plan.Message
 		c.req.extent = in.measure()
 		c.req.plan.Single = plan.SingleOf(in.appendMessages(few[:0], c.req.extent), &c.ex.session.Statements)
-		m = c.ex.nextMessage() // its judgement may have moved
+		*m = c.ex.nextMessage() // its judgement may have moved
 	}
-	return c.autoPrepare(m)
+	return c.autoPrepare(*m)
 }
 
 func (c *Client) forwardCopy() bool {

@@ -28,6 +28,9 @@ type pool struct {
 	full atomic.Pointer[wire.Error]
 	// roomUntil is when a login stops wanting the place of one connection; 0 if none does.
 	roomUntil atomic.Int64
+
+	laneTimer    *time.Timer
+	laneTimerSet atomic.Bool
 }
 
 func newPool(g *Group, n *node) *pool {
@@ -35,6 +38,8 @@ func newPool(g *Group, n *node) *pool {
 	p.Pool = n.slots.NewPool(g.limits(), func(spare bool) {
 		p.env.Tasks.Go(func(ctx context.Context) { p.serve(ctx, spare) })
 	})
+	p.laneTimer = time.AfterFunc(time.Hour, p.checkLanes)
+	p.laneTimer.Stop()
 	return p
 }
 
@@ -65,14 +70,6 @@ func (p *pool) owesRoom(now time.Duration) bool {
 	return int64(now) < until && p.roomUntil.CompareAndSwap(until, 0)
 }
 
-// wakeIdle puts idle servers to work on reads that were waiting for a batch to
-// end. No client or batch may be locked.
-func (p *pool) wakeIdle() {
-	for s, ok := p.Wake(); ok; s, ok = p.Wake() {
-		s.lendToNext()
-	}
-}
-
 // serve is the life of one server connection.
 func (p *pool) serve(ctx context.Context, spare bool) {
 	role := p.node.Role()
@@ -90,6 +87,7 @@ func (p *pool) serve(ctx context.Context, spare bool) {
 	p.Opened(s, spare)
 	s.run(ctx)
 	p.Closed(s)
+	p.wakeIdle()
 }
 
 // connectFailed tells the waiters, unless the pool has other connections for

@@ -214,6 +214,8 @@ func (m *scriptedMonitor) View() *topology.View     { return m.view.Load() }
 func (m *scriptedMonitor) Wrote(bool) topology.Mark { return topology.Mark(m.writes.Add(1)) }
 func (m *scriptedMonitor) LastWrite() topology.Mark { return topology.Mark(m.writes.Load()) }
 
+func (*scriptedMonitor) RoundTrip(int) time.Duration { return 0 }
+
 func (m *scriptedMonitor) Fresh(node int, need topology.Mark) bool {
 	return m.View().Nodes[node].Readable && uint64(need) <= m.replayed.Load()
 }

@@ -236,6 +236,15 @@ func (c *Cluster) Lag(node int) (time.Duration, bool) {
 	return c.state.lag(node, time.Now())
 }
 
+// RoundTrip returns the time of node's quickest answer on the monitor's present connection,
+// or 0 if there has been none.
+func (c *Cluster) RoundTrip(node int) time.Duration {
+	if watchers := c.watchers(); node < len(watchers) {
+		return time.Duration(watchers[node].roundTrip.Load())
+	}
+	return 0
+}
+
 // publishLocked makes the state's decisions take effect.
 func (c *Cluster) publishLocked(now time.Time) {
 	if c.stopped {

@@ -51,6 +51,8 @@ type monitor struct {
 	prepared map[string]string // names by SQL
 	watch    *changeWatch
 	loadTime string // from the last reading of a primary
+	// roundTrip is the time of the quickest answer so far.
+	roundTrip time.Duration
 
 	system    string
 	startedAt string
@@ -64,6 +66,12 @@ func (m *monitor) setUp(ctx context.Context) (privileged bool, err error) {
 	m.prepared = make(map[string]string)
 	if err := m.conn.Exec(ctx, settingsSQL).Close(); err != nil {
 		return false, err
+	}
+	m.roundTrip = time.Hour
+	for range 3 { // a probe takes the server longer than a near network
+		if err := m.query(ctx, "SELECT").err; err != nil {
+			return false, err
+		}
 	}
 	row := m.query(ctx, identitySQL)
 	m.system = row.text()
@@ -133,6 +141,7 @@ func (m *monitor) query(ctx context.Context, sql string) *row {
 		m.prepared[sql] = name
 	}
 	var r row
+	began := time.Now()
 	result := m.conn.ExecPrepared(ctx, name, nil, nil, nil)
 	for result.NextRow() {
 		for _, value := range result.Values() {
@@ -140,6 +149,7 @@ func (m *monitor) query(ctx context.Context, sql string) *row {
 		}
 	}
 	_, r.err = result.Close()
+	m.roundTrip = min(m.roundTrip, time.Since(began))
 	return &r
 }
 

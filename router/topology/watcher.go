@@ -30,6 +30,8 @@ type watcher struct {
 	standIn standIn       // of that connection
 	changes changeWatch   // only run uses it
 
+	roundTrip atomic.Int64
+
 	server   netip.Addr                   // where the node is taken to be; only run uses it
 	resolved atomic.Pointer[[]netip.Addr] // a look-up of its name that run has not seen
 
@@ -88,7 +90,9 @@ func (w *watcher) perform(ctx context.Context, t task, rechecks int) {
 		return
 	}
 
-	if err != nil && !classify(err).answers() {
+	if err == nil {
+		w.roundTrip.Store(int64(w.monitor.roundTrip))
+	} else if !classify(err).answers() {
 		w.server = netip.Addr{} // no connection to it is left
 	}
 

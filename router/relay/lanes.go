@@ -1,0 +1,50 @@
+package relay
+
+import (
+	"time"
+
+	"pgtandem/pipeline"
+	"pgtandem/router/backend"
+	"pgtandem/router/classify"
+)
+
+// This file has reads wait for one of a few busy connections while others are idle, since
+// a server does more in batches than with a process for each read.
+
+const (
+	// cheapRead is the most that a read may cost to wait so. For a dearer one a batch saves
+	// little, and a core of its own is worth more.
+	cheapRead = 250 * time.Microsecond
+	// lanePatience is how long a single read can keep others waiting, at most twice over.
+	lanePatience = 5 * time.Millisecond
+)
+
+// classOf says how a read that could join a batch queues.
+func (p *pool) classOf(q *classify.Query) backend.Class {
+	if isQuick(&q.Usage) && costOf(q) <= cheapRead+p.node.RoundTrip() || p.Load() >= p.group.rules().PoolSize {
+		return backend.Quick
+	}
+	return backend.Ordinary
+}
+
+// wakeIdle puts idle servers to work on reads that were waiting for a lane. No client or
+// batch may be locked.
+func (p *pool) wakeIdle() {
+	for s, ok := p.Wake(); ok; s, ok = p.Wake() {
+		s.lendToNext()
+	}
+	p.watchLanes()
+}
+
+// watchLanes makes sure that checkLanes runs soon, if reads wait for a lane.
+func (p *pool) watchLanes() {
+	if p.LanesTaken() && !p.laneTimerSet.Load() && !p.laneTimerSet.Swap(true) {
+		p.laneTimer.Reset(lanePatience)
+	}
+}
+
+func (p *pool) checkLanes() {
+	p.laneTimerSet.Store(false)
+	p.FreeLanes(pipeline.Now() - lanePatience - p.node.RoundTrip())
+	p.wakeIdle()
+}
