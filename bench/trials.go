@@ -190,7 +190,8 @@ func (b *bench) idle(ctx context.Context, w workload, e *endpoint) (sample, erro
 	if err := b.warm(ctx, e, min(w.clients, 3*b.poolSize)); err != nil {
 		return nil, err
 	}
-	ctx, cancel := within(ctx, 2*b.deadline+b.warmup+b.duration)
+	settling := 3 * b.duration // for a proxy to give back what the logins took
+	ctx, cancel := within(ctx, 2*b.deadline+settling+b.duration)
 	defer cancel()
 	proxies, err := processesIn(e.groups)
 	if err != nil {
@@ -209,7 +210,7 @@ func (b *bench) idle(ctx context.Context, w workload, e *endpoint) (sample, erro
 	if err := crowd.Run(ctx, script, 1); err != nil {
 		return nil, err
 	}
-	if err := sleep(ctx, b.warmup); err != nil {
+	if err := sleep(ctx, settling); err != nil {
 		return nil, err
 	}
 	used, elapsed, err := proxies.cpuDuring(func() error { return sleep(ctx, b.duration) })

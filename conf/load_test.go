@@ -105,6 +105,8 @@ func TestEveryKeyReachesItsField(t *testing.T) {
 		  route = "primary"
 		  replica_transactions = "until_write"
 		  session_functions = ["f", "g"]
+		  auto_prepare = "all"
+		  auto_prepare_threshold = 23
 		  catalog_refresh = "15s"
 		  server_lifetime = "16s"
 		  server_idle_timeout = "17s"
@@ -150,6 +152,7 @@ func TestEveryKeyReachesItsField(t *testing.T) {
 	equal(t, *cfg.Database("other"), Database{
 		Name: "*", Cluster: "main", ServerName: "real", PoolMode: PoolSession, PoolSize: 14, MaxPinned: 2,
 		Consistency: ConsistencyGlobal, Route: RoutePrimary, ReplicaTransactions: TransactionsUntilWrite,
+		AutoPrepare: PrepareAll, AutoPrepareThreshold: 23,
 		SessionFunctions: []string{"f", "g"}, CatalogRefresh: 15 * s, ServerLifetime: 16 * s, ServerIdleTimeout: 17 * s,
 		StatementTimeout: 20 * s, IdleTransactionTimeout: 21 * s, ClientIdleTimeout: 22 * s,
 		AuthUser: "au", AuthQuery: "SELECT f($1)", AuthDatabase: "ad", ServerUser: "su", ServerPassword: "sp",

@@ -240,7 +240,7 @@ func TestABatchKeepsEachClientsSession(t *testing.T) {
 	for _, form := range readForms {
 		p.inCase(form, func(_ *testing.T, p *proxy) {
 			v := newBatchRig(p, form, "x", "y", "x", "y", "x")
-			v.drive(2, acts, func() {}, func() { v.answered(0, 1, 2, 3, 4) })
+			v.drive(len(acts), acts, func() {}, func() { v.answered(0, 1, 2, 3, 4) })
 		})
 		p.inCase(form+" and the unnamed statement", func(t *testing.T, p *proxy) {
 			v := newBatchRig(p, form, "x", "x", "x")

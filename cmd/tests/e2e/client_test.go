@@ -10,6 +10,7 @@ import (
 	"net"
 	"os"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -28,6 +29,7 @@ type client struct {
 	login   *pgconn.HijackedConn
 	queued  []byte
 	history transcript // everything collected so far
+	exact   bool       // each line ends with the bytes of its message
 }
 
 // dial logs in at a URL. The connection ends with the test.
@@ -115,13 +117,27 @@ func (c *client) until(prefix string) (lines transcript) {
 		if errors.Is(err, os.ErrDeadlineExceeded) {
 			c.t.Fatalf("no %s after:\n%v", prefix, c.history[max(0, len(c.history)-12):])
 		} else if err == nil {
-			line = render(m)
+			if line = render(m); c.exact {
+				line += " " + c.quoteBytes(m)
+			}
 		}
 		lines, c.history = append(lines, line), append(c.history, line)
 		if err != nil || strings.HasPrefix(line, prefix) {
 			return lines
 		}
 	}
+}
+
+// quoteBytes leaves out only the OIDs of tables, which differ whenever a table is made again.
+func (c *client) quoteBytes(m pgproto3.BackendMessage) string {
+	if description, ok := m.(*pgproto3.RowDescription); ok {
+		for i := range description.Fields {
+			description.Fields[i].TableOID = min(description.Fields[i].TableOID, 1)
+		}
+	}
+	raw, err := m.Encode(nil)
+	testkit.Must(c.t, err)
+	return strconv.Quote(string(raw))
 }
 
 // collect reads up to the nth ReadyForQuery.
