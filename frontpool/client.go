@@ -25,8 +25,7 @@ type client struct {
 // parkingTime is how long a client must be silent to lose its goroutine, at most twice over.
 const parkingTime = time.Second
 
-// serve reads the client until it leaves or is parked, and starts with bytes that were read
-// before. It runs on a goroutine of its own, since the login's has grown a deep stack.
+// serve reads the client until it leaves or is parked, and starts with bytes that were read before.
 func (c *client) serve(early []byte) {
 	if !c.readUntilParked(early) {
 		defer c.front.running.Done()

@@ -77,7 +77,14 @@ func (f *Front) welcome(ctx context.Context, socket net.Conn, sibling bool) {
 	ctx, l.stop = context.WithCancel(ctx)
 	f.roster.arrive(l, l.policy.MaxClients+spareLogins)
 	f.running.Add(1)
-	go l.run(ctx)
+	go func() {
+		c := l.client
+		if early, greeted := l.run(ctx); greeted {
+			c.serve(early)
+		} else {
+			f.running.Done()
+		}
+	}()
 }
 
 // interrupt stops the login from another goroutine.
@@ -87,11 +94,10 @@ func (l *login) interrupt(reason *wire.Error) {
 	l.Conn.Hangup()
 }
 
-func (l *login) run(ctx context.Context) {
+// run returns the bytes that came behind the last login message, if it has greeted the client.
+func (l *login) run(ctx context.Context) (early []byte, greeted bool) {
 	f := l.front
-	defer f.running.Done()
 	defer l.stop()
-	greeted := false
 	defer func() {
 		if !greeted {
 			l.abort()
@@ -110,10 +116,10 @@ func (l *login) run(ctx context.Context) {
 	code, body, err := l.negotiate()
 	if err == nil && (code == cancelCode || code == forwardedCode) {
 		l.cancel(ctx, body, code == forwardedCode)
-		return
+		return nil, false
 	}
 	if l.sibling {
-		return
+		return nil, false
 	}
 	if err == nil {
 		l.started = true
@@ -121,7 +127,7 @@ func (l *login) run(ctx context.Context) {
 	}
 	if err != nil {
 		l.fail(ctx, err)
-		return
+		return nil, false
 	}
 	f.stats.ok.Inc()
 	if f.log.Enabled(ctx, slog.LevelDebug) {
@@ -130,9 +136,7 @@ func (l *login) run(ctx context.Context) {
 	if closing := f.roster.activate(l.client); closing {
 		f.dismiss(l.client)
 	}
-	f.running.Add(1)
-	go l.serve(l.takeBuffered())
-	greeted = true
+	return l.takeBuffered(), true
 }
 
 func (l *login) abort() {

@@ -10,6 +10,7 @@ import (
 type Usage struct {
 	Cost    atomic.Int64 // nanoseconds that a run takes when nothing is in its way; 0 if unknown
 	Penalty atomic.Int32 // runs that have to go well before it is batched again
+	Cheap   atomic.Bool  // it waits for a batch even while servers are idle
 	route   atomic.Uint32
 
 	Calls, OnReplicas atomic.Uint64

@@ -91,7 +91,7 @@ func (c *Client) chooseForm(m plan.Message, rules *conf.Database) (_ autoprepare
 	}
 	// In a transaction an error cannot be taken back. Once it has locked the table, no DDL
 	// can come between our look at the catalog and the statement.
-	if ex.req.inBlock && !ex.locked.note(form.Table, ex.server.primary && !s.Turn.Undone && !s.Turn.Committed) && form.Fragile {
+	if ex.req.inBlock && !ex.server.locked.note(form.Table, ex.server.primary && !s.Turn.Undone && !s.Turn.Committed) && form.Fragile {
 		return autoprepare.Transaction, false
 	}
 	if !ex.rewriteAs(form, m.Kind) {

@@ -19,7 +19,8 @@ import (
 
 // A Client is the back stage's side of one client connection. It decides where
 // and when each request runs, and leaves the protocol to its exchange. It
-// implements pipeline.Handler.
+// implements pipeline.Handler. It is most of an idle client's memory, so what is needed
+// only on a server belongs in serverState.
 type Client struct {
 	env       *Env
 	group     *Group
@@ -30,7 +31,7 @@ type Client struct {
 	waitID    atomic.Uint64 // changes, under mu, whenever a wait ends; see ticket
 
 	mu   sync.Mutex
-	room sync.Cond // signalled when the inbox can take more
+	room *sync.Cond // signalled when the inbox can take more; nil until a reader has waited for that
 
 	ex     exchange
 	server *server   // the connection that it owns; ex.server is that one's state
@@ -75,7 +76,6 @@ func (g *Group) newClient(s *pipeline.Session, conn conn, state session.State) *
 		env: g.Cluster.env, group: g, front: s, conn: conn, id: pipeline.NextID(), connected: pipeline.Now(),
 		ex: exchange{session: state, tally: g.tally},
 	}
-	c.room.L = &c.mu
 	c.ex.session.Statements.OpenAccount(c.env.Statements)
 	s.Handler = c
 	conn.OnDrain(c.resume)
@@ -109,7 +109,16 @@ func (c *Client) AwaitRoom() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for c.ex.in.full() {
+		if c.room == nil {
+			c.room = sync.NewCond(&c.mu)
+		}
 		c.room.Wait()
+	}
+}
+
+func (c *Client) signalRoom() {
+	if c.room != nil && !c.ex.in.full() {
+		c.room.Signal()
 	}
 }
 
@@ -177,9 +186,7 @@ func (c *Client) advance() {
 	c.flush()
 	c.ex.releaseInput()
 	c.countMemory()
-	if !c.ex.in.full() {
-		c.room.Signal()
-	}
+	c.signalRoom()
 	c.setTimer()
 }
 

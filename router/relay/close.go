@@ -94,7 +94,7 @@ func (c *Client) close(reason *wire.Error) {
 	}
 	c.setPins(0)
 	ex.in.clear()
-	c.room.Signal()
+	c.signalRoom()
 }
 
 // beginCleaning is for the server of a client that is closing.

@@ -30,8 +30,7 @@ type exchange struct {
 	req     request
 	portals []portal // that the turn has bound and not yet executed, unless they hold plain queries
 
-	locked lockedTables
-	proof  catalog.Proof // of the turn's verdicts
+	proof catalog.Proof // of the turn's verdicts
 
 	limits *conf.Router
 	tally  *Tally
@@ -82,6 +81,7 @@ type request struct {
 	// heldNotice means that a notice is among what is held back for a retry.
 	heldNotice bool
 	uncounted  uncounted
+	finish     finishStep
 
 	serial       uint64          // tells it from the server's other requests
 	shape        *classify.Query // the statement that its time is counted for
@@ -90,11 +90,8 @@ type request struct {
 	journalSizes []int  // the journal's size before each statement
 	fewSizes     [1]int // storage for journalSizes
 	script       script
-	parameters   string // of the Describe that is being answered
 
-	finish   finishStep
-	check    *check // once that has been sent
-	readBack session.ReadBack
+	check *check // once that has been sent
 }
 
 // uncounted is what the replies so far tell of writes. Those must be counted
@@ -138,6 +135,10 @@ type serverState struct {
 	parameters parameters
 	sequences  uint64 // see session.State.Sequences
 	prepared   preparedSet
+
+	locked    lockedTables     // by its present transaction
+	described string           // the parameters of the Describe that it is answering
+	readBack  session.ReadBack // that it was last asked
 }
 
 // setLimits takes the limits that are in force.
@@ -151,7 +152,7 @@ var debtStores = sync.Pool{New: func() any { return new(fewDebts) }}
 
 // attach gives the exchange an idle server.
 func (ex *exchange) attach(s *serverState) {
-	ex.server = s
+	ex.server, s.locked = s, lockedTables{}
 	ex.debts, _ = debtStores.Get().(*fewDebts)
 	ex.ledger.Reset(ex.debts[:])
 }
@@ -186,7 +187,9 @@ func (ex *exchange) start(r retry) {
 	ex.in.forget() // a rewind must go back to here and no further
 	ex.req.retry, ex.req.before = r, ex.session.Transaction
 	ex.req.serial = ex.server.prepared.nextSerial()
-	ex.req.inBlock = ex.session.Status != wire.Idle
+	if ex.req.inBlock = ex.session.Status != wire.Idle; !ex.req.inBlock {
+		ex.server.locked = lockedTables{}
+	}
 	ex.req.journalSizes = ex.req.fewSizes[:0]
 	ex.session.Channels.DropEarly()
 }
@@ -218,7 +221,7 @@ func (ex *exchange) ready(status byte) {
 		*out = ex.session.AppendParameters(*out, ex.server.parameters.Settings)
 	}
 	if status == wire.Idle {
-		*out, ex.portals, ex.proof, ex.locked = ex.session.EndTurn(*out), nil, catalog.Proof{}, lockedTables{}
+		*out, ex.portals, ex.proof = ex.session.EndTurn(*out), nil, catalog.Proof{}
 	}
 	if !ex.req.unasked {
 		ex.out.addReady(status)

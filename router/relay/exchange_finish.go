@@ -57,8 +57,8 @@ func (ex *exchange) readBack() {
 			ex.awaitingReplies = true
 		}
 	}
-	ex.req.readBack = ex.session.ReadBack()
-	if sql := ex.req.readBack.SQL; sql != "" {
+	ex.server.readBack = ex.session.ReadBack()
+	if sql := ex.server.readBack.SQL; sql != "" {
 		ex.ask(sql)
 	}
 }
@@ -69,7 +69,7 @@ func (ex *exchange) learn() (pins session.Pins, ok bool) {
 	s := &ex.session
 	var warnings []*wire.Error
 	if ex.result.err == nil {
-		pins, warnings, ok = s.Learn(ex.req.readBack, ex.result.rows)
+		pins, warnings, ok = s.Learn(ex.server.readBack, ex.result.rows)
 	}
 	if !ok {
 		return s.Pins | session.PinOpaque, false // the state is safe where it is, and that server is never lent again

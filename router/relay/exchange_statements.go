@@ -232,10 +232,10 @@ func (ex *exchange) statementsChanged(st *classify.Statement) {
 // described takes a message of the answer to a Describe of a statement.
 func (ex *exchange) described(n *note, kind byte, body []byte) {
 	if kind == wire.ParameterDescription {
-		ex.req.parameters = string(body)
+		ex.server.described = string(body)
 		return
 	}
-	st, d := n.describes, session.Describe(ex.req.parameters, body)
+	st, d := n.describes, session.Describe(ex.server.described, body)
 	if n.shared != nil {
 		n.shared.description = d
 	}

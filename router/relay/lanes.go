@@ -14,14 +14,23 @@ import (
 const (
 	// cheapRead is the most that a read may cost to wait so. For a dearer one a batch saves
 	// little, and a core of its own is worth more.
-	cheapRead = 250 * time.Microsecond
+	cheapRead = 400 * time.Microsecond
+	// dearRead is where it stops waiting again. On a busy server any read seems to cost more,
+	// and that is just when batches help.
+	dearRead = 4 * cheapRead
 	// lanePatience is how long a single read can keep others waiting, at most twice over.
 	lanePatience = 5 * time.Millisecond
 )
 
 // classOf says how a read that could join a batch queues.
 func (p *pool) classOf(q *classify.Query) backend.Class {
-	if isQuick(&q.Usage) && costOf(q) <= cheapRead+p.node.RoundTrip() || p.Load() >= p.group.rules().PoolSize {
+	u, cost := &q.Usage, costOf(q)-p.node.RoundTrip()
+	was := u.Cheap.Load()
+	cheap := isQuick(u) && (cost <= cheapRead || was && cost <= dearRead)
+	if cheap != was {
+		u.Cheap.Store(cheap)
+	}
+	if cheap || p.Load() >= p.group.rules().PoolSize {
 		return backend.Quick
 	}
 	return backend.Ordinary

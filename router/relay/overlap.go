@@ -17,10 +17,11 @@ const (
 // another ends. The exchange treats them all as one request, which passes on each
 // ReadyForQuery but the last, and whose retry begins at the first that is unanswered.
 type overlap struct {
-	count, bytes int  // of the further requests
-	behind       int  // requests that have been sent behind the one that is being answered
-	answered     int  // bytes at the start of the output that no retry takes back
-	ended        bool // the next request cannot join
+	answered int   // bytes at the start of the output that no retry takes back
+	bytes    int   // of the further requests
+	count    int16 // of those
+	behind   int16 // requests that have been sent behind the one that is being answered
+	ended    bool  // the next request cannot join
 }
 
 // overlap begins to forward the next request if that can overlap, and reports whether it does.

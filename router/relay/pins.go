@@ -20,7 +20,7 @@ func (c *Client) setPins(now session.Pins) {
 	}
 	switch {
 	case now.Limited() && !was.Limited():
-		c.turn.pinNumber = int(c.group.pinned.Add(1))
+		c.turn.pinNumber = c.group.pinned.Add(1)
 	case was.Limited() && !now.Limited():
 		c.group.pinned.Add(-1)
 	}
@@ -35,4 +35,4 @@ func (c *Client) refusePin(effects classify.Effect) *wire.Error {
 }
 
 // overPinLimit catches a client that passed refusePin together with others.
-func (c *Client) overPinLimit() bool { return c.turn.pinNumber > c.group.rules().MaxPinned }
+func (c *Client) overPinLimit() bool { return int(c.turn.pinNumber) > c.group.rules().MaxPinned }

@@ -21,24 +21,23 @@ const unsyncedPatience = time.Second
 type placement struct {
 	arrived time.Duration // 0 while there is no request
 	started time.Duration // when it got its server
-	progress
-	extent // when it was measured
+	extent                // when it was measured
 
 	plan     plan.Plan
-	need     topology.Mark   // the writes that a replica must have for it
-	reason   classify.Reason // why it runs where it does
-	pool     *pool           // that it last asked for a server
+	need     topology.Mark // the writes that a replica must have for it
+	pool     *pool         // that it last asked for a server
 	attempts attempts
 
 	replayDue time.Duration // when to stop waiting for a replica; 0 if it has not begun to
-	wasPaused bool          // by PAUSE, so its time in the queue starts over
+	vacates   string        // a database that its statement needs to have no connections
+
+	progress
+	reason    classify.Reason // why it runs where it does
+	wasPaused bool            // by PAUSE, so its time in the queue starts over
 	// outsideBlock means that it runs outside its transaction, which has yet to begin on a server.
 	outsideBlock bool
-
-	vacates string // a database that its statement needs to have no connections
-
-	lookedUp   bool // the catalog has been asked about the statements at hand
-	subscribed bool // and the feed about their channels
+	lookedUp     bool // the catalog has been asked about the statements at hand
+	subscribed   bool // and the feed about their channels
 }
 
 // progress is how far the planning of a request has come.

@@ -39,7 +39,7 @@ func (t *Tally) Totals() Totals {
 type turnRecord struct {
 	began     time.Duration   // when it first got a server; set at the end of that request
 	reason    classify.Reason // why it runs where it does
-	pinNumber int             // how many clients of its group were pinned when it pinned this one
+	pinNumber int32           // how many clients of its group were pinned when it pinned this one
 }
 
 // countAssignment records that the request has got s.

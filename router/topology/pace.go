@@ -96,7 +96,7 @@ func (s *state) pollGap(i int, now time.Time) (time.Duration, bool) {
 	if s.primary < 0 || n.problem != "" || now.After(n.pace.wantedUntil) {
 		return 0, false
 	}
-	gap := min(s.waits.recentDelay(now)/4, maxBusyGap)
+	gap := min(s.waits.recentDelay(now)/16, maxBusyGap)
 	if i == s.primary {
 		if len(s.waits.pending) == 0 {
 			gap = idleWaitGap
