@@ -18,6 +18,7 @@ help: ## List the targets
 	@echo
 	@echo "ARGS passes flags to demo, test, test-tools, test-drivers, bench, soak and parity: make parity ARGS='-run ^copy/ -v'"
 	@echo "PREFIX (/usr/local), SYSCONFDIR and DESTDIR say where to install. VERSION overrides git's."
+	@echo "PARITY_CONFIG names HCL files that override parity's configuration."
 	@echo "PG_BINDIR chooses the directory of PostgreSQL's programs."
 
 build: ## Build ./pgtandem (the first build compiles the SQL parser, which takes minutes)
@@ -112,7 +113,7 @@ parity: ## Run a separate suite that compares with a direct connection, from the
 	@$(SETUP) go cc postgresql
 	@$(MAKE) --no-print-directory build
 	go build -o .cache/parity ./bench/parity
-	exec .cache/parity -suite "$(PARITY)" -log .cache/parity.log -- $(value ARGS)
+	exec .cache/parity -suite "$(PARITY)" -log .cache/parity.log $(PARITY_CONFIG:%=-config %) -- $(value ARGS)
 
 clean: ## Remove the binary, the packages and the cached tools
 	rm -rf pgtandem dist .cache

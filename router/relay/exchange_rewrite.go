@@ -1,7 +1,7 @@
 package relay
 
 import (
-	"strings"
+	"slices"
 
 	"github.com/jackc/pgx/v5/pgproto3"
 
@@ -113,7 +113,7 @@ func (ex *exchange) rewriteFailed(d *wire.Debt[note], e *wire.Error, msg []byte)
 	ex.server.prepared.doubtOwn()
 	// Errors of these classes come from the analysis of a statement, or from its values.
 	class := e.Code[:min(2, len(e.Code))]
-	stale, ofValues := strings.Contains("0A 26 3F 42", class), d.Kind == wire.Bind && strings.Contains("08 22 23", class)
+	stale, ofValues := slices.Contains([]string{"0A", "26", "3F", "42"}, class), d.Kind == wire.Bind && slices.Contains([]string{"08", "22", "23"}, class)
 	if stale {
 		r.form.Failed()
 	}

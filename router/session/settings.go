@@ -65,7 +65,7 @@ func newSettings(list pipeline.Settings) *Settings {
 	}
 	path, _ := list.Lookup("search_path")
 	s.key, s.literals, s.path = unique.Make(list.Key()), unique.Make(literals.Key()), unique.Make(path)
-	s.base = unique.Make(pipeline.Settings(slices.DeleteFunc(slices.Clone(list), isLabel)).Key())
+	s.base = unique.Make(slices.DeleteFunc(slices.Clone(list), isLabel).Key())
 	s.size = 2 * len(s.key.Value())
 	s.route = ownValue(list, RouteSetting, conf.RoutePrimary)
 	s.consistency = ownValue(list, ConsistencySetting, conf.ConsistencyGlobal)
