@@ -35,11 +35,12 @@ func (c *Client) overlap() bool {
 		return false
 	}
 	p, ok := c.planOverlap(next)
-	if !ok {
+	mayWrite := !p.Repeatable || ex.server.primary && p.RunsUserCode
+	if !ok || mayWrite && ex.inPreamble() { // a server that refuses a preamble skips only the first request
 		o.ended = true
 		return false
 	}
-	if !p.Repeatable || ex.server.primary && p.RunsUserCode {
+	if mayWrite {
 		req.retry.giveUp()
 	}
 	o.count, o.bytes, o.behind = o.count+1, o.bytes+next.size, o.behind+1

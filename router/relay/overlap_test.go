@@ -88,3 +88,16 @@ func TestAWriteDoesNotFollowAReadToItsReplica(t *testing.T) {
 		r.server(2, "a").expect("Query DELETE FROM t")
 	})
 }
+
+// A server that refuses a preamble skips only up to the first Sync.
+func TestNoWriteOverlapsARequestWhosePreambleCanStillFail(t *testing.T) {
+	scripted(t, poolOfOne, func(r *rig) {
+		other, c := r.connect(), r.connect()
+		c.client.ex.session.Settings = c.client.ex.session.Settings.With("app.tenant", "7")
+		other.query("DELETE FROM t")
+		s := r.server(1, "a")
+		s.answer(other, "DELETE FROM t", "DELETE 1", 'I')
+		c.send(append(extended("DELETE FROM t"), extended("DELETE FROM t")...)...)
+		testkit.WantEqual(t, "requests behind the first", c.client.ex.req.overlap.behind, 0)
+	})
+}
