@@ -24,6 +24,9 @@ type overlap struct {
 	ended    bool  // the next request cannot join
 }
 
+// answers returns how many of its requests have been answered, with an error or without.
+func (o *overlap) answers() int { return int(o.count - o.behind) }
+
 // overlap begins to forward the next request if that can overlap, and reports whether it does.
 func (c *Client) overlap() bool {
 	ex, req, o := &c.ex, &c.ex.req, &c.ex.req.overlap

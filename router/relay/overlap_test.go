@@ -2,6 +2,7 @@ package relay
 
 import (
 	"testing"
+	"time"
 
 	"github.com/jackc/pgx/v5/pgproto3"
 
@@ -99,5 +100,22 @@ func TestNoWriteOverlapsARequestWhosePreambleCanStillFail(t *testing.T) {
 		s.answer(other, "DELETE FROM t", "DELETE 1", 'I')
 		c.send(append(extended("DELETE FROM t"), extended("DELETE FROM t")...)...)
 		testkit.WantEqual(t, "requests behind the first", c.client.ex.req.overlap.behind, 0)
+	})
+}
+
+func TestEachRequestOfAnOverlapHasItsOwnStatementTimeout(t *testing.T) {
+	scripted(t, setup{rules: `statement_timeout = "3s"`}, func(r *rig) {
+		c, s := r.threeReadsAtOnce("a")
+		r.pass(2 * time.Second)
+		s.reply(failure("22012"), ready('I'))
+		c.expect("ERROR 22012", "Ready I")
+		r.pass(2 * time.Second)
+		testkit.MustEqual(t, "cancels after an error", s.cancels.Load(), 0)
+		r.pass(time.Second)
+		s.receiveCancel(nil)
+		s.reply(failure("57014"), ready('I'))
+		c.expect("ERROR 57014", "Ready I")
+		r.pass(2 * time.Second)
+		testkit.WantEqual(t, "cancels after a timeout", s.cancels.Load(), 1)
 	})
 }

@@ -26,7 +26,7 @@ type clientTimer struct {
 
 	// These are about the present request.
 	runningSince time.Duration // kept only under a timeout
-	running      int           // how many statements had completed by then
+	running      int           // how many statements and overlapping requests had ended by then
 	noticeDue    time.Duration // when to stop holding back the answer
 }
 
@@ -111,8 +111,8 @@ func (c *Client) timeout() (time.Duration, *wire.Error) {
 	}
 	if !running {
 		t.runningSince = 0
-	} else if t.runningSince == 0 || t.running != ex.req.completed {
-		t.runningSince, t.running = pipeline.Now(), ex.req.completed
+	} else if ended := ex.req.completed + ex.req.overlap.answers(); t.runningSince == 0 || t.running != ended {
+		t.runningSince, t.running = pipeline.Now(), ended
 	}
 	switch inTransaction := ex.session.Status != wire.Idle || ex.stage == forwarding; {
 	case running && rules.StatementTimeout > 0:
