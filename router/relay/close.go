@@ -78,6 +78,7 @@ func (c *Client) close(reason *wire.Error) {
 	c.leaveBatch()
 	c.stopWaiting()
 	ex.req.retry.giveUp()
+	ex.req.overlap.retry.giveUp()
 	ex.awaitingReplies = false // so that nothing is held back
 	if reason != nil && !c.midwayInReply() {
 		ex.out.add(reason.AppendFatal(nil))

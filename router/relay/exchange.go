@@ -248,7 +248,7 @@ func (ex *exchange) takeOutput() []byte {
 // releaseInput lets go of the messages that will not be needed again.
 func (ex *exchange) releaseInput() {
 	p := &ex.req.preamble
-	if p.holdsRequest = p.holdsRequest && ex.inPreamble(); !p.holdsRequest && !ex.req.retry.possible() && ex.req.rewrite.of == 0 {
+	if p.holdsRequest = p.holdsRequest && ex.inPreamble(); !p.holdsRequest && !ex.req.retry.possible() && !ex.req.overlap.holdsRequests() && ex.req.rewrite.of == 0 {
 		ex.in.forget()
 	}
 }

@@ -21,11 +21,15 @@ type overlap struct {
 	bytes    int   // of the further requests
 	count    int16 // of those
 	behind   int16 // requests that have been sent behind the one that is being answered
+	retry    retry // that each of those begins with
 	ended    bool  // the next request cannot join
 }
 
 // answers returns how many of its requests have been answered, with an error or without.
 func (o *overlap) answers() int { return int(o.count - o.behind) }
+
+// holdsRequests reports whether those behind the present one must stay in the inbox, for their own retry.
+func (o *overlap) holdsRequests() bool { return o.behind > 0 && o.retry.possible() }
 
 // overlap begins to forward the next request if that can overlap, and reports whether it does.
 func (c *Client) overlap() bool {
@@ -43,8 +47,12 @@ func (c *Client) overlap() bool {
 		o.ended = true
 		return false
 	}
+	if o.behind == 0 {
+		o.retry = req.retry
+	}
 	if mayWrite {
 		req.retry.giveUp()
+		o.retry.giveUp()
 	}
 	o.count, o.bytes, o.behind = o.count+1, o.bytes+next.size, o.behind+1
 	req.sent, req.extended, req.serial, ex.awaitingReplies = false, false, ex.server.prepared.nextSerial(), false
@@ -87,6 +95,7 @@ func (ex *exchange) answeredAhead() {
 	}
 	ex.out.addReady(ex.ledger.Status())
 	req.overlap.answered, req.failed, req.script = len(ex.out.bytes()), false, script{}
+	req.retry = req.overlap.retry
 	if ex.session.Statements.Settle(); req.retry.possible() {
 		ex.in.forgetRequest()
 	}

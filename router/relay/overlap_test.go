@@ -1,6 +1,7 @@
 package relay
 
 import (
+	"strings"
 	"testing"
 	"time"
 
@@ -117,5 +118,30 @@ func TestEachRequestOfAnOverlapHasItsOwnStatementTimeout(t *testing.T) {
 		c.expect("ERROR 57014", "Ready I")
 		r.pass(2 * time.Second)
 		testkit.WantEqual(t, "cancels after a timeout", s.cancels.Load(), 1)
+	})
+}
+
+func TestAReadOfAnOverlapRunsAgainWhateverBecameOfEarlierOnes(t *testing.T) {
+	scripted(t, withReplica, func(r *rig) {
+		c, s := r.threeReadsAtOnce("b")
+		s.reply(failure("22012"))
+		s.reply(ready('I'))
+		c.expect("ERROR 22012", "Ready I")
+		s.reply(failure("40001"), ready('I'))
+		s.reply(answerOf(2)...)
+		c.expect()
+		r.server(2, "a").expect("Query "+pointRead(1), "Query "+pointRead(2))
+	})
+}
+
+func TestAReadThatJoinsOneWithoutARetryIsNotSkipped(t *testing.T) {
+	scripted(t, withReplica, func(r *rig) {
+		c, s := r.threeReadsAtOnce("b")
+		s.reply(append(answerOf(0), answerOf(1)...)...)
+		s.reply(row(strings.Repeat("x", maxHeldBack)))
+		c.query(pointRead(3))
+		s.expect("Query " + pointRead(3))
+		s.reply(complete("SELECT 1"), ready('I'))
+		testkit.WantEqual(t, "its retry", c.client.ex.req.retry, retryNever)
 	})
 }
