@@ -118,6 +118,8 @@ func (ex *exchange) rewriteFailed(d *wire.Debt[note], e *wire.Error, msg []byte)
 		r.form.Failed()
 	}
 	switch {
+	case ex.stage == cleaning: // its client has left, and the inbox is empty
+		return msg
 	case (stale || ofValues) && !req.inBlock && req.interrupted == nil:
 		req.retry = retryDue // none of it has run
 	case r.of != wire.Parse || req.retry == retryIfFailed:

@@ -135,3 +135,18 @@ func TestAHotStatementStillReadsItsOwnText(t *testing.T) {
 	c.repeat("INSERT INTO t VALUES (%d)")
 	testkit.WantEqual(t, "the last row", c.value("SELECT sql FROM t WHERE id = 10"), "INSERT INTO t VALUES (10)")
 }
+
+func TestAHotStatementMayFailAfterItsClientHasLeft(t *testing.T) {
+	t.Parallel()
+	p := start(t, preparingAtOnce...)
+	p.setup("CREATE TABLE t (id int PRIMARY KEY, code int)")
+	c, locker := p.connect(), p.direct()
+	c.repeat("INSERT INTO t (id, code) VALUES (%d, '007')")
+	locker.value("BEGIN; ALTER TABLE t ALTER code TYPE text")
+	c.send(query("INSERT INTO t (id, code) VALUES (11, '007')"))
+	p.awaitBackends(1, "wait_event_type = 'Lock'")
+	c.drop()
+	p.awaitMetric(0, "pgtandem_clients_connected")
+	locker.value("COMMIT")
+	p.connect().value("DELETE FROM t") // on the same server; a panic fails the test as it ends
+}
