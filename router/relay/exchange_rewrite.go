@@ -102,6 +102,8 @@ func (ex *exchange) passOnRewritten(kind byte, msg []byte) {
 	}
 }
 
+const insufficientPrivilege = "42501"
+
 // rewriteFailed takes an error of a rewritten request, before requestFailed goes on with
 // what it returns.
 func (ex *exchange) rewriteFailed(d *wire.Debt[note], e *wire.Error, msg []byte) []byte {
@@ -123,7 +125,7 @@ func (ex *exchange) rewriteFailed(d *wire.Debt[note], e *wire.Error, msg []byte)
 	case (stale || ofValues) && !req.inBlock && req.interrupted == nil:
 		req.retry = retryDue // none of it has run
 	case r.of != wire.Parse || req.retry == retryIfFailed:
-	case ofValues:
+	case ofValues, d.Kind == wire.Bind && (e.Code == readOnlyTransaction || e.Code == insufficientPrivilege): // as the executor starts
 		ex.confirmChange()
 		ex.passOn(parseComplete)
 	default:

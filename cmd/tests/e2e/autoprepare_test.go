@@ -150,3 +150,19 @@ func TestAHotStatementMayFailAfterItsClientHasLeft(t *testing.T) {
 	locker.value("COMMIT")
 	p.connect().value("DELETE FROM t") // on the same server; a panic fails the test as it ends
 }
+
+func TestAHotStatementThatMayNotRunIsStillParsed(t *testing.T) {
+	t.Parallel()
+	p := start(t, append(preparingAtOnce, database(`route = "primary"`))...)
+	p.setup("CREATE TABLE t (id int PRIMARY KEY, code int); REVOKE SELECT ON t FROM app; GRANT SELECT (id) ON t TO app")
+	p.same(func(connect func(...string) *client) {
+		c := connect()
+		for _, refused := range []string{"SELECT code FROM t WHERE id = $1", "SELECT id FROM t WHERE id = $1 FOR UPDATE"} {
+			c.value("BEGIN READ ONLY")
+			for _, sql := range []string{"SELECT id FROM t WHERE id = $1", refused} {
+				c.queue(extended(sql, "1")...).do(syncMsg)
+			}
+			c.value("ROLLBACK")
+		}
+	})
+}
