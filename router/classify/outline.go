@@ -231,6 +231,12 @@ func (o *Outline) condition(p phrase) (plain bool) {
 
 var comparisons = []string{"=", "<>", "!=", "<", ">", "<=", ">="}
 
+// valueWords look like columns, and mean none even in a table that has one of that name.
+var valueWords = []string{
+	"user", "current_user", "session_user", "system_user", "current_role", "current_schema", "current_catalog",
+	"current_date", "current_time", "current_timestamp", "localtime", "localtimestamp", "null", "true", "false",
+}
+
 // comparison reports whether p is Plain.
 func (o *Outline) comparison(p phrase) (plain bool) {
 	if len(p) > 0 && p[0].word() == "not" {
@@ -238,7 +244,7 @@ func (o *Outline) comparison(p phrase) (plain bool) {
 		return len(column) > 0 && len(rest) == 0
 	}
 	column, rest := p.name()
-	if len(column) == 0 {
+	if len(column) == 0 || len(column) == 1 && slices.Contains(valueWords, column[0].word()) {
 		return false
 	}
 	if len(rest) > 1 && rest[0].tok == tOperator && slices.Contains(comparisons, rest[0].text) {

@@ -166,3 +166,14 @@ func TestAHotStatementThatMayNotRunIsStillParsed(t *testing.T) {
 		}
 	})
 }
+
+func TestAKeywordIsNotTakenForTheColumnOfItsName(t *testing.T) {
+	t.Parallel()
+	p := start(t, preparingAtOnce...)
+	p.setup(`CREATE TABLE t (id int PRIMARY KEY, "user" text); INSERT INTO t VALUES (1, 'other')`)
+	c := p.connect()
+	c.value("BEGIN")
+	for range 3 {
+		testkit.WantEqual(t, "the row", c.value("SELECT id FROM t WHERE id = 1 AND user = 'app'"), "1")
+	}
+}
