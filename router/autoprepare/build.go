@@ -6,6 +6,8 @@ import (
 	"unicode/utf8"
 	"unique"
 
+	"github.com/jackc/pgx/v5/pgtype"
+
 	"pgtandem/pipeline/wire"
 	"pgtandem/router/catalog"
 	"pgtandem/router/classify"
@@ -97,6 +99,8 @@ func (b *builder) add(v *classify.Value) bool {
 	case inferred && (column == nil || typeNames[column.Type] == "" || v.Use == classify.Added && !isArithmetic(column.Type)),
 		s.oid != 0 && typeNames[s.oid] == "", cast != 0 && s.oid != 0 && s.oid != cast:
 		return false
+	case inferred && v.Column == "" && column.Type != pgtype.TextOID && column.Type != pgtype.VarcharOID:
+		return false // no guard can tell that another column has moved to its position, and would get it converted
 	case inferred:
 		s.oid = column.Type
 	case cast != 0:

@@ -86,12 +86,12 @@ func TestAHotStatementFollowsDDLPastTheProxy(t *testing.T) {
 	p := start(t, preparingAtOnce...)
 	p.setup("CREATE TABLE t (id int PRIMARY KEY, code int)")
 	c := p.connect()
-	c.repeat("INSERT INTO t VALUES (%d, '007')")
+	c.repeat("INSERT INTO t (id, code) VALUES (%d, '007')")
 	c.repeat("SELECT * FROM t WHERE id = %d")
 	testkit.MustEqual(t, "some were prepared", p.autoPrepared() > 0, true)
 
 	p.setup("ALTER TABLE t ALTER code TYPE text, ADD more int")
-	c.value("INSERT INTO t VALUES (11, '007')")
+	c.value("INSERT INTO t (id, code) VALUES (11, '007')")
 	testkit.WantEqual(t, "the row", c.value("SELECT * FROM t WHERE id = 11"), "11|007|NULL")
 }
 
@@ -176,4 +176,15 @@ func TestAKeywordIsNotTakenForTheColumnOfItsName(t *testing.T) {
 	for range 3 {
 		testkit.WantEqual(t, "the row", c.value("SELECT id FROM t WHERE id = 1 AND user = 'app'"), "1")
 	}
+}
+
+func TestAHotInsertFollowsAColumnThatMovesPastTheProxy(t *testing.T) {
+	t.Parallel()
+	p := start(t, preparingAtOnce...)
+	p.setup("CREATE TABLE t (a int, b int, c text)")
+	c := p.connect()
+	c.repeat("INSERT INTO t VALUES (%d, '007')")
+	p.setup("ALTER TABLE t DROP a")
+	c.value("INSERT INTO t VALUES (11, '007')")
+	testkit.WantEqual(t, "the value", c.value("SELECT c FROM t WHERE b = 11"), "007")
 }
