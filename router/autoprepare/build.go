@@ -96,6 +96,7 @@ func (b *builder) add(v *classify.Value) bool {
 	}
 	inferred := s.oid == 0 && v.Cast == ""
 	switch cast := typeOfCast(v.Cast); {
+	case integerBits(s.oid) != 0 && integerBits(s.oid) < integerBits(cast): // as psycopg and SQLAlchemy have it; such a cast cannot fail
 	case inferred && (column == nil || typeNames[column.Type] == "" || v.Use == classify.Added && !isArithmetic(column.Type)),
 		s.oid != 0 && typeNames[s.oid] == "", cast != 0 && s.oid != 0 && s.oid != cast:
 		return false

@@ -46,9 +46,9 @@ func (c *Client) autoPrepare(m plan.Message) (waiting bool) {
 	return false
 }
 
-// shapeOf returns that of the one statement that m has or binds, or nil.
+// shapeOf returns that of the SQL that m has or binds, or nil.
 func (c *Client) shapeOf(m plan.Message) *classify.Query {
-	if m.Kind == wire.Describe || m.Judgement == nil || m.Judgement.Query == nil || len(m.Judgement.Query.Statements) != 1 {
+	if m.Kind == wire.Describe || m.Judgement == nil || m.Judgement.Query == nil || len(m.Judgement.Query.Statements) == 0 {
 		return nil
 	}
 	return m.Judgement.Query
@@ -62,7 +62,7 @@ func (c *Client) chooseForm(m plan.Message, rules *conf.Database) (_ autoprepare
 		Dialect: s.Dialect, UTF8: s.UTF8(), Catalog: c.group.catalog, Rules: rules,
 	}
 	switch {
-	case j.Query.Statements[0].Kind != classify.Other:
+	case len(j.Query.Statements) == 1 && j.Query.Statements[0].Kind != classify.Other:
 		return autoprepare.Syntax, false
 	case c.req.plan.Single.Query == nil || c.req.attempts.single || len(ex.in.unread()) > c.req.size:
 		return autoprepare.Request, false

@@ -374,6 +374,7 @@ func (s *server) checkStall() {
 	} else {
 		s.endBatch()
 		b.stalled = true
+		suspect(&b.reads[b.next].batch.query.Usage) // or it would hold up the next batches too
 		b.timer.Reset(stallGrace)
 		leaving = slices.Clone(b.reads[b.next+1:])
 	}

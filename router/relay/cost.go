@@ -24,13 +24,15 @@ func costOf(q *classify.Query) time.Duration { return time.Duration(q.Usage.Cost
 
 func demote(u *classify.Usage) { u.Penalty.Store(demotion) }
 
+func suspect(u *classify.Usage) { u.Penalty.Store(max(u.Penalty.Load(), suspicion)) }
+
 // learnFromSingleRun records how a read that ran by itself went.
 func learnFromSingleRun(u *classify.Usage, took time.Duration, size int) {
 	switch {
 	case size > maxQuickAnswer:
 		demote(u)
 	case took > stallTime:
-		u.Penalty.Store(max(u.Penalty.Load(), suspicion))
+		suspect(u)
 	case u.Penalty.Load() > 0:
 		u.Penalty.Add(-1)
 	}

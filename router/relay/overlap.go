@@ -83,7 +83,14 @@ func (c *Client) planOverlap(next extent) (p plan.Plan, ok bool) {
 		p.MayUseSequences && ex.server.sequences != 0 && ex.server.sequences != s.Sequences:
 		return p, false
 	}
-	return p, ex.server.primary || p.Reason == classify.Read && c.server.pool.node.Fresh(c.requiredWrites(&p, level)) && !c.server.lacksDDL()
+	if ex.server.primary || p.Reason != classify.Read {
+		return p, ex.server.primary
+	}
+	need := c.req.need
+	if req.overlap.bytes+next.size > int(c.req.sharesNeed) {
+		need = c.requiredWrites(&p, level)
+	}
+	return p, c.server.pool.node.Fresh(need) && !c.server.lacksDDL()
 }
 
 // answeredAhead takes the ReadyForQuery of a request that has others behind it.

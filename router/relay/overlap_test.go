@@ -145,3 +145,15 @@ func TestAReadThatJoinsOneWithoutARetryIsNotSkipped(t *testing.T) {
 		testkit.WantEqual(t, "its retry", c.client.ex.req.retry, retryNever)
 	})
 }
+
+func TestAnOverlappingReadNeedsTheWritesBeforeItsOwnArrival(t *testing.T) {
+	scripted(t, withReplica, func(r *rig) {
+		c, first := r.connect(), r.monitor.Wrote(false)
+		c.pipeline(pointRead(0), pointRead(1))
+		r.monitor.Wrote(false)
+		c.query(pointRead(2))
+		r.monitor.replayed.Store(uint64(first))
+		r.pass(scriptedPatience)
+		r.server(1, "b").expect("Query "+pointRead(0), "Query "+pointRead(1))
+	})
+}

@@ -31,6 +31,8 @@ type placement struct {
 	replayDue time.Duration // when to stop waiting for a replica; 0 if it has not begun to
 	vacates   string        // a database that its statement needs to have no connections
 
+	// sharesNeed is how many bytes had arrived behind it when need was taken, which serves their requests too.
+	sharesNeed int32
 	progress
 	reason    classify.Reason // why it runs where it does
 	wasPaused bool            // by PAUSE, so its time in the queue starts over
@@ -145,7 +147,10 @@ func (c *Client) plan() bool {
 		return false
 	}
 	c.req.plan, c.req.progress = p, planned
-	c.req.need = c.requiredWrites(&c.req.plan, level)
+	c.req.need, c.req.sharesNeed = c.requiredWrites(&c.req.plan, level), 0
+	if p.NeedsFresh {
+		c.req.sharesNeed = int32(min(len(c.ex.in.unread())-c.req.size, maxOverlapBytes))
+	}
 	return true
 }
 

@@ -5,6 +5,9 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/jackc/pgx/v5/pgproto3"
+	"github.com/jackc/pgx/v5/pgtype"
+
 	"pgtandem/cmd/tests/testkit"
 )
 
@@ -187,4 +190,14 @@ func TestAHotInsertFollowsAColumnThatMovesPastTheProxy(t *testing.T) {
 	p.setup("ALTER TABLE t DROP a")
 	c.value("INSERT INTO t VALUES (11, '007')")
 	testkit.WantEqual(t, "the value", c.value("SELECT c FROM t WHERE b = 11"), "007")
+}
+
+func TestAParameterThatIsCastToAWiderIntegerIsPrepared(t *testing.T) {
+	t.Parallel()
+	p := start(t, preparingAtOnce...)
+	p.setup("CREATE TABLE t (id int8 PRIMARY KEY); INSERT INTO t VALUES (5)")
+	read := &pgproto3.Parse{Query: "SELECT id FROM t WHERE id = $1::BIGINT", ParameterOIDs: []uint32{pgtype.Int2OID}}
+	five := &pgproto3.Bind{ParameterFormatCodes: []int16{pgtype.BinaryFormatCode}, Parameters: [][]byte{{0, 5}}}
+	testkit.WantEqual(t, "the row", p.connect().do(read, five, execute, syncMsg).value(t), "5")
+	testkit.WantEqual(t, "prepared", p.autoPrepared(), 1)
 }
