@@ -45,7 +45,13 @@ func (c *client) readUntilParked(early []byte) (parked bool) {
 		if c.Conn.SetReadDeadline(time.Now().Add(parkingTime)) != nil || !errors.Is(c.Conn.Serve(c.receive), os.ErrDeadlineExceeded) {
 			return false
 		}
-		if !c.heard && c.front.parking.Park(c.Conn, func() { c.serve(nil) }) {
+		if c.heard {
+			continue
+		}
+		if h, ok := c.Handler.(pipeline.Shrinker); ok {
+			h.Shrink()
+		}
+		if c.front.parking.Park(c.Conn, func() { c.serve(nil) }) {
 			return true
 		}
 	}

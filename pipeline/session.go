@@ -109,3 +109,6 @@ type Flow struct {
 // Intake carries clients to the workers, in order of arrival. A client goes in to
 // begin a turn, and within a turn to have SQL parsed. It is never in there twice.
 type Intake chan *Session
+
+// A Shrinker is a Handler that can do with less memory while its client is silent.
+type Shrinker interface{ Shrink() }

@@ -125,3 +125,16 @@ func TestAServerThatOwesASyncIsNotReused(t *testing.T) {
 		testkit.MustEqual(r.t, "the server is closed", s.conn.HungUp(), true)
 	})
 }
+
+func TestAClientThatHasShrunkKeepsItsIdleTimeout(t *testing.T) {
+	scripted(t, setup{rules: `client_idle_timeout = "10s"`}, func(r *rig) {
+		c := r.connect()
+		c.query("DELETE FROM t")
+		r.server(1, "a").answer(c, "DELETE FROM t", "DELETE 1", 'I')
+		r.pass(9 * time.Second)
+		c.client.Shrink()
+		c.expect()
+		r.pass(time.Second)
+		c.expect("FATAL 57P05")
+	})
+}

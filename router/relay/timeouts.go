@@ -88,6 +88,17 @@ func (c *Client) watchBy(at time.Duration) {
 	}
 }
 
+// Shrink implements pipeline.Shrinker. It drops a timer that only an earlier request needed.
+func (c *Client) Shrink() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.req.arrived == 0 && c.server == nil && !c.closed {
+		c.timer.stop()
+		c.timer.timer, c.timer.due = nil, 0
+		c.setTimer()
+	}
+}
+
 func (c *Client) timerFired() {
 	c.mu.Lock()
 	c.timer.due = 0
