@@ -18,7 +18,7 @@ import (
 // autoPrepare looks at a request's first message, which has been allowed. It reports whether
 // the client now waits for the catalog, which only a threshold of 0 makes it do.
 func (c *Client) autoPrepare(m plan.Message) (waiting bool) {
-	q, rules := c.shapeOf(m), c.group.rules()
+	q, rules := shapeOf(m), c.group.rules()
 	if q == nil {
 		return false
 	}
@@ -47,7 +47,7 @@ func (c *Client) autoPrepare(m plan.Message) (waiting bool) {
 }
 
 // shapeOf returns that of the SQL that m has or binds, or nil.
-func (c *Client) shapeOf(m plan.Message) *classify.Query {
+func shapeOf(m plan.Message) *classify.Query {
 	if m.Kind == wire.Describe || m.Judgement == nil || m.Judgement.Query == nil || len(m.Judgement.Query.Statements) == 0 {
 		return nil
 	}

@@ -45,7 +45,7 @@ var families = []family{
 	{"setting_replays_total", counter, "", "Times that a server connection had to be reset or given a client's settings."},
 	{"unproved_turns_total", counter, "", "Turns that ran code which pgtandem cannot read, so that their server was asked what they left."},
 	{"auto_prepare_total", counter, "outcome", "Runs of frequent shapes: prepared automatically, or why not."},
-	{"batch_size", histogram, "", "Reads written to a server connection at once, when more than one."},
+	{"batch_size", histogram, "", "Reads in a batch, which are written to a server connection at once."},
 	{"batch_stalls_total", counter, "", "Batches that were held up by a slow read."},
 	{"pinned_clients", gauge, "reason", "Clients that are pinned to a server connection; one may have several reasons."},
 	{"pins_total", counter, "reason", "Pins that began."},

@@ -107,7 +107,7 @@ func TestAHotStatementFreezesNoTime(t *testing.T) {
 	testkit.WantEqual(t, "times", c.value("SELECT count(DISTINCT at) FROM t"), "10")
 }
 
-func TestAHotStatementFollowsEachClientsPathAndRole(t *testing.T) {
+func TestAHotStatementFollowsEachClientsPath(t *testing.T) {
 	t.Parallel()
 	p := start(t, preparingAtOnce...)
 	p.setup(`CREATE SCHEMA a CREATE TABLE t (id int PRIMARY KEY, v int); INSERT INTO a.t VALUES (10, 1);
