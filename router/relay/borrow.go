@@ -108,8 +108,8 @@ func (c *Client) prepare() {
 		c.dropServer()
 		c.reject(ex.req.interrupted)
 		return
-	case ex.result.err != nil:
-		c.replayFailed(ex.result.err)
+	case ex.server.result.err != nil:
+		c.replayFailed(ex.server.result.err)
 		return
 	}
 	ex.server.settings = ex.session.Settings

@@ -131,7 +131,7 @@ func (c *Client) clean() bool {
 	case c.server == nil:
 		c.timer.stop()
 		return false
-	case ex.ledger.CopyIn() || ex.result.err != nil || ex.req.refusal != nil:
+	case ex.ledger.CopyIn() || ex.server.result.err != nil || ex.req.refusal != nil:
 		c.dropServer()
 	case ex.ledger.Owed() > 0:
 		return false

@@ -41,7 +41,6 @@ type exchange struct {
 	debts  *fewDebts // the ledger's first storage
 	// awaitingReplies stops all forwarding until the server owes nothing.
 	awaitingReplies bool
-	result          result // of the last query of our own
 }
 
 // A stage is how far a request has come.
@@ -136,6 +135,7 @@ type serverState struct {
 	sequences  uint64 // see session.State.Sequences
 	prepared   preparedSet
 
+	result    result           // of the last query of our own
 	locked    lockedTables     // by its present transaction
 	described string           // the parameters of the Describe that it is answering
 	readBack  session.ReadBack // that it was last asked
@@ -152,14 +152,14 @@ var debtStores = sync.Pool{New: func() any { return new(fewDebts) }}
 
 // attach gives the exchange an idle server.
 func (ex *exchange) attach(s *serverState) {
-	ex.server, s.locked = s, lockedTables{}
+	ex.server, s.locked, s.result = s, lockedTables{}, result{}
 	ex.debts, _ = debtStores.Get().(*fewDebts)
 	ex.ledger.Reset(ex.debts[:])
 }
 
 // detach forgets the server, whatever it still owes.
 func (ex *exchange) detach() {
-	ex.server, ex.awaitingReplies, ex.result, ex.req.refusal = nil, false, result{}, nil
+	ex.server, ex.awaitingReplies, ex.req.refusal = nil, false, nil
 	ex.req.preamble = preamble{}
 	if ex.ledger.Reset(nil); ex.debts != nil {
 		debtStores.Put(ex.debts)
@@ -204,7 +204,9 @@ func (ex *exchange) rewind() {
 }
 
 func (ex *exchange) resetRequest() {
-	ex.req, ex.stage, ex.result = request{}, between, result{}
+	if ex.req, ex.stage = (request{}), between; ex.server != nil {
+		ex.server.result = result{}
+	}
 }
 
 // tell queues an error for the client.

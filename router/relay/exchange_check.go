@@ -51,21 +51,21 @@ func (ex *exchange) askCheck() {
 	}
 	ex.runOwn(sql, n, parameters...)
 	inject(ex, &pgproto3.Sync{}, n)
-	ex.result, ex.awaitingReplies = result{}, true
+	ex.server.result, ex.awaitingReplies = result{}, true
 }
 
 // takeCheck takes in the answer to askCheck.
 func (ex *exchange) takeCheck() {
-	s, c, e := ex.server, ex.req.check.Check, ex.result.err
+	s, c, e := ex.server, ex.req.check.Check, ex.server.result.err
 	ex.req.retry.giveUp()
 	switch {
-	case e == nil && !ex.session.Suffices(c, ex.result.rows):
+	case e == nil && !ex.session.Suffices(c, ex.server.result.rows):
 		s.needsFullCheck = true
 		ex.askCheck()
 		return
 	case e == nil:
-		s.needsFullCheck = s.needsFullCheck && !session.LacksTempSchema(ex.result.rows)
-		if parsed := ex.session.Checked(c, ex.result.rows, s.prepared.hasAlias); c.Full && parsed < s.prepared.known() { // code has run DEALLOCATE
+		s.needsFullCheck = s.needsFullCheck && !session.LacksTempSchema(ex.server.result.rows)
+		if parsed := ex.session.Checked(c, ex.server.result.rows, s.prepared.hasAlias); c.Full && parsed < s.prepared.known() { // code has run DEALLOCATE
 			s.prepared.deallocateAll()
 			s.doubted = true
 		}

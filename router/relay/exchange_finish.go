@@ -48,7 +48,7 @@ func (ex *exchange) readBack() {
 		ex.req.finish = learned
 		return
 	}
-	ex.req.finish, ex.result = readingBack, result{}
+	ex.req.finish, ex.server.result = readingBack, result{}
 	ex.req.retry.giveUp()
 	for _, st := range ex.session.Turn.Prepared {
 		if ex.server.prepared.aliases[st.Name] == st {
@@ -68,8 +68,8 @@ func (ex *exchange) learn() (pins session.Pins, ok bool) {
 	ex.req.finish = learned
 	s := &ex.session
 	var warnings []*wire.Error
-	if ex.result.err == nil {
-		pins, warnings, ok = s.Learn(ex.server.readBack, ex.result.rows)
+	if ex.server.result.err == nil {
+		pins, warnings, ok = s.Learn(ex.server.readBack, ex.server.result.rows)
 	}
 	if !ok {
 		return s.Pins | session.PinOpaque, false // the state is safe where it is, and that server is never lent again

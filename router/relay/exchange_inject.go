@@ -35,7 +35,7 @@ const (
 	fromClient   origin = iota
 	inline              // ours, among the client's messages: the client gets the error
 	precondition        // ours, under its own Sync: the error fails the client's next message
-	ownQuery            // ours, between requests: the error is left in exchange.result
+	ownQuery            // ours, between requests: the error is left in serverState.result
 	ignored             // ours, and the error does not matter
 	mustSucceed         // ours, and the request was sent trusting it: the error ends the client
 	inPreamble          // likewise, unless the request can still run elsewhere
@@ -70,10 +70,10 @@ func (ex *exchange) awaitReplies() {
 }
 
 // ask runs a query of our own between the client's requests. Its answer is in
-// ex.result when forwarding goes on.
+// ex.server.result when forwarding goes on.
 func (ex *exchange) ask(sql string) {
 	ex.injectQuery(sql, ownQuery)
-	ex.result, ex.awaitingReplies = result{}, true
+	ex.server.result, ex.awaitingReplies = result{}, true
 }
 
 func (ex *exchange) injectQuery(sql string, o origin) {

@@ -104,7 +104,7 @@ func (ex *exchange) reply(kind byte, msg []byte) error {
 	switch {
 	case n.origin != fromClient:
 		if kind == wire.DataRow && n.origin == ownQuery {
-			ex.result.rows = append(ex.result.rows, firstColumn(body))
+			ex.server.result.rows = append(ex.server.result.rows, firstColumn(body))
 		}
 	case kind == wire.ReadyForQuery:
 		ex.answered(n)
@@ -205,7 +205,7 @@ func (ex *exchange) failed(d *wire.Debt[note], e *wire.Error, msg []byte) error 
 	case precondition:
 		ex.req.refusal = e
 	case ownQuery:
-		ex.result.err = e
+		ex.server.result.err = e
 		s.prepared.kept.forget(session.ShortCheckSQL, session.CheckSQL, session.FullCheckSQL) // it may have skipped their Parse
 	case mustSucceed, inPreamble:
 		return restoreError{e, d.Note.origin == inPreamble && ex.req.preamble.holdsRequest}

@@ -19,8 +19,8 @@ func (c *Client) finish() {
 		c.finishOutsideBlock()
 	case status != wire.Idle && c.group.rules().PoolMode == conf.PoolStatement:
 		ex.refuseBlock(errStatementPooling)
-	case ex.req.finish == restoring && ex.result.err != nil:
-		c.close(errNotRestored(ex.result.err))
+	case ex.req.finish == restoring && ex.server.result.err != nil:
+		c.close(errNotRestored(ex.server.result.err))
 	case ex.session.Turn.OwesRestores() && status != wire.Failed:
 		ex.restoreSettings()
 	case status != wire.Idle:
@@ -61,7 +61,7 @@ func (c *Client) finishTurn() {
 		c.endChanges(true)
 		c.checkTurn()
 	case checking:
-		if e := ex.result.err; e != nil {
+		if e := ex.server.result.err; e != nil {
 			c.env.Log.Debug("cannot check a session", "client", c.front.Addr, "error", e)
 		}
 		ex.takeCheck()
@@ -70,7 +70,7 @@ func (c *Client) finishTurn() {
 	case readingBack:
 		pins, ok := ex.learn()
 		if !ok {
-			c.env.Log.Debug("cannot read a session back", "client", c.front.Addr, "error", ex.result.err)
+			c.env.Log.Debug("cannot read a session back", "client", c.front.Addr, "error", ex.server.result.err)
 		}
 		c.setPins(pins)
 	case learned:

@@ -80,14 +80,14 @@ const (
 // Mention takes the SQL or the parameters of an unproved statement.
 func (t *Turn) Mention(text []byte) {
 	for word := range classify.MentionedSettings(text[:min(len(text), maxSearchedSQL)], true) {
-		if len(t.mentioned) < maxMentioned && !slices.Contains(t.mentioned, word) {
-			t.mentioned = append(t.mentioned, word)
+		if len(t.noted().mentioned) < maxMentioned && !slices.Contains(t.noted().mentioned, word) {
+			t.edit().mentioned = append(t.noted().mentioned, word)
 		}
 	}
 }
 
 // Mentioned returns the words in the turn's unproved SQL that may be names of settings.
-func (t *Turn) Mentioned() []string { return t.mentioned }
+func (t *Turn) Mentioned() []string { return t.noted().mentioned }
 
 // NeedsCheck reports whether the turn has run code that nobody has read, on a
 // server that another client may get.

@@ -32,7 +32,7 @@ func (s *State) NeedsReadBack() bool {
 func (s *State) ReadBack() (r ReadBack) {
 	t := &s.Turn
 	sql := s.Channels.takeUnlistens()
-	for _, setting := range t.touched {
+	for _, setting := range t.noted().touched {
 		// A custom setting stays defined after a reset, so that too is a value.
 		if setting.how != byReset || t.Undone || strings.Contains(setting.name, ".") {
 			r.settings = append(r.settings, setting.name)
@@ -94,7 +94,7 @@ func (s *State) Learn(r ReadBack, rows [][]byte) (pins Pins, warnings []*wire.Er
 
 func (s *State) learnSettings(asked []string, values [][]byte) (warnings []*wire.Error) {
 	list := slices.Clone(s.Settings.list)
-	for _, setting := range s.Turn.touched {
+	for _, setting := range s.Turn.noted().touched {
 		value, defined := s.startup.Lookup(setting.name)
 		if i := slices.Index(asked, setting.name); i >= 0 {
 			value, defined = DecodeSetting(values[i]), values[i] != nil

@@ -64,7 +64,7 @@ func (s *State) SettingChanged(st *classify.Statement, restored bool) {
 		for _, setting := range slices.Concat(s.startup.list, s.Settings.list) {
 			names = append(names, setting.Name)
 		}
-		for _, setting := range s.Turn.touched {
+		for _, setting := range s.Turn.noted().touched {
 			names = append(names, setting.name)
 		}
 		names = slices.DeleteFunc(names, func(name string) bool { return !resets(st, name) })
@@ -73,17 +73,19 @@ func (s *State) SettingChanged(st *classify.Statement, restored bool) {
 		s.Turn.touch(name, how)
 	}
 	if !restored {
-		s.Turn.restores = append(s.Turn.restores, s.restoresAfter(st)...)
+		s.Turn.edit().restores = append(s.Turn.noted().restores, s.restoresAfter(st)...)
 	}
 }
 
 // OwesRestores reports whether the server lacks startup settings that were reset.
-func (t *Turn) OwesRestores() bool { return len(t.restores) > 0 }
+func (t *Turn) OwesRestores() bool { return len(t.noted().restores) > 0 }
 
 // TakeRestores returns the statements that the turn owes. With commit, they must
 // be committed before anything else runs.
 func (t *Turn) TakeRestores() (sql []string, commit bool) {
-	sql, commit = restoreSQL(t.restores), t.OwesRestores() && t.restores[0].committed
-	t.restores = nil
+	sql, commit = restoreSQL(t.noted().restores), t.OwesRestores() && t.noted().restores[0].committed
+	if t.OwesRestores() {
+		t.edit().restores = nil
+	}
 	return sql, commit
 }

@@ -115,7 +115,7 @@ func (s *State) ParametersAfter(others *Settings) (list pipeline.Settings) {
 // as a server does just before ReadyForQuery. A server's own ParameterStatus
 // messages cannot be relayed, since they also reflect other clients' settings.
 func (s *State) AppendParameters(dst []byte, onServer pipeline.Settings) []byte {
-	for _, name := range s.Turn.reported {
+	for _, name := range s.Turn.noted().reported {
 		if value, _ := onServer.Lookup(name); value != s.parameter(name) {
 			s.told.Set(name, value)
 			s.followDialect(name, value)

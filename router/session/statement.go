@@ -82,7 +82,7 @@ func (s *State) SettleStatements(onServer pipeline.Settings) {
 		return
 	}
 	list := slices.Clone(s.Settings.list)
-	for _, name := range s.Turn.reported {
+	for _, name := range s.Turn.noted().reported {
 		value, _ := onServer.Lookup(name)
 		list = withSetting(list, FoldName(name), value, true)
 	}

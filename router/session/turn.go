@@ -19,19 +19,37 @@ type Turn struct {
 	// Prepared are the statements that its PREPAREs made, which have yet to be described.
 	Prepared []*Statement
 
-	touched  []touched // in the order of their last change
-	locals   []string  // settings that are changed until the transaction ends
-	reported []string  // parameters whose change a server has announced
-	restores []restore
-	// mentioned are the words in its unproved SQL that may be names of settings.
-	mentioned    []string
-	pathChanged  bool // its search_path or its role may have
-	setsAnything bool // if only until its transaction ends
-	defined      bool // it has run DDL
-	checked      bool // a Check has told what its unproved statements did
+	names        *settingNames // nil in a usual turn, so that an idle client is small
+	pathChanged  bool          // its search_path or its role may have
+	setsAnything bool          // if only until its transaction ends
+	defined      bool          // it has run DDL
+	checked      bool          // a Check has told what its unproved statements did
 	// parseKey is 0 until a setting that affects parsing may have changed. Each
 	// such change gives it a value that no other turn has.
 	parseKey uint64
+}
+
+// settingNames are the settings that a turn has had to do with.
+type settingNames struct {
+	touched  []touched // in the order of their last change
+	locals   []string  // changed until the transaction ends
+	reported []string  // parameters whose change a server has announced
+	restores []restore
+	// mentioned are the words in its unproved SQL that may be names of settings.
+	mentioned []string
+}
+
+var noNames settingNames
+
+// noted returns the turn's names for reading.
+func (t *Turn) noted() *settingNames { return cmp.Or(t.names, &noNames) }
+
+// edit returns them for a change.
+func (t *Turn) edit() *settingNames {
+	if t.names == nil {
+		t.names = new(settingNames)
+	}
+	return t.names
 }
 
 // touched is a setting that has to be read back, unless it is sure to be reset.
@@ -79,8 +97,8 @@ func (t *Turn) Expect(st *classify.Statement, reason classify.Reason, e *classif
 	}
 	for _, name := range e.Locals {
 		t.expectChange(name)
-		if len(t.locals) < maxSettings && !slices.Contains(t.locals, name) {
-			t.locals = append(t.locals, name)
+		if len(t.noted().locals) < maxSettings && !slices.Contains(t.noted().locals, name) {
+			t.edit().locals = append(t.noted().locals, name)
 		}
 	}
 	for _, name := range e.Settings {
@@ -112,30 +130,30 @@ var formerNames = map[string]string{"sort_mem": "work_mem", "vacuum_mem": "maint
 func (t *Turn) touch(name string, how touch) {
 	name = cmp.Or(formerNames[name], name)
 	if i := t.indexOf(name); i >= 0 {
-		if t.touched[i].how == byCode {
+		if t.noted().touched[i].how == byCode {
 			how = byCode
 		}
-		t.touched = slices.Delete(t.touched, i, i+1)
+		t.edit().touched = slices.Delete(t.noted().touched, i, i+1)
 	}
-	if len(t.touched) > maxSettings {
+	if len(t.noted().touched) > maxSettings {
 		t.Effects |= classify.Opaque
 		return
 	}
-	t.touched = append(t.touched, touched{name, how})
+	t.edit().touched = append(t.noted().touched, touched{name, how})
 	if name == "session_authorization" { // it resets the role, so that has to be replayed behind it
 		t.touch("role", how)
 	}
 }
 
 func (t *Turn) indexOf(setting string) int {
-	return slices.IndexFunc(t.touched, func(s touched) bool { return s.name == setting })
+	return slices.IndexFunc(t.noted().touched, func(s touched) bool { return s.name == setting })
 }
 
 // ChangedLiterals reports whether SQL may have been read under other settings than the turn began with.
 func (t *Turn) ChangedLiterals() bool { return t.parseKey != 0 }
 
 // ChangedSettings reports whether a setting may have changed beyond the transaction.
-func (t *Turn) ChangedSettings() bool { return len(t.touched) > 0 }
+func (t *Turn) ChangedSettings() bool { return len(t.noted().touched) > 0 }
 
 // settableParameters are the settings whose changes a server announces.
 var settableParameters = []string{
@@ -146,19 +164,19 @@ var settableParameters = []string{
 // ParameterChanged takes the name in a ParameterStatus. If that came while the
 // client's own statements ran, code that we could not see into may have set it.
 func (t *Turn) ParameterChanged(parameter string, byClient bool) {
-	if !slices.Contains(t.reported, parameter) {
-		t.reported = append(t.reported, parameter)
+	if !slices.Contains(t.noted().reported, parameter) {
+		t.edit().reported = append(t.noted().reported, parameter)
 	}
 	name := FoldName(parameter)
-	if byClient && slices.Contains(settableParameters, name) && !slices.Contains(t.locals, name) && t.indexOf(name) < 0 {
+	if byClient && slices.Contains(settableParameters, name) && !slices.Contains(t.noted().locals, name) && t.indexOf(name) < 0 {
 		t.expectChange(name)
 		t.touch(name, byCode)
 	}
 }
 
 // ChangedParameters reports whether a server has announced a change in this turn.
-func (t *Turn) ChangedParameters() bool { return len(t.reported) > 0 }
+func (t *Turn) ChangedParameters() bool { return len(t.noted().reported) > 0 }
 
 // Lose forgets a turn whose server was lost. The client may have been told of
 // parameters that the next server has to correct, so their names stay.
-func (t *Turn) Lose() { *t = Turn{reported: t.reported} }
+func (t *Turn) Lose() { *t = Turn{names: &settingNames{reported: t.noted().reported}} }
