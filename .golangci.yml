@@ -53,7 +53,7 @@ linters:
         relay:
           files: ["${config-path}/router/relay/**", "!$test"]
           list-mode: lax
-          allow: [pgtandem/router/plan, pgtandem/router/autoprepare, pgtandem/router/notify, pgtandem/router/login, pgtandem/router/session, pgtandem/router/cluster, pgtandem/router/classify, pgtandem/router/catalog, pgtandem/router/topology, pgtandem/router/backend]
+          allow: [pgtandem/router/plan, pgtandem/router/autoprepare, pgtandem/router/identity, pgtandem/router/notify, pgtandem/router/login, pgtandem/router/session, pgtandem/router/cluster, pgtandem/router/classify, pgtandem/router/catalog, pgtandem/router/topology, pgtandem/router/backend]
           deny: [{pkg: pgtandem/router, desc: "imports run one way"}]
         plan:
           files: ["${config-path}/router/plan/**", "${config-path}/router/autoprepare/**", "!$test"]
@@ -71,9 +71,9 @@ linters:
           allow: [pgtandem/router/backend, pgtandem/router/catalog, pgtandem/router/topology, pgtandem/router/link]
           deny: [{pkg: pgtandem/router, desc: "imports run one way"}]
         facts:
-          files: ["${config-path}/router/session/**", "${config-path}/router/catalog/**", "!$test"]
+          files: ["${config-path}/router/session/**", "${config-path}/router/catalog/**", "${config-path}/router/identity/**", "!$test"]
           list-mode: lax
-          allow: [pgtandem/router/classify]
+          allow: [pgtandem/router/classify, pgtandem/router/identity]
           deny: [{pkg: pgtandem/router, desc: "imports run one way"}]
         topology:
           files: ["${config-path}/router/topology/**", "!$test"]

@@ -163,14 +163,20 @@ type ServerTLS struct {
 
 // Database says where and how a database is served.
 type Database struct {
-	Name        string // "*" matches any other name
-	Cluster     string
-	ServerName  string // its name on the servers; empty means the name that the client gave
-	PoolMode    PoolMode
-	PoolSize    int // per node and user
-	MaxPinned   int // of PoolSize
-	Consistency Consistency
-	Route       Route
+	Name       string // "*" matches any other name
+	Cluster    string
+	ServerName string // its name on the servers; empty means the name that the client gave
+	PoolMode   PoolMode
+	PoolSize   int // per node and user
+	// MaxPinned limits the pinned clients of a pool; 0 leaves that to the node's limit.
+	MaxPinned int
+	// PinnedBeyondPool gives pinned clients connections in addition to PoolSize.
+	PinnedBeyondPool bool
+	ProcessIDs       ProcessIDs
+	// KeepSequenceValues has currval and lastval follow a client to its next server.
+	KeepSequenceValues bool
+	Consistency        Consistency
+	Route              Route
 	// ReplicaTransactions says which transactions may run on a replica.
 	ReplicaTransactions ReplicaTransactions
 	// AutoPrepare says which statements run as prepared ones, once their shape has run
@@ -252,6 +258,16 @@ const (
 	TransactionsNone       ReplicaTransactions = "none"
 	TransactionsReadOnly   ReplicaTransactions = "read_only"
 	TransactionsUntilWrite ReplicaTransactions = "until_write"
+	TransactionsEachRead   ReplicaTransactions = "each_read"
+)
+
+// ProcessIDs says which process ids SQL sees.
+type ProcessIDs string
+
+// The values of process_ids.
+const (
+	ClientIDs ProcessIDs = "client"
+	ServerIDs ProcessIDs = "server"
 )
 
 // User is a login that clients may use, and that pgtandem uses on the servers.
@@ -260,6 +276,8 @@ type User struct {
 	Password    Secret      // plain text, or a SCRAM or md5 verifier; may be empty
 	Route       Route       // overrides the database's unless empty
 	Consistency Consistency // overrides the database's unless empty
+	// ReplicaTransactions overrides the database's unless empty.
+	ReplicaTransactions ReplicaTransactions
 }
 
 // Admin configures the HTTP listener and the console.

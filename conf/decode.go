@@ -140,7 +140,9 @@ func decodeDatabase(b *block, clusters map[string]*Cluster) *Database {
 		PoolSize:             b.count("pool_size", 20, 1),
 		Consistency:          consistency(b, ConsistencyAuto),
 		Route:                choice(b, "route", RouteAuto, RouteAuto, RoutePrimary),
-		ReplicaTransactions:  choice(b, "replica_transactions", TransactionsReadOnly, TransactionsNone, TransactionsReadOnly, TransactionsUntilWrite),
+		ReplicaTransactions:  replicaTransactions(b, TransactionsEachRead),
+		ProcessIDs:           choice(b, "process_ids", ClientIDs, ClientIDs, ServerIDs),
+		KeepSequenceValues:   b.flagOr("keep_sequence_values", true),
 		SessionFunctions:     b.list("session_functions"),
 		HarmlessFunctions:    b.list("harmless_functions"),
 		ResetBetweenClients:  b.flag("reset_between_clients"),
@@ -162,14 +164,29 @@ func decodeDatabase(b *block, clusters map[string]*Cluster) *Database {
 		ServerPassword: b.serverPassword("server_password"),
 	}
 	checkLogins(b, d)
-	d.MaxPinned = b.count("max_pinned", max(1, d.PoolSize-max(1, d.PoolSize/10)), 1)
-	if d.MaxPinned > d.PoolSize && !b.failed["pool_size"] {
-		b.fail("max_pinned", "is %d, above the pool_size of %d; lower it, or raise pool_size", d.MaxPinned, d.PoolSize)
-	}
+	decodePins(b, d)
 	if len(clusters) > 0 && clusters[d.Cluster] == nil {
 		b.fail("cluster", "%s is not defined; %s", b.quote("cluster", d.Cluster), suggest(d.Cluster, slices.Sorted(maps.Keys(clusters))))
 	}
 	return d
+}
+
+// decodePins keeps a pool_size or a max_pinned that was written as a cap on the whole
+// pool, unless pinned_beyond_pool says otherwise.
+func decodePins(b *block, d *Database) {
+	d.PinnedBeyondPool = b.flagOr("pinned_beyond_pool", b.attr("pool_size") == nil && b.attr("max_pinned") == nil)
+	if d.PinnedBeyondPool {
+		d.MaxPinned = b.count("max_pinned", 0, 1)
+		return
+	}
+	d.MaxPinned = b.count("max_pinned", max(1, d.PoolSize-max(1, d.PoolSize/10)), 1)
+	if d.MaxPinned > d.PoolSize && !b.failed["pool_size"] {
+		b.fail("max_pinned", "is %d, above the pool_size of %d; lower it, raise pool_size, or set pinned_beyond_pool", d.MaxPinned, d.PoolSize)
+	}
+}
+
+func replicaTransactions(b *block, def ReplicaTransactions) ReplicaTransactions {
+	return choice(b, "replica_transactions", def, TransactionsNone, TransactionsReadOnly, TransactionsUntilWrite, TransactionsEachRead)
 }
 
 func checkLogins(b *block, d *Database) {
@@ -193,6 +210,8 @@ func decodeUser(b *block) *User {
 		Password:    b.password("password"),
 		Route:       choice(b, "route", "", RouteAuto, RoutePrimary),
 		Consistency: consistency(b, ""),
+
+		ReplicaTransactions: replicaTransactions(b, ""),
 	}
 }
 

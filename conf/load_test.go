@@ -101,6 +101,9 @@ func TestEveryKeyReachesItsField(t *testing.T) {
 		  pool_mode = "session"
 		  pool_size = 14
 		  max_pinned = 2
+		  pinned_beyond_pool = true
+		  process_ids = "server"
+		  keep_sequence_values = false
 		  consistency = "global"
 		  route = "primary"
 		  replica_transactions = "until_write"
@@ -150,7 +153,7 @@ func TestEveryKeyReachesItsField(t *testing.T) {
 		TLS:     ServerTLS{Mode: SSLRequire, Config: cluster.TLS.Config},
 	})
 	equal(t, *cfg.Database("other"), Database{
-		Name: "*", Cluster: "main", ServerName: "real", PoolMode: PoolSession, PoolSize: 14, MaxPinned: 2,
+		Name: "*", Cluster: "main", ServerName: "real", PoolMode: PoolSession, PoolSize: 14, MaxPinned: 2, PinnedBeyondPool: true, ProcessIDs: ServerIDs,
 		Consistency: ConsistencyGlobal, Route: RoutePrimary, ReplicaTransactions: TransactionsUntilWrite,
 		AutoPrepare: PrepareAll, AutoPrepareThreshold: 23,
 		SessionFunctions: []string{"f", "g"}, CatalogRefresh: 15 * s, ServerLifetime: 16 * s, ServerIdleTimeout: 17 * s,
@@ -165,6 +168,20 @@ func TestEveryKeyReachesItsField(t *testing.T) {
 func TestMaxPinnedFollowsPoolSize(t *testing.T) {
 	for size, want := range map[string]int{"1": 1, "2": 1, "5": 4, "20": 18, "100": 90} {
 		equal(t, mustOverlay(t, `database "app" { pool_size = `+size+` }`).Databases["app"].MaxPinned, want)
+	}
+}
+
+func TestAWrittenSizeStaysACapOnPinnedClients(t *testing.T) {
+	type limits struct {
+		beyond bool
+		most   int
+	}
+	for keys, want := range map[string]limits{
+		"": {true, 0}, "pool_size = 20": {false, 18}, "max_pinned = 5": {false, 5}, "pinned_beyond_pool = false": {false, 18},
+		"pool_size = 5\npinned_beyond_pool = true": {true, 0}, "max_pinned = 50\npinned_beyond_pool = true": {true, 50},
+	} {
+		db := mustOverlay(t, "database \"app\" {\n"+keys+"\n}").Databases["app"]
+		equal(t, limits{db.PinnedBeyondPool, db.MaxPinned}, want)
 	}
 }
 

@@ -65,6 +65,9 @@ func TestManualGivesTheRealDefaults(t *testing.T) {
 		}
 		path := strings.Split(key, ".")
 		src := path[len(path)-1] + " = " + strings.Trim(cell, "`")
+		if key == "database.pool_size" { // which is a cap once it is written
+			src += "\npinned_beyond_pool = true"
+		}
 		for _, kind := range slices.Backward(path[:len(path)-1]) {
 			src = kind + " " + labels[kind] + " {\n" + src + "\n}"
 		}

@@ -100,8 +100,8 @@ func choice[T ~string](b *block, key string, def T, choices ...T) T {
 	return def
 }
 
-// number reads a figure, quoted or not, since env() yields only strings.
-func number[T ~int | ~int64](b *block, key string, def T, want string, parse func(string) (T, bool)) T {
+// scalar reads a figure, quoted or not, since env() yields only strings.
+func scalar[T ~int | ~int64 | bool](b *block, key string, def T, want string, parse func(string) (T, bool)) T {
 	v, ok := b.eval(key)
 	if !ok {
 		return def
@@ -120,17 +120,16 @@ func number[T ~int | ~int64](b *block, key string, def T, want string, parse fun
 }
 
 // flag reads a switch that is off by default.
-func (b *block) flag(key string) bool {
-	return number(b, key, 0, "true or false", func(s string) (int, bool) {
-		i := slices.Index([]string{"false", "true"}, s)
-		return i, i >= 0
-	}) == 1
+func (b *block) flag(key string) bool { return b.flagOr(key, false) }
+
+func (b *block) flagOr(key string, def bool) bool {
+	return scalar(b, key, def, "true or false", func(s string) (bool, bool) { return s == "true", s == "true" || s == "false" })
 }
 
 // count reads a whole number from least to maxCount.
 func (b *block) count(key string, def, least int) int {
 	want := "a whole number from " + strconv.Itoa(least) + " to " + strconv.Itoa(maxCount)
-	return number(b, key, def, want, func(s string) (int, bool) {
+	return scalar(b, key, def, want, func(s string) (int, bool) {
 		n, err := strconv.Atoi(s)
 		return n, err == nil && least <= n && n <= maxCount
 	})
@@ -138,7 +137,7 @@ func (b *block) count(key string, def, least int) int {
 
 // size reads bytes, with PostgreSQL's units.
 func (b *block) size(key string, def int) int {
-	return number(b, key, def, `a size from "1kB" to "1GB", such as "64MB"`, func(s string) (int, bool) {
+	return scalar(b, key, def, `a size from "1kB" to "1GB", such as "64MB"`, func(s string) (int, bool) {
 		digits := strings.TrimRight(s, "kKmMgGiB b")
 		units := map[string]int{"": 1, "b": 1, "kb": kB, "kib": kB, "mb": mB, "mib": mB, "gb": gB, "gib": gB}
 		unit, known := units[strings.ToLower(strings.TrimSpace(s[len(digits):]))]
@@ -150,13 +149,13 @@ func (b *block) size(key string, def int) int {
 // timeout reads a duration where zero means no limit.
 func (b *block) timeout(key string, def time.Duration) time.Duration {
 	const want = `a duration with its unit (ms, s, m or h), such as "30s", or "0" for no limit`
-	return number(b, key, def, want, parseDuration)
+	return scalar(b, key, def, want, parseDuration)
 }
 
 // period reads a duration that cannot be zero.
 func (b *block) period(key string, def time.Duration) time.Duration {
 	const want = `a duration of "1ms" or more, with its unit (ms, s, m or h), such as "2s"`
-	return number(b, key, def, want, func(s string) (time.Duration, bool) {
+	return scalar(b, key, def, want, func(s string) (time.Duration, bool) {
 		d, ok := parseDuration(s)
 		return d, ok && d >= time.Millisecond
 	})

@@ -37,26 +37,29 @@ type Options struct {
 	Config    *conf.Config
 	Gate      pipeline.Gate
 	Directory pipeline.Directory // needed only for databases with an auth_user
-	Intake    pipeline.Intake
-	Logger    *slog.Logger
-	Metrics   *metrics.Set
+	// ServerVersion, unless nil, returns the major version of a database's servers, or 0 if that is unknown.
+	ServerVersion func(database string) int
+	Intake        pipeline.Intake
+	Logger        *slog.Logger
+	Metrics       *metrics.Set
 }
 
 // A Front is a set of listeners and their clients.
 type Front struct {
-	policy    atomic.Pointer[policy]
-	reloading sync.Mutex
-	gate      pipeline.Gate
-	directory pipeline.Directory
-	intake    pipeline.Intake
-	log       *slog.Logger
-	stats     stats
-	listeners []*listener
-	accepted  chan struct{} // closed when the listeners have brought their last connection
-	reserve   reserve
-	roster    roster
-	running   sync.WaitGroup // all connections, with a goroutine or parked
-	parking   *pipeline.Parking
+	policy        atomic.Pointer[policy]
+	reloading     sync.Mutex
+	gate          pipeline.Gate
+	serverVersion func(database string) int
+	directory     pipeline.Directory
+	intake        pipeline.Intake
+	log           *slog.Logger
+	stats         stats
+	listeners     []*listener
+	accepted      chan struct{} // closed when the listeners have brought their last connection
+	reserve       reserve
+	roster        roster
+	running       sync.WaitGroup // all connections, with a goroutine or parked
+	parking       *pipeline.Parking
 
 	fromSiblings *listener // may be nil
 	siblings     []string
@@ -70,7 +73,7 @@ func Listen(o Options) (*Front, error) {
 	if err != nil {
 		return nil, err
 	}
-	f := &Front{gate: o.Gate, directory: o.Directory, intake: o.Intake, log: o.Logger, accepted: make(chan struct{}), forwards: make(chan struct{}, maxForwards)}
+	f := &Front{gate: o.Gate, serverVersion: o.ServerVersion, directory: o.Directory, intake: o.Intake, log: o.Logger, accepted: make(chan struct{}), forwards: make(chan struct{}, maxForwards)}
 	f.policy.Store(p)
 	if f.log == nil {
 		f.log = slog.New(slog.DiscardHandler)

@@ -166,7 +166,9 @@ func (l *login) logIn(ctx context.Context, version uint32, params []byte) error 
 	}
 	l.User, l.Database, l.Settings, l.keySize = s.user, s.database, s.settings, shortKeySize
 	l.Replication = s.replication
-	if s.version == pgproto3.ProtocolVersion32 {
+	if s.version == pgproto3.ProtocolVersion32 && l.front.hasOldServers(l.Database) {
+		s.version = pgproto3.ProtocolVersion30
+	} else if s.version == pgproto3.ProtocolVersion32 {
 		l.keySize = longKeySize
 	}
 	if s.version != version || len(s.unknownOptions) > 0 {
@@ -198,6 +200,15 @@ func (l *login) logIn(ctx context.Context, version uint32, params []byte) error 
 		return err
 	}
 	return l.greet(status)
+}
+
+// hasOldServers reports whether a database's servers are known not to speak protocol 3.2.
+func (f *Front) hasOldServers(database string) bool {
+	if f.serverVersion == nil {
+		return false
+	}
+	version := f.serverVersion(database)
+	return version != 0 && version < 18
 }
 
 // limit gives ctx the login's deadline.

@@ -66,6 +66,9 @@ func (l *login) readPacket() (code uint32, body []byte, err error) {
 	}
 	size := binary.BigEndian.Uint32(header)
 	if size < 8 || size > 4+maxStartupSize {
+		if string(header) == "X\x00\x00\x00" { // a Terminate, from a client that has changed its mind
+			return 0, nil, io.EOF
+		}
 		if isProxyHeader(header) {
 			return 0, nil, fmt.Errorf("%w: it is the second, or its sender is not in front.proxy_protocol_from", errProxyForbidden)
 		}

@@ -16,6 +16,9 @@ import (
 const (
 	shortKeySize = 4 // all that protocol 3.0 has room for
 	longKeySize  = 32
+
+	// maxRealProcessID is the highest that Linux gives out. A client's id is above it, so that SQL can name both kinds.
+	maxRealProcessID = 1 << 22
 )
 
 var (
@@ -69,7 +72,7 @@ func (r *roster) admit(l *login, limit int) error {
 		return errTooManyClients
 	}
 	r.logins.Remove(l.place)
-	for c.ProcessID == 0 || r.clients[c.ProcessID] != nil {
+	for c.ProcessID <= maxRealProcessID || r.clients[c.ProcessID] != nil {
 		var id [4]byte
 		rand.Read(id[:])
 		c.ProcessID = binary.BigEndian.Uint32(id[:]) & math.MaxInt32

@@ -15,7 +15,7 @@ import (
 // A Session is one client that has logged in. The front fills in every field
 // but Handler before Gate.Open, and nothing changes afterwards.
 type Session struct {
-	ProcessID   uint32 // of the client's cancel key: positive, and unique among live sessions
+	ProcessID   uint32 // of the client's cancel key: above any real one, and unique among live sessions
 	User        string
 	Database    string
 	Settings    []Setting // from the startup packet, "options" taken apart, in the order that PostgreSQL applies them

@@ -63,6 +63,17 @@ func (r *Router) beginLogin(s *pipeline.Session) *relay.Group {
 	return g
 }
 
+// ServerVersion returns the major version of the servers of a database, or 0 if that is unknown.
+func (r *Router) ServerVersion(database string) int {
+	config := r.config()
+	if db := config.Database(database); db != nil && !config.IsConsole(database) {
+		if cl := r.findCluster(db.Cluster); cl != nil {
+			return cl.Version()
+		}
+	}
+	return 0
+}
+
 // NewDirectory returns what runs auth_query for the front. Its goroutines end with r.
 func (r *Router) NewDirectory() pipeline.Directory {
 	return login.NewDirectory(login.DirectoryOptions{Config: r.config, Cluster: r.findCluster, Tasks: r.env.Tasks})

@@ -93,10 +93,10 @@ func TestExplain(t *testing.T) {
 		{"SELECT f()", "volatile_function"},
 		{"TABLE loose", "primary_relation"},
 		{"SHOW in_hot_standby", "node_local"},
-		{"SET work_mem = '5MB'", "session_state"},
+		{"LISTEN news", "session_state"},
 		{"TABLE missing", "unknown_name"},
 		{"SELEC 1", "unparsed"},
-		{"BEGIN; TABLE t; END", "transaction"},
+		{"BEGIN ISOLATION LEVEL REPEATABLE READ; TABLE t; END", "transaction"},
 		{"/* pgtandem: primary */ TABLE t", "hint"},
 	} {
 		if code, out := explain("-database", "app", c.sql); code != 0 || !strings.HasPrefix(out, "target: primary\nreason: "+c.reason+" (") {

@@ -80,8 +80,8 @@ func CheckHeader(kind byte, size int) *Error {
 	switch kind {
 	case Query, Parse, Bind, FunctionCall, CopyData:
 		limit = maxLargeMessage
-	case Describe, Execute, Close, CopyFail:
-	case Sync, Flush, Terminate, CopyDone:
+	case Describe, Execute, Close, CopyFail, Sync:
+	case Flush, Terminate, CopyDone:
 		limit = HeaderSize - 1
 	default:
 		return Errorf("08P01", "invalid frontend message type %d", kind)

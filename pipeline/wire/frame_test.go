@@ -99,7 +99,7 @@ func FuzzCheckHeader(f *testing.F) {
 	f.Fuzz(func(t *testing.T, kind byte, length uint32) {
 		header := binary.BigEndian.AppendUint32([]byte{kind}, length)
 		is := func(kinds string) bool { return strings.IndexByte(kinds, kind) >= 0 }
-		valid := length >= 4 && (is("QPBFd") && length < 1<<30 || is("DECf") && length <= 10000 || is("SHXc") && length == 4)
+		valid := length >= 4 && (is("QPBFd") && length < 1<<30 || is("DECfS") && length <= 10000 || is("HXc") && length == 4)
 		refusal := CheckHeader(kind, Size(header))
 		if valid != (refusal == nil) {
 			t.Fatalf("header %q: %v", header, refusal)

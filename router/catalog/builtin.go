@@ -11,6 +11,9 @@ var replicaSafe = words(`random random_normal array_sample array_shuffle clock_t
 // seesStatement are the functions that can tell how a statement was sent.
 var seesStatement = words(`current_query statement_timestamp pg_stat_get_activity pg_stat_get_backend_activity pg_cursor pg_prepared_statement`)
 
+// seesTransaction are the functions that tell when their transaction began.
+var seesTransaction = words(`now transaction_timestamp age`)
+
 // newSyntax is what the parser takes for a function, and later servers for syntax.
 var newSyntax = words(`json_exists json_query json_value json_scalar json_serialize merge_action`)
 

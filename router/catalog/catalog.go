@@ -47,6 +47,8 @@ type Verdict struct {
 	// AsSent means that it must reach a server as the client sent it, since it can see its own
 	// text or timing, or reaches an IMMUTABLE function of a user's, which a plan would freeze.
 	AsSent           bool
+	SeesTransaction  bool          // as for a classify.Statement
+	Asks             classify.Asks // likewise
 	declaredVolatile bool
 
 	Effects classify.Effects
@@ -65,8 +67,9 @@ func (v *Verdict) because(r classify.Reason, flags classify.Effect) {
 func (v *Verdict) add(other *Verdict) {
 	v.Reason = v.Reason.Join(other.Reason)
 	v.Effects.Add(other.Effects)
+	v.Asks |= other.Asks
 	v.Proof.reach.Add(other.Proof.reach)
-	v.AsSent = v.AsSent || other.AsSent
+	v.AsSent, v.SeesTransaction = v.AsSent || other.AsSent, v.SeesTransaction || other.SeesTransaction
 	v.UserCode, v.declaredVolatile = v.UserCode || other.UserCode, v.declaredVolatile || other.declaredVolatile
 }
 
@@ -104,7 +107,8 @@ type general struct {
 	// harmlessPlans means that no IMMUTABLE function seems to depend on the session.
 	harmlessPlans bool
 	// foldsCode means that it has an IMMUTABLE function of its own, which the planner may run.
-	foldsCode bool
+	foldsCode     bool
+	usesBackendID bool
 	// These say whether it has event triggers, and whether the last scan knew that.
 	eventTriggers, scannedEventTriggers bool
 }
@@ -177,9 +181,12 @@ func runsCode(s *classify.Statement) bool {
 // not proved, and which names the primary if the statement has names.
 func (c *Catalog) Judge(scope Scope, s *classify.Statement) (v Verdict, known bool) {
 	c.settings.addFromClient(s.Names.Settings)
-	v, known = Verdict{Effects: s.Effects}, true
+	v, known = Verdict{Effects: s.Effects, SeesTransaction: s.SeesTransaction, Asks: s.Asks}, true
 	if runsCode(s) {
 		known = c.judgeNames(scope, s, &v)
+	}
+	if s.Asks == 0 {
+		v.Asks = 0 // what its views and functions see is of no concern then
 	}
 	if v.declaredVolatile {
 		v.Nominal = known && v.Reason == classify.Read && s.Reason == classify.Read

@@ -101,6 +101,16 @@ union all
 select kind, oid, 'uses', use::text, target::text, '', '', '' from reference where target <> 0
 union all
 select kind, oid, 'writes', '', '', '', '', '' from tree where tree ~ ':hasForUpdate true|:commandType [2-5]'
+union all -- for identity columns and for defaults
+select kind, oid, 'draws', s::text, '', '', '', '' from relation r, lateral (
+    select objid from pg_depend where refclassid = 'pg_class'::regclass and refobjid = r.oid and classid = refclassid and deptype = 'i'
+    union
+    select d.refobjid from pg_attrdef a, lateral (
+        select refobjid from pg_depend where classid = 'pg_attrdef'::regclass and objid = a.oid and refclassid = 'pg_class'::regclass offset 0
+    ) d where a.adrelid = r.oid
+) t (s) where r.kind = 2 and exists (select from pg_sequence where seqrelid = s)
+union all -- CURRENT_DATE to LOCALTIMESTAMP
+select kind, oid, 'clock', '', '', '', '', '' from tree where tree ~ 'SQLVALUEFUNCTION :op [0-8] '
 union all -- set_config is 2078, current_setting 2077 and 3294
 select kind, oid, case m[1] when '2078' then 'sets' else 'shows' end, coalesce(m[2], ''), '', '', '', ''
 from (select * from tree where tree ~ ':funcid (2077|2078|3294) ' offset 0) t,

@@ -61,6 +61,7 @@ type walk struct {
 type step struct {
 	objectKey
 	inImmutable, vouchedFor bool
+	inUsers                 bool // through an object of a user's
 }
 
 // walkFrom returns the entry for what start visits.
@@ -143,6 +144,7 @@ func (w *walk) visit(k objectKey, from step) {
 		return
 	}
 	from.vouchedFor, from.inImmutable = from.vouchedFor || o.vouchedFor, from.inImmutable || o.immutable
+	from.inUsers = from.inUsers || k.oid >= firstUserOID
 	w.take(o, from)
 	for _, used := range o.uses {
 		w.visit(used, from)
@@ -165,8 +167,11 @@ func (w *walk) take(o *object, at step) {
 	if at.inImmutable && (o.readsSession || o.changesByItself || at.kind != function || v.Effects.Flags&classify.Unproved != 0 && o.names != nil) {
 		v.Effects.Flags |= classify.FreezesValues
 	}
+	if at.inUsers && classify.TakesBackendIDs(o.name) {
+		v.Asks |= classify.AsksBackends
+	}
 	if at.vouchedFor {
-		v.Effects = classify.Effects{Flags: v.Effects.Flags & (classify.SequenceEffects | classify.WritesUnflushed | classify.ChangesCatalog)}
+		v.Effects = classify.Effects{Sequences: v.Effects.Sequences, Flags: v.Effects.Flags & (classify.SequenceEffects | classify.WritesUnflushed | classify.ChangesCatalog)}
 	}
 	w.add(&v)
 	w.buckets = append(w.buckets, o.buckets...)

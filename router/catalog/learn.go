@@ -20,6 +20,7 @@ type Question struct {
 	Scope     Scope
 	Statement *classify.Statement
 	Layouts   *LayoutRequest // takes the place of Statement, unless nil
+	Rights    *RightsRequest // likewise
 }
 
 // learners are the callers of Learn who have yet to be answered.

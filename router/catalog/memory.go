@@ -15,7 +15,7 @@ type Memory struct{ bytes, catalogs atomic.Int64 }
 const mapOverhead = 40
 
 func (e *entry) size(k nameKey) int {
-	names := len(e.Effects.Settings) + len(e.Effects.Locals)
+	names := len(e.Effects.Settings) + len(e.Effects.Locals) + len(e.Effects.Sequences)
 	return mapOverhead + int(unsafe.Sizeof(k)+unsafe.Sizeof(*e)) + len(k.Schema) + len(k.Name.Name) + 2*len(e.buckets) + 16*names
 }
 

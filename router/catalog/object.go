@@ -36,6 +36,9 @@ var sessionWords = regexp.MustCompile(`(?i)\b(current_(setting|user|role|schemas
 // clockLiteral is turned into a constant when a function's statement is planned.
 var clockLiteral = regexp.MustCompile(`(?i)'(now|today|tomorrow|yesterday)'`)
 
+// clockWords give the time of the transaction without a call.
+var clockWords = regexp.MustCompile(`(?i)\b(current_(date|time|timestamp)|localtime(stamp)?)\b`)
+
 func newObject(k objectKey) *object {
 	o := new(object)
 	if k.kind != function {
@@ -79,11 +82,15 @@ func (o *object) note(k objectKey, r row, listed *listedFunctions) {
 		}
 	case "uses":
 		o.uses = append(o.uses, objectKey{kind(r.number(1)), uint32(r.number(2))})
+	case "draws": // the OID of a sequence
+		o.Effects.Add(classify.Effects{Sequences: []string{r.text(1)}})
+	case "clock":
+		o.SeesTransaction = true
 	case "writes":
 		o.because(classify.Write, 0)
 	case "sets", "shows": // the first argument, if that is a constant
 		call := classify.SettingCall(fact == "sets", constantText(r.text(1)))
-		o.add(&Verdict{Reason: call.Reason, Effects: call.Effects})
+		o.add(&Verdict{Reason: call.Reason, Effects: call.Effects, SeesTransaction: call.SeesTransaction})
 	}
 }
 
@@ -102,6 +109,7 @@ func (o *object) noteFunction(volatility, language, source string, listed *liste
 	o.vouchedFor = listed.harmless[o.name]
 	volatile := volatility == "v"
 	o.AsSent = seesStatement[o.name] || volatility == "i" && language != "built in" && !knownExtensions[source]
+	o.SeesTransaction = o.SeesTransaction || seesTransaction[o.name]
 	o.changesByItself = volatile || o.name == "now" || o.name == "transaction_timestamp" || o.name == "statement_timestamp"
 	if setting := classify.SettingOf(o.name); setting != "" {
 		o.Effects.Add(classify.Effects{Settings: []string{setting}})
@@ -130,7 +138,10 @@ func (o *object) noteFunction(volatility, language, source string, listed *liste
 	if code.Reason == classify.Write || code.Reason == classify.Utility {
 		code.Reason = classify.VolatileFunction // the write may be in a branch that is not taken
 	}
-	o.add(&Verdict{Reason: code.Reason, Effects: code.Effects})
+	o.add(&Verdict{Reason: code.Reason, Effects: code.Effects, SeesTransaction: code.SeesTransaction || clockWords.MatchString(source) || clockLiteral.MatchString(source)})
+	if code.Effects.Flags&classify.AdvancesSequence != 0 {
+		o.Effects.Add(classify.Effects{Sequences: []string{""}})
+	}
 	if clockLiteral.MatchString(source) {
 		o.because(classify.Read, classify.FreezesValues)
 	}

@@ -128,13 +128,17 @@ func (c *Catalog) lookUpOnAnyConnection(ctx context.Context, questions []Questio
 func (c *Catalog) lookUp(ctx context.Context, questions []Question) error {
 	c.account()
 	for _, q := range questions {
+		var err error
 		if q.Layouts != nil {
-			if err := c.readLayouts(ctx, q.Scope, q.Layouts); err != nil {
-				return err
-			}
+			err = c.readLayouts(ctx, q.Scope, q.Layouts)
+		} else if q.Rights != nil {
+			err = c.readRights(ctx, q.Rights)
+		}
+		if err != nil {
+			return err
 		}
 	}
-	questions = slices.DeleteFunc(slices.Clone(questions), func(q Question) bool { return q.Layouts != nil })
+	questions = slices.DeleteFunc(slices.Clone(questions), func(q Question) bool { return q.Statement == nil })
 	scan := c.scanDue()
 	if slices.ContainsFunc(questions, func(q Question) bool { return q.Statement.DDL }) {
 		found, err := c.lookUpEventTriggers(ctx)
@@ -228,6 +232,10 @@ func (c *Catalog) followChanges(ctx context.Context, changed *bucketSet) error {
 		return err
 	}
 	if g.eventTriggers, err = c.hasEventTriggers(ctx); err != nil {
+		return err
+	}
+	g.usesBackendID = false
+	if err := c.query(ctx, usesOwnIDSQL, nil, func(row) { g.usesBackendID = true }); err != nil {
 		return err
 	}
 	g.untraced, g.scannedEventTriggers = untraced, g.eventTriggers

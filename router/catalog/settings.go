@@ -17,6 +17,7 @@ type settingNames struct {
 	mu         sync.RWMutex
 	list       []string // only appended to
 	listed     map[string]bool
+	prefixes   []string // such as "app.", to which code appends the rest of a name
 	fromClient int
 	builtIn    map[string]bool // those that a session can set, with false if only a superuser's can
 }
@@ -28,7 +29,13 @@ func (c *Catalog) Settings(words []string, superuser bool) (names []string) {
 	s := &c.settings
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	for i, name := range slices.Concat(s.list, words) {
+	all := slices.Concat(s.list, words)
+	for _, prefix := range s.prefixes {
+		for _, word := range words {
+			all = append(all, prefix+word)
+		}
+	}
+	for i, name := range all {
 		anyoneMay, builtIn := s.builtIn[name]
 		if (i < len(s.list) || !s.listed[name]) && (anyoneMay || builtIn && superuser || !builtIn && isCustom(name)) {
 			names = append(names, name)
@@ -71,7 +78,12 @@ func (s *settingNames) addFromCode(sources []string, builtIn map[string]bool) {
 	defer s.mu.Unlock()
 	s.builtIn = builtIn
 	for _, name := range names {
-		if len(s.list)-s.fromClient < maxSettingNames {
+		const maxPrefixes = 8
+		if strings.HasSuffix(name, ".") {
+			if len(s.prefixes) < maxPrefixes && !slices.Contains(s.prefixes, name) {
+				s.prefixes = append(s.prefixes, name)
+			}
+		} else if len(s.list)-s.fromClient < maxSettingNames {
 			s.addLocked(name)
 		}
 	}

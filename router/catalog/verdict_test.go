@@ -122,7 +122,7 @@ func TestVerdicts(t *testing.T) {
 		`table counting`:          "write advances",
 		`table locking`:           "write",
 		`table entering`:          "read [app.é]",
-		`table entering_any`:      "session_state opaque",
+		`table entering_any`:      "session_state unknown-local unproved",
 		`table standby`:           "node_local",
 		`table activity`:          "node_local",
 		`table stored`:            "read",

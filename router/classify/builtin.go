@@ -71,7 +71,7 @@ func SystemRelation(name string) Reason {
 // SettingCall returns the facts of a call of set_config, or else of
 // current_setting. An empty name is one that cannot be told.
 func SettingCall(set bool, name string) Statement {
-	var c collector
+	c := collector{inCode: true}
 	if set {
 		c.sets(name, false)
 	} else {

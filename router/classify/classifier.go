@@ -66,6 +66,9 @@ func analyze(sql []byte, d Dialect, wanted func() bool) *Query {
 		if !ok {
 			s, q.Unparsed = guess(text, d), true
 		}
+		if s.Asks = asksOf(text, d, &s); s.Prepared != nil {
+			s.Prepared.Asks = s.Asks
+		}
 		q.Statements[i] = s
 		if i+1 < len(spans) {
 			first[string(text)] = i

@@ -14,6 +14,7 @@ func (e *Effects) Add(other Effects) {
 	e.Flags |= other.Flags
 	e.Settings = union(e.Settings, other.Settings)
 	e.Locals = union(e.Locals, other.Locals)
+	e.Sequences = union(e.Sequences, other.Sequences)
 }
 
 func union(to, from []string) []string {
@@ -46,6 +47,7 @@ const primaryEffects = CreatesTemp | HoldsCursor | TakesLock | ListensInCode | O
 type collector struct {
 	Statement
 	dialect Dialect
+	inCode  bool // a function or DO, whose statements the router does not see
 }
 
 func (c *collector) because(r Reason, flags Effect) {
@@ -131,6 +133,8 @@ func (c *collector) sets(name string, local bool) {
 	switch {
 	case name == "" && local:
 		c.because(Read, SetsUnknownLocal)
+	case name == "" && c.inCode: // the check at the end of the turn looks for it
+		c.because(SessionState, SetsUnknownLocal|Unproved)
 	case name == "", name == "seed":
 		c.because(SessionState, Opaque)
 	case isTransactionSetting(name):
@@ -145,6 +149,7 @@ func (c *collector) sets(name string, local bool) {
 func (c *collector) shows(name string) {
 	name = c.dialect.Encoding.lower(name)
 	c.mentions(name)
+	c.SeesTransaction = c.SeesTransaction || isTransactionSetting(name)
 	if name == "" || isNodeLocalSetting(name) {
 		c.because(NodeLocal, 0)
 	}
@@ -182,7 +187,7 @@ func (c *collector) runs(code *Statement) {
 	n.Functions = append(n.Functions, from.Functions...)
 	n.Fields = append(n.Fields, from.Fields...)
 	n.Settings = append(n.Settings, from.Settings...)
-	c.DDL = c.DDL || code.DDL
+	c.DDL, c.SeesTransaction = c.DDL || code.DDL, c.SeesTransaction || code.SeesTransaction
 	n.Guessed = n.Guessed || from.Guessed
 }
 
@@ -210,15 +215,16 @@ func distinct[T comparable](list []T, compare func(a, b T) int) []T {
 
 // ChangesSearchPath reports whether names may mean something else afterwards.
 func (e *Effects) ChangesSearchPath() bool {
-	return e.Flags&(SetsUnknownLocal|Opaque) != 0 || e.changes("search_path", "role", "session_authorization")
+	return e.Flags&(SetsUnknownLocal|Opaque) != 0 || e.Changes("search_path", "role", "session_authorization")
 }
 
 // ChangesDialect reports whether SQL may be cut into other tokens afterwards.
 func (e *Effects) ChangesDialect() bool {
-	return e.changes("standard_conforming_strings", "client_encoding")
+	return e.Changes("standard_conforming_strings", "client_encoding")
 }
 
-func (e *Effects) changes(settings ...string) bool {
+// Changes reports whether one of the settings may be changed, if only until the transaction ends.
+func (e *Effects) Changes(settings ...string) bool {
 	listed := func(name string) bool { return slices.Contains(settings, name) }
 	return slices.ContainsFunc(e.Settings, listed) || slices.ContainsFunc(e.Locals, listed)
 }

@@ -31,8 +31,9 @@ func (w *walker) definition(node *pg.Node, l lexer) {
 		flags |= Releases | ChangesLogins
 	case *pg.Node_DropdbStmt:
 		flags, w.Kind, w.Name = ChangesLogins, DropDatabase, w.hidden.reveal(n.DropdbStmt.GetDbname())
+		_, w.Force = option(n.DropdbStmt.GetOptions(), "force")
 	case *pg.Node_CreatedbStmt:
-		flags, w.Kind, w.Name = 0, DropDatabase, "template1"
+		flags, w.Kind, w.Name = 0, CopyDatabase, "template1"
 		if template, _ := option(n.CreatedbStmt.GetOptions(), "template"); template != nil {
 			w.Name = w.hidden.reveal(template.GetString_().GetSval())
 		}

@@ -39,6 +39,10 @@ type Statement struct {
 	Names   Names
 
 	DDL bool // it may fire event triggers
+	// SeesTransaction means that its result can depend on which transaction it runs in, as that of now() does.
+	SeesTransaction bool
+	Asks            Asks
+	Force           bool // a DropDatabase ends the connections itself
 	// Changes, if not empty, are the only relations that its ChangesCatalog is about.
 	Changes []string
 
@@ -102,6 +106,8 @@ const (
 	ResetAll
 	Show // Name
 	DiscardAll
+	DiscardSequences
+	Load          // Name
 	Prepare       // Name
 	Execute       // Name; also under EXPLAIN and CREATE TABLE AS
 	Deallocate    // Name
@@ -112,11 +118,15 @@ const (
 	Declare
 	Fetch // also MOVE and CLOSE
 	CopyIn
-	DropDatabase // Name; also whatever else needs a database to have no connections
+	DropDatabase // Name; also a rename or a move, which need a database to have no connections too
+	CopyDatabase // Name, of the template
 )
 
 // ReadsData reports whether a statement of this kind may read tables.
 func (k Kind) ReadsData() bool { return k == Other || k == Execute || k == Declare }
+
+// ReturnsRows reports whether a statement of this kind may.
+func (k Kind) ReturnsRows() bool { return k == Other || k == Execute || k == Show || k == Fetch }
 
 // NamesStatement reports whether Name is that of a prepared statement.
 func (k Kind) NamesStatement() bool { return k == Prepare || k == Execute || k == Deallocate }
@@ -154,6 +164,8 @@ type Effects struct {
 	// Names are in lower case, as current_setting takes them.
 	Settings []string
 	Locals   []string
+	// Sequences are the OIDs of those that its tables draw from, as text. An empty one stands for any.
+	Sequences []string
 }
 
 // Effect is a set of things that a statement may do.

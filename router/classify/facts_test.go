@@ -8,7 +8,7 @@ import (
 
 var (
 	kindNames = strings.Fields(`Other Begin Commit Rollback Savepoint Release RollbackTo SetTransaction Set Reset ResetAll
-		Show DiscardAll Prepare Execute Deallocate DeallocateAll Listen Unlisten UnlistenAll Declare Fetch CopyIn DropDatabase`)
+		Show DiscardAll DiscardSequences Load Prepare Execute Deallocate DeallocateAll Listen Unlisten UnlistenAll Declare Fetch CopyIn DropDatabase CopyDatabase`)
 	effectNames = strings.Fields(`temp hold lock listens releases opaque advances currval ddl unknown-local cursor chains
 		unproved freezes unflushed logins`)
 )
@@ -155,7 +155,7 @@ var factExamples = []example{
 	{`set local a.b to default; reset all`, "read Reset:a.b local=a.b; read ResetAll"},
 	{`set session characteristics as transaction read only`, "read Set:default_transaction_read_only set=default_transaction_read_only"},
 	{`set constraints all deferred`, "read Set"},
-	{`set seed = 0.5; select setseed(0); load 'x'`, "session_state Set:seed opaque; session_state opaque; session_state opaque"},
+	{`set seed = 0.5; select setseed(0); load 'x'`, "session_state Set:seed opaque; session_state opaque; session_state Load:x"},
 	{`select pg_create_physical_replication_slot('s', false, true)`, "session_state opaque"},
 	{`update pg_settings set setting = '1'`, "write opaque"},
 	{`show work_mem; show transaction isolation level`, "read Show:work_mem; read Show:transaction_isolation"},
@@ -195,7 +195,7 @@ var factExamples = []example{
 	{`vacuum t; lock t; grant all on t to x; comment on table t is 'x'`, "utility unproved; utility; write unproved; write unproved"},
 	{`explain analyze delete from t; explain delete from t`, "write; utility"},
 	{`drop database D; alter database a rename to b; create database x template 'y'`,
-		"write DropDatabase:d unproved logins; write DropDatabase:a unproved logins; write DropDatabase:y unproved"},
+		"write DropDatabase:d unproved logins; write DropDatabase:a unproved logins; write CopyDatabase:y unproved"},
 	{`create function f() returns void language plpgsql as $$ begin set a.b = 1; perform pg_advisory_lock(1); execute x; end $$`,
 		"write ddl unproved"},
 	{`create procedure p() begin atomic select set_config('a.b', '', false); end`, "write ddl unproved"},
@@ -265,7 +265,7 @@ var codeExamples = []example{
 	{`begin update t set a = 1; insert into t values (1) on conflict (a) do update set b = 2; end`, "write"},
 	{`begin perform set_config('app.tenant', t, false); set local role x; end`, "read set=app.tenant local=role"},
 	{`begin if a then set time zone 'UTC'; else reset a.b; end if; end`, "read set=a.b,timezone"},
-	{`select set_config($1, $2, false)`, "session_state opaque"},
+	{`select set_config($1, $2, false)`, "session_state unknown-local unproved"},
 	{`select set_config('a.' || $1, $2, true)`, "read unknown-local"},
 	{`begin listen c; perform pg_advisory_unlock(1); end`, "session_state listens releases"},
 	{`begin prepare p as select 1; end`, "session_state opaque"},
@@ -282,9 +282,9 @@ var codeExamples = []example{
 	{`begin raise notice 'set a = 1; listen x'; /* set b = 1; */ end`, "read"},
 
 	{`begin execute 'set a.b = ' || quote_literal(x); execute format('set role %I', r); end`, "unknown_name unproved set=a.b,role"},
-	{`begin execute format('select set_config(%L, %L, false)', a, b); end`, "session_state opaque unproved"},
-	{`begin execute 'set ' || name || ' = 1'; end`, "session_state opaque unproved"},
-	{`begin execute concat('set ', name, ' = 1'); end`, "session_state opaque unproved"},
+	{`begin execute format('select set_config(%L, %L, false)', a, b); end`, "session_state unknown-local unproved"},
+	{`begin execute 'set ' || name || ' = 1'; end`, "session_state unknown-local unproved"},
+	{`begin execute concat('set ', name, ' = 1'); end`, "session_state unknown-local unproved"},
 	{`begin execute format('set local app.%s = 1', name); end`, "unknown_name unknown-local unproved"},
 	{`begin execute format('listen %I', c); end`, "session_state listens unproved"},
 	{`begin execute format('prepare %I as select 1', p); end`, "session_state opaque unproved"},

@@ -9,7 +9,6 @@ import (
 // too much.
 type scanner struct {
 	collector
-	inCode bool // a function or DO, whose statements the router does not see
 	drops  bool
 	depth  int // of code within strings
 	budget int // bytes left for looking ahead, which keeps the time linear

@@ -3,6 +3,7 @@ package classify
 import (
 	"bytes"
 	"iter"
+	"unicode/utf8"
 
 	"pgtandem/pipeline/wire"
 )
@@ -40,14 +41,30 @@ func MentionedSettings(text []byte, quoted bool) iter.Seq[string] {
 	}
 }
 
+// Words yields all the words in a text that could be a setting's name or a part of one, in lower case.
+func Words(text []byte) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		for word := range bytes.FieldsFuncSeq(text, func(r rune) bool { return r >= utf8.RuneSelf || !isSettingByte(byte(r&0x7f)) }) {
+			if classes[word[0]] == classLetter && len(word) <= wire.MaxName && !yield(string(bytes.ToLower(word))) {
+				return
+			}
+		}
+	}
+}
+
 func isSettingByte(c byte) bool {
 	return c == '.' || c < 0x80 && classes[c]&(classLetter|classDigit) != 0
 }
 
 // ReadsClock reports whether sql may hold a literal such as 'now', which a server
 // turns into a constant when it parses the statement.
-func ReadsClock(sql []byte) bool {
-	quoted := false // a string may have begun; where it ends depends on the dialect
+func ReadsClock(sql []byte) bool { return readsClock(sql, false) }
+
+// ValuesReadClock is ReadsClock for the parameters of a Bind.
+func ValuesReadClock(values wire.Values) bool { return readsClock(values, true) }
+
+// readsClock takes whether a string may have begun. Where it ends depends on the dialect.
+func readsClock(sql []byte, quoted bool) bool {
 	for i := 0; i < len(sql); i++ {
 		start := i
 		for i < len(sql) && 'a' <= sql[i]|0x20 && sql[i]|0x20 <= 'z' {

@@ -123,7 +123,7 @@ func (s *shaper) word(word []byte, last cue) {
 		s.last = cueCreate
 	case "function", "procedure", "database":
 		s.keepAll = s.keepAll || last == cueCreate
-	case "do":
+	case "do", "load":
 		s.keepAll = s.keepAll || last == cueStart
 	case "name": // set_config(name, ...) FROM pg_settings WHERE name = '...'
 		s.keepAll = s.keepAll || s.keepArgument

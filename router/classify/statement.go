@@ -42,7 +42,8 @@ func (w *walker) statement(node *pg.Node, l lexer) {
 		w.walk(node)
 		w.Reason = Utility
 	case *pg.Node_LoadStmt:
-		w.because(SessionState, Opaque)
+		w.Kind, w.Name = Load, w.hidden.reveal(n.LoadStmt.GetFilename())
+		w.because(SessionState, 0)
 	case *pg.Node_NotifyStmt, *pg.Node_LockStmt, *pg.Node_CheckPointStmt:
 		w.because(Utility, 0)
 	case *pg.Node_VacuumStmt, *pg.Node_ClusterStmt, *pg.Node_ReindexStmt, *pg.Node_AlterSystemStmt:
@@ -80,6 +81,8 @@ func (w *walker) session(node *pg.Node) bool {
 		w.because(SessionState, Releases)
 		if n.DiscardStmt.GetTarget() == pg.DiscardMode_DISCARD_ALL {
 			w.Kind = DiscardAll
+		} else if n.DiscardStmt.GetTarget() == pg.DiscardMode_DISCARD_SEQUENCES {
+			w.Kind = DiscardSequences
 		}
 	case *pg.Node_PrepareStmt:
 		inner := walker{collector: collector{dialect: w.dialect}, hidden: w.hidden}

@@ -63,6 +63,8 @@ func (w *walker) walk(m proto.Message) {
 		if w.target.Name != "" {
 			w.writes(w.target, true)
 		}
+	case *pg.SQLValueFunction:
+		w.SeesTransaction = w.SeesTransaction || n.GetOp() <= pg.SQLValueFunctionOp_SVFOP_LOCALTIMESTAMP_N
 	case *pg.LockingClause:
 		w.because(Write, 0)
 		return

@@ -85,6 +85,7 @@ type Cluster struct {
 	observer Observer
 	onEvent  func(Event)
 	admitted atomic.Pointer[admission] // the latest
+	version  atomic.Int32
 
 	mu      sync.Mutex
 	changed chan struct{} // closed and replaced at each new view

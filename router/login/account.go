@@ -47,6 +47,7 @@ func (a *Account) SetRules(db *conf.Database, user *conf.User) {
 	rules := *db
 	if user != nil && db.ServerUser == "" { // see overridesOf
 		rules.Route, rules.Consistency = cmp.Or(user.Route, db.Route), cmp.Or(user.Consistency, db.Consistency)
+		rules.ReplicaTransactions = cmp.Or(user.ReplicaTransactions, db.ReplicaTransactions)
 	}
 	a.rules.Store(&rules)
 }
@@ -66,6 +67,9 @@ func (a *Account) overridesOf(name string) (list pipeline.Settings) {
 	}
 	if user.Consistency != "" {
 		list.Set(session.ConsistencySetting, string(user.Consistency))
+	}
+	if user.ReplicaTransactions != "" {
+		list.Set(session.TransactionsSetting, string(user.ReplicaTransactions))
 	}
 	return list
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strconv"
 	"time"
 
 	"pgtandem/pipeline"
@@ -43,7 +44,7 @@ func (a *Account) connectPrimary(ctx context.Context, n *cluster.Node) (*link.Li
 		l.Close()
 		return nil, Origin{}, err
 	}
-	return l, Origin{f.sessionDefaults(), f.loginTrigger, version, began.reloads}, nil
+	return l, Origin{f.sessionDefaults(), f.given, f.loginTrigger, version, began.reloads}, nil
 }
 
 // connectReplica gives the connection the primary's defaults as startup settings.
@@ -64,7 +65,7 @@ func (a *Account) connectReplica(ctx context.Context, n *cluster.Node) (*link.Li
 		l.Close()
 		return nil, Origin{}, errReplicaDiffers
 	}
-	return l, Origin{f.sessionDefaults(), f.loginTrigger, primary.version, primary.reloads}, nil
+	return l, Origin{f.sessionDefaults(), primary.given, f.loginTrigger, primary.version, primary.reloads}, nil
 }
 
 // Refresh logs in unless that is known to end as it did last time, which brings
@@ -92,7 +93,9 @@ func (a *Account) open(ctx context.Context, n *cluster.Node, role topology.Role,
 	if err = n.Vet(ctx, l, role); err == nil {
 		ctx, cancel := a.Database.Cluster.WithConnectTimeout(ctx)
 		defer cancel()
-		f, err = readFacts(ctx, l)
+		if f, err = readFacts(ctx, l); err == nil && role == topology.Primary {
+			err = a.readGiven(ctx, l, f)
+		}
 	}
 	if err != nil {
 		l.Close()
@@ -121,6 +124,16 @@ func (a *Account) failed(err error) {
 		a.lockedOut.Store(true)
 		a.ExpireProfiles()
 	}
+}
+
+// Role returns the OID of the account's role, or 0 before its first login.
+func (a *Account) Role() uint32 {
+	f := a.history.last().facts
+	if f == nil {
+		return 0
+	}
+	oid, _ := strconv.ParseUint(f.role, 10, 32) // the server has written it
+	return uint32(oid)
 }
 
 // LockedOut reports whether the server refused the account's last login, so that a

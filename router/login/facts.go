@@ -24,6 +24,7 @@ type facts struct {
 	// defaults has session.DefaultNames, and reported those settings that the server
 	// reports and that decide how it formats and reads values.
 	defaults, reported pipeline.Settings
+	given              *session.Given // nil if unknown
 	// validFor is how long the role's password has left, or 0 if it has no end that
 	// matters. The end may have come between the login and this reading.
 	validFor time.Duration
@@ -86,7 +87,9 @@ func readFacts(ctx context.Context, l *link.Link) (*facts, error) {
 		return nil, err
 	}
 	for i, name := range session.DefaultNames {
-		f.defaults.Set(name, session.DecodeSetting([]byte(values[i])))
+		if name != session.TimeoutSetting || values[i] != "" {
+			f.defaults.Set(name, session.DecodeSetting([]byte(values[i])))
+		}
 	}
 	values = values[len(session.DefaultNames):]
 	f.role, f.setup = values[0], values[1]+values[2]

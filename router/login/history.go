@@ -18,6 +18,7 @@ type Origin struct {
 	// Defaults are those of the connection while it has no client's settings. After
 	// a reload they may be wrong.
 	Defaults session.Defaults
+	Given    *session.Given
 	// LoginTrigger means that an event trigger may have given the session state that
 	// no reset brings back.
 	LoginTrigger bool

@@ -147,13 +147,14 @@ func (a *Account) probeNode(ctx context.Context, n *cluster.Node, startup pipeli
 	if len(startup) > 0 {
 		p.Settings, err = readStartupSettings(ctx, l, startup)
 	} else if plain.facts, err = readFacts(ctx, l); err == nil {
-		plain.moment = found.moment
-		plain.version, err = a.succeeded(plain.facts, plain.moment)
+		if plain.moment, err = found.moment, a.readGiven(ctx, l, plain.facts); err == nil {
+			plain.version, err = a.succeeded(plain.facts, plain.moment)
+		}
 	}
 	if err != nil {
 		return answer{}, err
 	}
-	p.Defaults = plain.sessionDefaults()
+	p.Defaults, p.Given = plain.sessionDefaults(), plain.given
 	found.Profile, found.version, found.single = p, plain.version, plain.loginTrigger
 	if plain.validFor > 0 {
 		found.expires = plain.at + plain.validFor
@@ -175,7 +176,7 @@ func readStartupSettings(ctx context.Context, l *link.Link, startup pipeline.Set
 	for i := range shown {
 		shown[i].Value = session.DecodeSetting([]byte(values[i]))
 	}
-	settings := session.StartupSettings(shown)
+	settings := session.StartupSettings(shown).WithPreloaded()
 	// Some settings can be given at startup and never after, so no pooled server could get them.
 	_, err = l.Query(ctx, "BEGIN ISOLATION LEVEL READ COMMITTED;RESET ROLE;"+strings.Join(session.ReplayStatements(session.NoSettings, settings, 0), ";")+";COMMIT")
 	return settings, err

@@ -33,6 +33,7 @@ type Judgement struct {
 	// catalog has looked their names up.
 	Unknown []catalog.Question
 
+	Asks    classify.Asks // of all the verdicts
 	spans   []classify.Span
 	first   catalog.Verdict
 	rest    []catalog.Verdict
@@ -79,7 +80,7 @@ func (j *Judgement) Update(q *classify.Query, scope catalog.Scope, prepared *ses
 	if j.Covers(q, scope) && j.version == version {
 		return false
 	}
-	j.Query, j.scope, j.version, j.Unknown, j.rest = q, scope, version, nil, nil
+	j.Query, j.scope, j.version, j.Unknown, j.rest, j.Asks = q, scope, version, nil, nil, 0
 	if len(q.Statements) > 1 {
 		j.rest = make([]catalog.Verdict, 0, len(q.Statements)-1)
 	}
@@ -107,7 +108,7 @@ func (j *Judgement) Update(q *classify.Query, scope catalog.Scope, prepared *ses
 		if session.ChangesSearchPath(st, &v.Effects) {
 			scope = catalog.AnySchema
 		}
-		if i == 0 {
+		if j.Asks |= v.Asks; i == 0 {
 			j.first = v
 		} else {
 			j.rest = append(j.rest, v)
@@ -129,7 +130,10 @@ func (j *Judgement) judge(st *classify.Statement, scope catalog.Scope, cat Catal
 func withExecuted(outer catalog.Verdict, executed *classify.Statement, v catalog.Verdict) catalog.Verdict {
 	v.Effects.Add(outer.Effects)
 	v.Proof.Add(outer.Proof)
-	v.UserCode = v.UserCode || outer.UserCode
+	if v.Asks |= outer.Asks; executed.Effects.Flags&classify.AdvancesSequence != 0 {
+		v.Effects.Add(classify.Effects{Sequences: []string{""}})
+	}
+	v.UserCode, v.SeesTransaction = v.UserCode || outer.UserCode, true   // its text may have a literal such as 'now'
 	if executed.Kind != classify.Other || len(executed.SetConfigs) > 0 { // these are followed only when they run directly
 		v.Effects.Flags |= classify.Opaque
 		v.Reason, v.Nominal = classify.SessionState, false

@@ -24,6 +24,8 @@ type Client struct {
 	// Its later statements would then wait for a replica, whose replay an open
 	// cursor can hold up.
 	Outpaced bool
+	// NoReplicas says that none takes reads at present, so that putting a BEGIN off would gain nothing.
+	NoReplicas bool
 }
 
 // A Plan is what a request asks of the server that runs it.
@@ -51,7 +53,15 @@ type Plan struct {
 	AsSent       bool // as for a catalog.Verdict
 	// Overlaps means a Single that changes nothing in its session but currval and lastval.
 	Overlaps bool
-	Proof    catalog.Proof
+	// EachRead means that a replica which runs it is to be given up afterwards, though its transaction
+	// stays open. With Outside, it does not even need that transaction to be begun there.
+	EachRead, Outside bool
+	// ChangesSettings means that it may do so beyond its transaction.
+	ChangesSettings bool
+	SetsTempBuffers bool
+	MayPin          bool
+	QueriesFirst    bool // its first statement is sure to take a snapshot
+	Proof           catalog.Proof
 
 	Single Single
 }
@@ -62,6 +72,7 @@ type planner struct {
 	catalog  Catalog
 	scope    catalog.Scope // after the statements so far
 	prepared *session.Statements
+	session  *session.State
 	policy   conf.ReplicaTransactions
 	defaults session.Defaults
 	mode     session.Mode // of the transaction, after the statements so far
@@ -70,12 +81,18 @@ type planner struct {
 	parsedUnnamed *Judgement
 	parsedNamed   map[string]*Judgement
 
+	eachRead eachRead
+	size     int // of the messages so far, and of the statements that they bind
+
 	ran              bool // a statement has
 	didMoreThanBegin bool
 	usedOldPortal    bool
 	anchors          bool // it leaves something that ties the transaction to its server
 	hasEffects       bool // on the session, other than on its sequences
 }
+
+// maxSetOnReplica is far enough below the longest value that can follow a client.
+const maxSetOnReplica = 8 << 10
 
 // Make plans a request. Its messages must be whole, and each Query and Parse must
 // have been parsed unless it is too large. If there are unknown statements, the plan
@@ -84,7 +101,10 @@ func Make(messages []Message, c Client, cat Catalog) (p Plan, unknown []catalog.
 	s := c.Session
 	pl := planner{
 		Plan: Plan{PreparesOnly: true}, catalog: cat, scope: ScopeOf(s, c.User), prepared: &s.Statements,
-		policy: c.Rules.ReplicaTransactions, defaults: s.Defaults(), mode: s.Transaction.Mode,
+		session: s, policy: s.Settings.ReplicaTransactions(c.Rules), defaults: s.Defaults(), mode: s.Transaction.Mode,
+	}
+	if pl.policy == conf.TransactionsEachRead && (pl.defaults.Timed || c.NoReplicas && s.Status == wire.Idle) {
+		pl.policy = conf.TransactionsNone
 	}
 	pl.checkMode()
 	pl.walk(messages)
@@ -96,11 +116,14 @@ func Make(messages []Message, c Client, cat Catalog) (p Plan, unknown []catalog.
 	if pl.Continues || pl.mode.Open && pl.anchors && (!pl.mode.ReadOnly || readCommitted && c.Outpaced) {
 		pl.needPrimary(classify.Transaction)
 	}
+	if pl.ChangesSettings && (pl.size > maxSetOnReplica || !s.Settings.HasRoom()) {
+		pl.needPrimary(classify.SessionState) // it may have to stay where it is set
+	}
+	pl.checkEachRead(messages)
 	pl.Repeatable = pl.Reason == classify.Read || pl.Reason == classify.Hinted && pl.PreparesOnly
 	if s.Status == wire.Idle && pl.ran && !pl.didMoreThanBegin {
 		pl.Repeatable = true // wherever its transaction has to run
 	}
-	pl.MayUseSequences = pl.MayUseSequences || pl.mode.Open || s.Status != wire.Idle
 	if pl.defaults.Isolation == classify.Serializable {
 		pl.needPrimary(classify.Transaction) // a replica would refuse even what we send to prepare it
 	}
@@ -110,12 +133,16 @@ func Make(messages []Message, c Client, cat Catalog) (p Plan, unknown []catalog.
 
 	pl.Single = SingleOf(messages, &s.Statements)
 	pl.Overlaps = pl.Single.Query != nil && pl.Single.Query.Statements[0].Kind == classify.Other && !pl.hasEffects
-	pl.Single.PlainRead = pl.Overlaps && pl.Repeatable && !pl.MayUseSequences
+	inBlock := pl.mode.Open || s.Status != wire.Idle
+	pl.EachRead, pl.Outside = pl.EachRead && pl.Reason == classify.Read, pl.Outside && pl.Reason == classify.Read
+	pl.Single.PlainRead = pl.Overlaps && pl.Repeatable && !pl.MayUseSequences && (!inBlock || pl.Outside)
+	pl.MayUseSequences = pl.MayUseSequences || inBlock
 	return pl.Plan, pl.unknown
 }
 
 func (p *planner) walk(messages []Message) {
 	for i, m := range messages {
+		p.size += m.Size
 		switch {
 		case m.Kind == wire.FunctionCall, m.TooLarge:
 			p.expectAnything(classify.Utility)
@@ -139,12 +166,14 @@ func (p *planner) walk(messages []Message) {
 			p.PreparesOnly = false
 			p.ReplacesPortal = p.ReplacesPortal || len(portal) == 0 && !p.usedOldPortal
 			p.anchors = p.anchors || len(portal) > 0
+			p.eachRead.bind()
 			if p.judgeByName(m.Judgement, name) {
 				p.run(m.Judgement, values)
 			}
 		case m.Kind == wire.Describe, m.Kind == wire.Execute:
 			if name, ok := m.Statement(); !ok || m.Kind == wire.Execute {
 				p.usedOldPortal = p.usedOldPortal || !p.ReplacesPortal
+				p.eachRead.use(m)
 			} else if p.judgeByName(m.Judgement, name) {
 				p.analyze(m.Judgement)
 			}
@@ -185,6 +214,8 @@ func (p *planner) judgeByName(j *Judgement, name []byte) bool {
 	}
 	st := p.prepared.Lookup(name)
 	if st != nil {
+		p.size += len(st.Text)
+		p.eachRead.bound(st)
 		p.judge(j, st.Query)
 	}
 	return st != nil
@@ -207,7 +238,9 @@ func (p *planner) expectAnything(reason classify.Reason) {
 func (p *planner) analyze(j *Judgement) {
 	p.followHint(j.Query)
 	for i := range j.Query.Statements {
-		p.needPrimary(j.Verdict(i, nil).Reason)
+		v := j.Verdict(i, nil)
+		p.needPrimary(v.Reason)
+		p.eachRead.needsBlock = p.eachRead.needsBlock || v.Effects.Flags&classify.Unproved != 0
 	}
 }
 
@@ -242,9 +275,13 @@ func (p *planner) run(j *Judgement, values wire.Values) {
 		if session.ChangesSearchPath(st, &v.Effects) {
 			p.scope = catalog.AnySchema
 		}
+		p.eachRead.run(st, &v)
+		p.ChangesSettings = p.ChangesSettings || len(v.Effects.Settings) > 0 || st.Kind == classify.ResetAll
+		p.SetsTempBuffers = p.SetsTempBuffers || v.Effects.Changes(session.TempBuffers)
+		p.MayPin = p.MayPin || session.PinsFor(flags) != 0
 		p.Proof.Add(v.Proof)
 		p.RunsUserCode = p.RunsUserCode || v.UserCode || flags&classify.Unproved != 0 && st.Kind.ReadsData()
-		p.hasEffects, p.AsSent = p.hasEffects || v.ChangesSession() || st.DDL, p.AsSent || v.AsSent
+		p.hasEffects, p.AsSent = p.hasEffects || v.ChangesSession() || st.DDL, p.AsSent || v.AsSent || v.Asks != 0
 		p.anchors = p.anchors || flags&classify.OpensCursor != 0
 		p.ReadsSequence = p.ReadsSequence || flags&classify.ReadsSequence != 0
 		p.MayUseSequences = p.MayUseSequences || flags&(classify.SequenceEffects|classify.ChangesCatalog|classify.Unproved) != 0 || session.PinsFor(flags) != 0
@@ -255,11 +292,13 @@ func (p *planner) run(j *Judgement, values wire.Values) {
 		p.Commits = p.Commits || st.Kind == classify.Commit
 		if !p.ran {
 			p.ran, p.EndsFirst = true, p.Ends && !p.usedOldPortal && v.Reason == classify.Read && flags&classify.Chains == 0
+			p.QueriesFirst = st.Kind == classify.Other && (v.Reason == classify.Read || v.Reason == classify.Write)
 		}
 		if st.Access == classify.ReadWrite || st.Isolation == classify.Serializable {
 			p.needPrimary(classify.Transaction)
 		}
 		p.mode.Follow(st, p.defaults)
+		p.eachRead.inBlock = p.eachRead.inBlock || p.mode.Open
 		p.checkMode()
 	}
 }
@@ -267,15 +306,26 @@ func (p *planner) run(j *Judgement, values wire.Values) {
 // changesSession reports whether a statement changes state that is only kept
 // track of on the primary.
 func (p *planner) changesSession(st *classify.Statement, e *classify.Effects) bool {
-	return len(e.Settings) > 0 || e.Flags&(classify.Opaque|classify.Chains) != 0 || st.Kind.ChangesStatements() || st.Kind == classify.ResetAll ||
-		slices.Contains(e.Locals, session.RouteSetting) || p.mode.Open && session.ComputesLocals(st, e)
+	switch lasting := len(e.Settings) > 0 || st.Kind == classify.ResetAll; {
+	case e.Flags&(classify.Opaque|classify.Chains) != 0, st.Kind.ChangesStatements(), slices.Contains(e.Locals, session.RouteSetting):
+		return true
+	case !p.mode.Open:
+		return lasting && session.ComputesSettings(st, e) // the value may be too long to be read back
+	case p.policy != conf.TransactionsEachRead:
+		return lasting || session.ComputesSettings(st, e)
+	}
+	// The journal has no place for what we send behind a reset.
+	return session.ComputesSettings(st, e) || st.Kind == classify.ResetAll || len(p.session.RestoreSQL(st)) > 0 ||
+		slices.ContainsFunc(e.Settings, session.Steers) || slices.ContainsFunc(e.Locals, session.Steers)
 }
 
 // checkMode sends a transaction block to the primary, unless the policy allows a
 // replica to run its kind.
 func (p *planner) checkMode() {
 	allowed := p.policy == conf.TransactionsUntilWrite && p.mode.Isolation == classify.ReadCommitted
-	if p.mode.ReadOnly {
+	if p.policy == conf.TransactionsEachRead {
+		allowed = p.mode.Isolation == classify.ReadCommitted
+	} else if p.mode.ReadOnly {
 		allowed = p.policy != conf.TransactionsNone && p.mode.Isolation != classify.Serializable
 	}
 	if p.mode.Open && !allowed {

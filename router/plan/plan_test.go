@@ -141,8 +141,10 @@ func TestMake(t *testing.T) {
 		{query("/* pgtandem: replica */ SELECT 1"), nil, "read repeatable plain"},
 		{query("SELECT 1"), setting(session.RouteSetting, "primary"), "configured repeatable fresh plain"},
 		{query("SELECT 1"), setting("default_transaction_isolation", "serializable"), "transaction repeatable fresh plain"},
-		{query("SET work_mem = 1"), nil, "session_state"},
-		{extended("SELECT set_config($1, 'x', $2)", "app.a", "f"), nil, "session_state fresh"},
+		{query("SET work_mem = 1"), nil, "read repeatable"},
+		{query("SET a.b = '" + strings.Repeat("x", 9000) + "'"), nil, "session_state"},
+		{query("SELECT set_config('a.b', n, false) FROM t"), nil, "session_state fresh"},
+		{extended("SELECT set_config($1, 'x', $2)", "app.a", "f"), nil, "read repeatable fresh"},
 		{extended("SELECT set_config($1, 'x', $2)", "app.a", "t"), nil, "read repeatable fresh"},
 		{extended("SELECT set_config($1, 'x', true)", "PGTANDEM.route"), nil, "session_state fresh"},
 

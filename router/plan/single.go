@@ -71,7 +71,7 @@ func SingleOf(messages []Message, prepared *session.Statements) Single {
 		return Single{}
 	}
 	take(wire.Flush)
-	if _, ok = take(wire.Sync); !ok {
+	if m, ok = take(wire.Sync); !ok || m.Size > wire.HeaderSize {
 		return Single{}
 	}
 	return s.of(q)

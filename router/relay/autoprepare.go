@@ -72,7 +72,7 @@ func (c *Client) chooseForm(m plan.Message, rules *conf.Database) (_ autoprepare
 	if !j.Covers(j.Query, r.Scope) { // as a Parse late in a transaction
 		j.Update(j.Query, r.Scope, &s.Statements, c.group.catalog)
 	}
-	if v := j.Verdict(0, nil); v.AsSent || v.ChangesSession() || ex.unproved() || len(j.Query.Statements[0].SetConfigs) > 0 || j.Query.Statements[0].DDL {
+	if v := j.Verdict(0, nil); v.AsSent || v.Asks != 0 || v.ChangesSession() || ex.unproved() || len(j.Query.Statements[0].SetConfigs) > 0 || j.Query.Statements[0].DDL {
 		return autoprepare.Code, false
 	}
 	if m.Kind == wire.Parse {

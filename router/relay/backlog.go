@@ -74,7 +74,7 @@ func (c *Client) othersWait() bool {
 		if stats.Waiting > 0 && p == own {
 			return true
 		}
-		queued = queued || stats.Waiting > 0 && stats.Open < p.group.rules().PoolSize
+		queued = queued || stats.Waiting > 0 && stats.Open < p.size()
 	}
 	return queued
 }

@@ -79,7 +79,7 @@ type batchKey struct {
 // batchKey returns the key of a planned request.
 func (c *Client) batchKey() batchKey {
 	single, s := &c.req.plan.Single, &c.ex.session
-	if !single.PlainRead || c.req.attempts.single || c.req.size > maxBatchedRequest || s.Channels != nil ||
+	if !single.PlainRead || s.Status != wire.Idle && !c.req.outsideBlock || c.req.attempts.single || c.req.size > maxBatchedRequest || s.Channels != nil ||
 		len(c.ex.in.unread()) > c.req.size ||
 		c.ex.limits.MaxBatch < 2 || c.group.rules().ResetBetweenClients || c.group.rules().PoolMode == conf.PoolSession {
 		return batchKey{}
@@ -167,7 +167,7 @@ func (s *server) sendBatch(reads []ticket) (passedOver []ticket) {
 		if !c.group.catalog.Holds(c.req.plan.Proof) {
 			c.req.progress = measured // to be planned again
 		}
-		if c.req.progress == planned && c.mayRunOn(s) && c.followDefaults(s) && c.appendToBatch(s, now) {
+		if c.req.progress == planned && (c.req.outsideBlock || c.ex.session.Status == wire.Idle) && c.mayRunOn(s) && c.followDefaults(s) && c.appendToBatch(s, now) {
 			t.waitID = c.waitID.Load()
 			b.reads = append(b.reads, t)
 			b.proof.Add(c.req.plan.Proof)
@@ -200,7 +200,7 @@ func (c *Client) appendToBatch(s *server, now time.Duration) (ok bool) {
 	defer c.contain()
 	ex := &c.ex
 	ex.attach(&s.state)
-	ex.start(retryIfFailed)
+	ex.start(retryIfFailed, c.req.outsideBlock)
 	c.stopWaiting() // its ticket may stand in a second queue
 	c.await(forBatch)
 	c.countAssignment(s, now)
@@ -319,7 +319,8 @@ func (t ticket) finishBatchedRead() {
 	}
 	c.stopWaiting()
 	ex.detach()
-	c.ready(wire.Idle)
+	ex.proof = catalog.Proof{}
+	c.ready(ex.session.Status)
 }
 
 // leaveBatch takes back the client's request if that is in a batch.
@@ -369,7 +370,7 @@ func (s *server) checkStall() {
 		s.pool.env.Stats.stalls.Inc()
 	}
 	var leaving []ticket
-	if stats := s.pool.Stats(); b.stalled || stats.Open-stats.Idle > s.pool.group.rules().PoolSize-2 {
+	if stats := s.pool.Stats(); b.stalled || stats.Open-stats.Idle > s.pool.size()-2 {
 		leaving = s.breakBatch(true) // they may need its place in the pool
 	} else {
 		s.endBatch()

@@ -7,6 +7,7 @@ import (
 	"pgtandem/router/backend"
 	"pgtandem/router/classify"
 	"pgtandem/router/session"
+	"pgtandem/router/topology"
 )
 
 // This file has how a client gets a server from a pool, and gives it back.
@@ -19,14 +20,16 @@ func (c *Client) borrow(p *pool, reason classify.Reason) {
 		return
 	}
 	// Behind a deferred BEGIN, preparing needs no transaction. It must not keep the
-	// server, or it could not go ahead of others.
+	// server, or it could not go ahead of others. A read goes without one only on a replica,
+	// where DDL cannot turn it into a write.
 	state, preparesOnly := &c.ex.session, c.req.plan.PreparesOnly
-	c.req.outsideBlock = preparesOnly && state.Status == wire.InTransaction && state.Transaction.Deferred && state.Transaction.Isolation == classify.ReadCommitted
-
+	block := &state.Transaction
+	c.req.outsideBlock = preparesOnly && state.Status == wire.InTransaction && block.Deferred && !block.Sets && block.Isolation == classify.ReadCommitted ||
+		c.req.plan.Outside && p.node.Role() == topology.Replica
 	t, class := c.ticket(), backend.Ordinary
 	if t.batch = c.batchKey(); t.batch.query != nil {
 		class = p.classOf(t.batch.query)
-	} else if c.req.outsideBlock || preparesOnly && state.Status == wire.Idle && c.group.rules().PoolMode != conf.PoolSession {
+	} else if preparesOnly && (c.req.outsideBlock || state.Status == wire.Idle && c.group.rules().PoolMode != conf.PoolSession) {
 		class = backend.Brief
 	}
 	switch s, ok := p.Borrow(t, class, c.fit); {
@@ -46,7 +49,7 @@ func (c *Client) borrow(p *pool, reason classify.Reason) {
 func (c *Client) fit(idle *server) int {
 	s, own := &idle.state, &c.ex.session
 	switch same := s.settings.Equal(own.Settings); {
-	case !s.compiled.Suits(own, c.id):
+	case !c.suitedBy(idle):
 	case s.lastClient == c.id && same, own.Sequences != 0 && s.sequences == own.Sequences:
 		return backend.Perfect
 	case same && s.sequences == 0 && s.leftovers == 0 && !s.readOnly:
@@ -59,6 +62,13 @@ func (c *Client) fit(idle *server) int {
 	return 0
 }
 
+// suitedBy reports false if the client needs what only a new connection can do.
+func (c *Client) suitedBy(s *server) bool {
+	state, own := &s.state, &c.ex.session
+	return state.compiled.Suits(own, c.id) &&
+		(!state.compiled.TempBuffers || !c.req.plan.SetsTempBuffers && !own.ChangesTempBuffers(state.settings, s.leftoversFor(c.id)))
+}
+
 // accept takes a server that the pool has lent. If things have changed on its way
 // here, the client passes it on, and its next step places the request again.
 func (c *Client) accept(s *server) {
@@ -68,7 +78,7 @@ func (c *Client) accept(s *server) {
 		c.freed = append(c.freed, s)
 	case !s.state.primary && !c.group.catalog.Holds(c.req.plan.Proof): // it may be a write by now
 		c.freed, c.req.attempts.primary = append(c.freed, s), classify.Retried
-	case !s.state.compiled.Suits(&c.ex.session, c.id),
+	case !c.suitedBy(s),
 		s.state.loginTrigger && session.ReplayResets(s.state.settings, c.ex.session.Settings, s.leftoversFor(c.id)):
 		s.Retire()
 	case s.owner.takeFor(c):
@@ -78,7 +88,10 @@ func (c *Client) accept(s *server) {
 
 // mayRunOn reports whether s is still fresh enough for the request.
 func (c *Client) mayRunOn(s *server) bool {
-	return s.state.primary || (c.req.reason == classify.Read || diverts(c.req.reason)) && s.pool.node.Fresh(c.req.need)
+	if s.state.primary {
+		return !c.req.outsideBlock || c.req.plan.PreparesOnly
+	}
+	return (c.req.reason == classify.Read || diverts(c.req.reason)) && s.pool.node.Fresh(c.req.need)
 }
 
 // use begins to prepare a server that has just become the client's.
@@ -117,13 +130,13 @@ func (c *Client) prepare() {
 		return
 	}
 	ex.closeOthersAliases(c.id)
-	if c.req.plan.MayUseSequences || ex.session.Pins != 0 {
+	if c.req.plan.MayUseSequences && !c.req.outsideBlock || ex.session.Pins != 0 {
 		ex.discardOthersSequences()
 	}
 	ex.sendPreamble()
 	ex.req.preamble.holdsRequest = c.req.whole
 	if ex.session.Status == wire.InTransaction && !c.req.outsideBlock {
-		ex.replayJournal()
+		ex.replayJournal(c.req.plan.QueriesFirst)
 	}
 	c.start(c.req.plan.Repeatable && ex.session.Pins == 0)
 }
@@ -180,18 +193,23 @@ func (c *Client) start(repeatable bool) {
 	if c.req.started == 0 {
 		c.req.started = pipeline.Now()
 	}
+	r := retryIfRefused
 	switch s := &c.ex.session; {
 	case !repeatable || c.req.attempts.failed > 0 || s.Turn.Wrote || !s.Movable(c.req.plan.ReplacesPortal):
-		c.ex.start(retryNever)
+		r = retryNever
 	case c.ex.server.primary && c.req.plan.RunsUserCode: // only a replica is unable to write
-		c.ex.start(retryNever)
+		r = retryNever
 	case c.ex.server.primary:
-		c.ex.start(retryIfLost)
-	default:
-		c.ex.start(retryIfRefused)
+		r = retryIfLost
+	case c.req.plan.ChangesSettings && c.group.Cluster.Primary() != nil: // the replica may lack what the value names
+		r = retryIfFailed
+	}
+	c.ex.start(r, c.req.outsideBlock)
+	if !c.req.outsideBlock {
+		c.ex.session.Transaction.EachRead = c.req.plan.EachRead && !c.ex.server.primary
 	}
 	c.ex.evictStatements()
-	if c.req.plan.ReadsData && !c.req.outsideBlock && c.server.lacksDDL() {
+	if c.req.plan.ReadsData && !c.req.outsideBlock && !c.req.plan.EachRead && c.server.lacksDDL() {
 		c.ex.expectAnything()
 	}
 }

@@ -20,7 +20,7 @@ func (c *Client) Cancel(ctx context.Context) {
 // returns the server to call sendCancel with.
 func (c *Client) interrupt(why *wire.Error) *server {
 	defer c.contain()
-	if c.closed || c.req.arrived == 0 || c.wait == forProbe {
+	if c.closed || c.req.arrived == 0 || c.wait == forProbe || c.wait == forSignals {
 		return nil
 	}
 	if c.wait == forBatch {
@@ -34,7 +34,7 @@ func (c *Client) interrupt(why *wire.Error) *server {
 			c.abort(why)
 		}
 	case preparing, forwarding:
-		if ex.req.interrupted != errStatementTimeout {
+		if was := ex.req.interrupted; was != errTerminated && (was != errStatementTimeout || why == errTerminated) {
 			ex.req.interrupted = why
 		}
 		if c.wait != notWaiting {
@@ -61,6 +61,16 @@ func (c *Client) abort(why *wire.Error) {
 		return
 	}
 	c.start(false) // so that the transaction on its server fails too
+	c.ex.req.refusal = why
+}
+
+// refuse fails the request at its next message.
+func (c *Client) refuse(why *wire.Error) {
+	if c.ex.stage == between {
+		c.abort(why)
+		return
+	}
+	c.stopWaiting()
 	c.ex.req.refusal = why
 }
 

@@ -39,10 +39,13 @@ type Client struct {
 	turn   turnRecord
 	streak streak
 	ddl    ddl
+	shown  activity
 	wait   wait
 	timer  clientTimer
 	memory *clientMemory // nil while it holds too little to count
 
+	share    uint16 // its place among the replicas' weights; see home
+	pinPlace pinPlace
 	atWorker bool // it is in the intake, or a worker has it
 	gone     bool // nobody reads our answers any more
 	closed   bool // it only remains to give up the server
@@ -74,7 +77,7 @@ func (g *Group) Admit(s *pipeline.Session, p *session.Profile, own pipeline.Sett
 func (g *Group) newClient(s *pipeline.Session, conn conn, state session.State) *Client {
 	c := &Client{
 		env: g.Cluster.env, group: g, front: s, conn: conn, id: pipeline.NextID(), connected: pipeline.Now(),
-		ex: exchange{session: state, tally: g.tally},
+		ex: exchange{session: state, tally: g.tally}, share: nextShare(g.admitted.Add(1)),
 	}
 	c.ex.session.Statements.OpenAccount(c.env.Statements)
 	s.Handler = c

@@ -94,6 +94,7 @@ func (c *Client) close(reason *wire.Error) {
 		c.beginCleaning()
 	}
 	c.setPins(0)
+	c.leavePinPlace()
 	ex.in.clear()
 	c.signalRoom()
 }

@@ -20,12 +20,13 @@ type Cluster struct {
 	*cluster.Cluster
 	env         *Env
 	lastWriteAt atomic.Int64  // when the latest request that wrote had arrived
-	lastDDL     atomic.Uint64 // the mark of the latest commit that changed a catalog
+	lastDDL     atomic.Uint64 // the mark of the latest commit that changed a catalog or a role
 
 	mu       sync.Mutex
 	nodes    []*node // also the removed ones
 	groups   []*Group
-	parked   []ticket // requests that wait for a primary or for RESUME
+	pinned   int      // the places that their clients have taken
+	parked   []ticket // requests that wait for a primary, for RESUME or for a place among the pinned
 	diverted []ticket // reads that wait for a connection to the primary, for want of a replica
 }
 
@@ -198,6 +199,9 @@ func (cl *Cluster) SweepPools() {
 // WatchClients checks the clients that have a server, which spares each turn a
 // timer. Call it every WatchInterval.
 func (cl *Cluster) WatchClients() {
+	for _, g := range cl.Groups() {
+		g.fitPinned()
+	}
 	for _, s := range cl.servers() {
 		if c := s.owner.lockClient(); c != nil {
 			c.watch()

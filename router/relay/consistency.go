@@ -61,7 +61,7 @@ func (c *Client) countWrites() {
 	if c.server.defaultsInDoubt() { // asked after the count, since the monitor covers the writes counted before it saw a reload
 		c.lastWrite = cl.CountWrite(true)
 	}
-	if s.Turn.Effects&classify.ChangesCatalog != 0 {
+	if s.Turn.Effects&(classify.ChangesCatalog|classify.ChangesLogins) != 0 {
 		cl.mu.Lock() // so that it never goes back
 		cl.lastDDL.Store(uint64(cl.CountedWrites()))
 		cl.mu.Unlock()

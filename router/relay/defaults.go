@@ -9,7 +9,7 @@ import "pgtandem/router/classify"
 // plans it again. Should the next server differ too, the request goes to the primary,
 // which can run it without a plan.
 func (c *Client) followDefaults(s *server) bool {
-	if !c.ex.session.FollowServer(&s.origin.Defaults) {
+	if !c.ex.session.FollowServer(&s.origin.Defaults, s.origin.Given) {
 		return true
 	}
 	switch tried := &c.req.attempts; {

@@ -42,6 +42,7 @@ type databaseCatalog interface {
 	autoprepare.Catalog
 	Settings(words []string, superuser bool) []string
 	Corrections() uint64
+	UsesBackendID() bool
 	Changes(*classify.Statement) catalog.Reach
 	BeginChange(catalog.Reach)
 	EndChange(catalog.Reach)

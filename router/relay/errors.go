@@ -15,6 +15,7 @@ import (
 // The errors that clients get from us rather than from a server.
 var (
 	errCancelled      = wire.Errorf("57014", "canceling statement due to user request")
+	errTerminated     = wire.Errorf("57P01", "terminating connection due to administrator command")
 	errInternal       = wire.Errorf("XX000", "internal error in pgtandem").WithHint("Its log has the details.")
 	errMalformed      = wire.Errorf("08P01", "invalid message format")
 	errStalled        = wire.Errorf("08P01", "terminating connection because a message was left unfinished").WithHint("The limit is front.stall_timeout.")
@@ -24,6 +25,7 @@ var (
 
 	errStatementTimeout = wire.Errorf("57014", "canceling statement due to statement timeout").WithHint("The limit is pgtandem's statement_timeout.")
 	errIdleTransaction  = wire.Errorf("25P03", "terminating connection due to idle-in-transaction timeout").WithHint("The limit is pgtandem's idle_transaction_timeout.")
+	errIdleSession      = wire.Errorf("25P03", "terminating connection due to idle-in-transaction timeout")
 	errIdleClient       = wire.Errorf("57P05", "terminating connection due to idle-session timeout").WithHint("The limit is pgtandem's client_idle_timeout.")
 
 	errMemoryTimeout   = errOutOfMemory("timed out waiting for memory for a large statement")
@@ -50,6 +52,26 @@ func errStateLost(outcome *wire.Error) *wire.Error {
 		e.Code, e.Detail = outcome.Code, "The transaction may or may not have been committed."
 	}
 	return e
+}
+
+var errMayNotTerminate = wire.Errorf("42501", "permission denied to terminate process")
+
+func errDatabaseInUse(st *classify.Statement, others int) *wire.Error {
+	e := wire.Errorf("55006", `database "%s" is being accessed by other users`, st.Name)
+	if st.Kind == classify.CopyDatabase {
+		e.Message = "source " + e.Message
+	}
+	if e.Detail = "There is 1 other session using the database."; others > 1 {
+		e.Detail = fmt.Sprintf("There are %d other sessions using the database.", others)
+	}
+	return e
+}
+
+// errConflict stands for the FATAL with which a replica has ended a transaction that held up its replay.
+func errConflict(cause *wire.Error) *wire.Error {
+	e := wire.Errorf("40001", "the transaction was rolled back due to a conflict with recovery on its replica")
+	e.Detail = cause.Detail
+	return e.WithHint("Run the transaction again, or run it on the primary.")
 }
 
 func errNotRestored(cause *wire.Error) *wire.Error {
@@ -86,10 +108,10 @@ func errTooManyStatements(limits *conf.Router) *wire.Error {
 
 func (c *Client) errPinLimit() *wire.Error {
 	c.env.Stats.pinsRefused.Inc()
-	e := wire.Errorf(wire.TooManyConnections, "too many clients keep a server connection to themselves: the limit is %d", c.group.rules().MaxPinned)
+	e := wire.Errorf(wire.TooManyConnections, "too many clients keep a server connection to themselves: the limit is %d", c.group.pinned.Load())
 	c.warn(e)
 	e.Detail = "Temporary objects, held cursors and session advisory locks each keep one."
-	return e.WithHint("The limit is max_pinned, of pool_size, in the database's configuration.")
+	return e.WithHint("The limit is the database's max_pinned, or else nine tenths of the node's max_connections.")
 }
 
 // errQueueTimeout says what the request was waiting for.

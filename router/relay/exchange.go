@@ -32,6 +32,8 @@ type exchange struct {
 
 	proof catalog.Proof // of the turn's verdicts
 
+	inquiry *inquiry // nil unless the turn has asked about sessions
+
 	limits *conf.Router
 	tally  *Tally
 
@@ -71,6 +73,7 @@ type request struct {
 	extended    bool // messages have been forwarded ahead of its end
 	sent        bool // its end has been forwarded
 	inBlock     bool // a transaction block is open after the statements sent so far
+	outside     bool // the client has such a block, and the server does not
 	beyondBegin bool // it has a statement other than BEGIN
 	hasEffects  bool // on the session, other than on its sequences
 	followed    bool // it has a statement of another kind than classify.Other
@@ -81,6 +84,7 @@ type request struct {
 	heldNotice bool
 	uncounted  uncounted
 	finish     finishStep
+	sequences  sequenceStep
 
 	serial       uint64          // tells it from the server's other requests
 	shape        *classify.Query // the statement that its time is counted for
@@ -128,12 +132,13 @@ type serverState struct {
 	// is replaced instead of being reset.
 	loginTrigger bool
 
-	compiled   session.Compiled
-	lastClient uint64 // 0 until it has had one
-	settings   *session.Settings
-	parameters parameters
-	sequences  uint64 // see session.State.Sequences
-	prepared   preparedSet
+	compiled        session.Compiled
+	lastClient      uint64 // 0 until it has had one
+	settings        *session.Settings
+	parameters      parameters
+	sequences       uint64 // see session.State.Sequences
+	missesSequences bool   // a turn there has not drawn from a sequence that it could reach
+	prepared        preparedSet
 
 	result    result           // of the last query of our own
 	locked    lockedTables     // by its present transaction
@@ -181,13 +186,14 @@ func (ex *exchange) stillAwaitsReplies() bool {
 	return ex.awaitingReplies
 }
 
-// start begins to forward the request.
-func (ex *exchange) start(r retry) {
+// start begins to forward the request. outside says that the server has not begun the client's transaction.
+func (ex *exchange) start(r retry, outside bool) {
 	ex.stage = forwarding
 	ex.in.forget() // a rewind must go back to here and no further
 	ex.req.retry, ex.req.before = r, ex.session.Transaction
 	ex.req.serial = ex.server.prepared.nextSerial()
-	if ex.req.inBlock = ex.session.Status != wire.Idle; !ex.req.inBlock {
+	ex.req.outside = outside
+	if ex.req.inBlock = ex.session.Status != wire.Idle && !outside; !ex.req.inBlock {
 		ex.server.locked = lockedTables{}
 	}
 	ex.req.journalSizes = ex.req.fewSizes[:0]
@@ -223,7 +229,7 @@ func (ex *exchange) ready(status byte) {
 		*out = ex.session.AppendParameters(*out, ex.server.parameters.Settings)
 	}
 	if status == wire.Idle {
-		*out, ex.portals, ex.proof = ex.session.EndTurn(*out), nil, catalog.Proof{}
+		*out, ex.portals, ex.proof, ex.inquiry = ex.session.EndTurn(*out), nil, catalog.Proof{}, nil
 	}
 	if !ex.req.unasked {
 		ex.out.addReady(status)
@@ -260,7 +266,8 @@ func (ex *exchange) releaseInput() {
 func (ex *exchange) reject(e *wire.Error) (ended bool) {
 	ex.tell(e)
 	if ex.session.Status == wire.InTransaction {
-		ex.session.Status, ex.session.Transaction = wire.Failed, session.Transaction{}
+		ex.session.Status = wire.Failed
+		ex.session.Transaction.Abort()
 	}
 	return ex.beginDiscarding()
 }
@@ -286,7 +293,7 @@ func (ex *exchange) failLostRequest(e *wire.Error, synced bool) (ended bool) {
 	// block, and what follows must not run outside it.
 	countsOnBlock := s.Status != wire.Idle || req.completed > 0 || req.beyondBegin || !synced || len(ex.in.unread()) > 0
 	s.Transaction, s.Status = session.Transaction{}, wire.Idle
-	if req.inBlock && countsOnBlock {
+	if (req.inBlock || req.outside) && countsOnBlock {
 		s.Status = wire.Failed
 		ex.tellOfBegin()
 	}

@@ -3,12 +3,14 @@ package relay
 import (
 	"encoding/binary"
 	"slices"
+	"strings"
 
 	"github.com/jackc/pgx/v5/pgproto3"
 
 	"pgtandem/pipeline/wire"
 	"pgtandem/router/catalog"
 	"pgtandem/router/classify"
+	"pgtandem/router/identity"
 	"pgtandem/router/plan"
 	"pgtandem/router/session"
 )
@@ -134,10 +136,21 @@ func (ex *exchange) forwardQuery(m plan.Message) {
 	}
 	ex.req.script = script{query: q}
 	ex.countFor(q)
+	var edits []identity.Edit
 	for i := range q.Statements {
 		st, v := &q.Statements[i], j.Verdict(i, nil)
 		if ex.expect(st, &v) {
 			ex.session.Transaction.Record(string(text(i)), nil, wire.NoValues)
+		}
+		ex.expectDraws(st, &v, func() []byte { return text(i) })
+		if v.Asks != 0 {
+			edits = append(edits, ex.identityEdits(sql, j, i)...)
+		}
+		if i+1 < len(q.Statements) { // after the last there is time for them later
+			edits = append(edits, ex.restoreEdits(sql, j, i)...)
+		}
+		if st.Kind == classify.Set {
+			ex.session.Turn.ExpectSet(st, string(text(i)))
 		}
 		if st.Kind == classify.Prepare {
 			ex.req.script.prepares = append(ex.req.script.prepares, ex.session.NewSQLStatement(text(i), st))
@@ -153,8 +166,8 @@ func (ex *exchange) forwardQuery(m plan.Message) {
 	ex.session.Statements.Change("", nil)
 	ex.server.prepared.unnamed = nil
 	n := note{query: q, changes: true}
-	if spliced := ex.spliceRestores(sql, j); spliced != nil {
-		inject(ex, &pgproto3.Query{String: string(spliced)}, n)
+	if n.text = identity.Apply(sql, ex.session.Dialect, edits); n.text != nil {
+		inject(ex, &pgproto3.Query{String: n.text.SQL}, n)
 		ex.forwarded(m)
 		return
 	}
@@ -188,6 +201,8 @@ func (ex *exchange) expect(st *classify.Statement, v *catalog.Verdict) (record b
 	req.beyondBegin = req.beyondBegin || st.Kind != classify.Begin
 	req.mayCommit = req.mayCommit || st.Kind == classify.Commit || !req.inBlock && st.Kind != classify.Begin
 	switch st.Kind {
+	case classify.Load: // its client may leave before it has completed
+		ex.server.compiled.Loaded(ex.session.Settings.WithLibrary(st.Name))
 	case classify.Begin:
 		req.inBlock = true
 	case classify.Commit, classify.Rollback:
@@ -212,29 +227,15 @@ func (ex *exchange) injectRestores() {
 	}
 }
 
-// spliceRestores returns a query string with the restoring statements inside it,
-// or nil if it needs none. After its last statement there is time for them later.
-func (ex *exchange) spliceRestores(sql []byte, j *plan.Judgement) (spliced []byte) {
-	copied := 0
-	for i := range len(j.Query.Statements) - 1 {
-		restores := ex.session.RestoreSQL(&j.Query.Statements[i])
-		if len(restores) == 0 {
-			continue
-		}
-		if spliced == nil {
-			ex.req.script.splices = map[int]int{}
-		}
-		end := j.Span(i, sql, ex.session.Dialect).End
-		spliced, copied = append(spliced, sql[copied:end]...), end
-		for _, restore := range restores {
-			spliced = append(spliced, "\n;"+restore...)
-		}
-		ex.req.script.splices[i] = len(restores)
-	}
-	if spliced == nil {
+// restoreEdits puts the restoring statements behind the i-th of a Query, if that needs any.
+func (ex *exchange) restoreEdits(sql []byte, j *plan.Judgement, i int) []identity.Edit {
+	restores := ex.session.RestoreSQL(&j.Query.Statements[i])
+	if len(restores) == 0 {
 		return nil
 	}
-	return append(spliced, sql[copied:]...)
+	ex.req.script.hide(i, len(restores))
+	end := j.Span(i, sql, ex.session.Dialect).End
+	return []identity.Edit{{Span: classify.Span{Start: end, End: end}, With: "\n;" + strings.Join(restores, ";")}}
 }
 
 func (ex *exchange) forwardParse(m plan.Message) {
@@ -257,8 +258,12 @@ func (ex *exchange) forwardParse(m plan.Message) {
 			ex.forwarded(m)
 			return
 		}
-		ex.server.prepared.unnamed = st
-		ex.relay(m, note{changes: true})
+		if ex.server.prepared.unnamed = st; st.Rewritten == nil {
+			ex.relay(m, note{changes: true})
+			return
+		}
+		inject(ex, &pgproto3.Parse{Query: st.SQL(), ParameterOIDs: st.Types}, note{changes: true, text: st.Rewritten})
+		ex.forwarded(m)
 	case isOwnName(name):
 		ex.fail(m, errReservedName)
 	case statements.Named(name) != nil:
@@ -297,10 +302,15 @@ func (ex *exchange) forwardBind(m plan.Message) {
 	t := &ex.session.Transaction
 	ex.countFor(st.Query)
 	for i := range st.Query.Statements {
-		if v := m.Judgement.Verdict(i, values); ex.expect(&st.Query.Statements[i], &v) {
+		v := m.Judgement.Verdict(i, values)
+		if ex.expect(&st.Query.Statements[i], &v) {
 			t.Anchored = t.Anchored || m.Partial() || st.BySQL
 			t.Record(st.Text, st.Types, values)
 		}
+		ex.expectDraws(&st.Query.Statements[i], &v, func() []byte { return []byte(st.Text) })
+	}
+	if asks := m.Judgement.Asks; asks != 0 {
+		ex.injectStatements(inline, ex.answerNow().SetSQL(asks))
 	}
 	if ex.unproved() {
 		ex.session.Turn.Mention([]byte(st.Text))
@@ -319,7 +329,7 @@ func (ex *exchange) forwardBind(m plan.Message) {
 		ex.tally.binds.Add(1)
 	}
 	ex.server.out = wire.AppendBind(ex.server.out, portalName, onServer, values, m.Size-len(m.Data))
-	ex.ledger.Sent(wire.Bind, note{binds: st, changes: ex.req.rewrite.of != 0})
+	ex.ledger.Sent(wire.Bind, note{binds: st, text: st.Rewritten, changes: ex.req.rewrite.of != 0})
 	ex.forwarded(m)
 }
 
@@ -377,6 +387,12 @@ func (ex *exchange) forwardExecute(m plan.Message) {
 	}
 	ex.relay(m, note{query: st.Query})
 	facts := st.Facts()
+	if len(name) == 0 && !facts.Kind.ReturnsRows() {
+		ex.session.Transaction.Portal = false // whatever the limit
+	}
+	if facts.Kind == classify.Set {
+		ex.session.Turn.ExpectSet(facts, st.Text)
+	}
 	ex.req.mayCommit = ex.req.mayCommit || facts.Kind == classify.Commit // its Bind may have been in an earlier request
 	if facts.Kind == classify.Prepare {
 		ex.req.script = script{prepares: []*session.Statement{ex.session.NewSQLStatement([]byte(st.Text), facts)}}

@@ -5,6 +5,7 @@ import (
 
 	"pgtandem/pipeline/wire"
 	"pgtandem/router/classify"
+	"pgtandem/router/identity"
 	"pgtandem/router/plan"
 	"pgtandem/router/session"
 )
@@ -22,6 +23,7 @@ type note struct {
 	changes    bool            // its answer confirms the oldest change to the client's statements
 	query      *classify.Query // whose statements its CommandCompletes stand for
 	binds      *session.Statement
+	text       *identity.Text // that was sent in place of the client's
 	describes  *session.Statement
 	shared     *sharedStatement // what the server calls the described statement
 	substitute *wire.Error      // takes the place of the error that the message is meant to cause

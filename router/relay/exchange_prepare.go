@@ -6,9 +6,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgproto3"
 
-	"pgtandem/pipeline"
 	"pgtandem/pipeline/wire"
-	"pgtandem/router/classify"
 	"pgtandem/router/session"
 )
 
@@ -27,6 +25,7 @@ type preamble struct {
 // reports whether it had to. Unless ahead is set, the server must confirm that first.
 func (ex *exchange) replaySettings(left session.Leftovers, ahead bool) (needed bool) {
 	s, own := ex.server, ex.session.Settings
+	s.compiled.Loaded(own)
 	sql := ex.allowWrites()
 	if s.compiled.Plans && !s.settings.SameLiterals(own) {
 		left, s.compiled.Plans = left|session.LeftPlans, false
@@ -95,43 +94,27 @@ func (ex *exchange) replayFailure() (needed bool) {
 	}
 	ex.discardOthersSequences() // while that can still be done
 	ex.sendPreamble()
-	ex.ask("BEGIN")
+	if ex.session.Transaction.LeavesReplica() {
+		ex.replayJournal(false)
+		ex.awaitingReplies = true
+	} else {
+		ex.ask("BEGIN")
+	}
 	ex.injectFailure(note{origin: ignored})
 	inject(ex, &pgproto3.Sync{}, note{origin: ignored})
 	return true
 }
 
 // replayJournal begins the client's transaction on its new server, as a part of the preamble.
-func (ex *exchange) replayJournal() {
+// queries says that the request begins with a query.
+func (ex *exchange) replayJournal(queries bool) {
 	t := &ex.session.Transaction
 	for m := range wire.Messages(t.Journal) {
 		ex.send(m.Data, note{origin: inPreamble})
 	}
+	if t.Queried() && !queries {
+		ex.runOwn("SELECT", note{origin: inPreamble})
+	}
 	inject(ex, &pgproto3.Close{ObjectType: 'P'}, note{origin: inPreamble})
 	ex.server.prepared.unnamed, t.Deferred = nil, false
-}
-
-// discardOthersSequences adds to the preamble what keeps the turn from seeing another
-// client's currval and lastval, or older ones of its own.
-func (ex *exchange) discardOthersSequences() {
-	if s, p := ex.server, &ex.req.preamble; s.sequences != 0 && s.sequences != ex.session.Sequences {
-		p.statements, s.sequences = append(p.statements, discardSequencesSQL), 0
-	}
-}
-
-// recordSequences is for the end of a turn. It records whose currval and lastval
-// the server now has.
-func (ex *exchange) recordSequences() {
-	s, own := ex.server, &ex.session
-	if own.Turn.Effects&(classify.AdvancesSequence|classify.Opaque|classify.Unproved) == 0 {
-		return
-	}
-	switch s.sequences {
-	case 0:
-		s.sequences = pipeline.NextID()
-		own.Sequences = s.sequences
-	case own.Sequences:
-	default: // the turn was not expected to use any, so they are mixed with another client's
-		s.sequences = pipeline.NextID()
-	}
 }

@@ -22,6 +22,18 @@ type script struct {
 	prepares []*session.Statement // what its PREPAREs will define
 }
 
+// hide has the answers to more statements of ours swallowed, behind the i-th of the client's or else at the start.
+func (s *script) hide(i, statements int) {
+	switch {
+	case i < 0:
+		s.hidden += statements
+	case s.splices == nil:
+		s.splices = map[int]int{i: statements}
+	default:
+		s.splices[i] += statements
+	}
+}
+
 // A restoreError means that the server refused something that the client's
 // request was sent behind. The server cannot go on.
 type restoreError struct {
@@ -87,6 +99,10 @@ func (ex *exchange) reply(kind byte, msg []byte) error {
 		var fatal bool
 		if failure, fatal = wire.ParseError(body); fatal {
 			ex.server.fatal = bytes.Clone(msg)
+			return nil
+		}
+		if ex.req.interrupted == errTerminated && failure.Code == errCancelled.Code {
+			ex.server.fatal = errTerminated.AppendFatal(nil)
 			return nil
 		}
 	}
@@ -155,7 +171,7 @@ func firstColumn(row []byte) []byte {
 func (ex *exchange) notice(msg []byte) {
 	e, _ := wire.ParseError(msg[wire.HeaderSize:])
 	switch {
-	case ex.answersUs():
+	case ex.answersUs(), ex.takeReport(e):
 	case strings.HasPrefix(e.Code, "57P"):
 		// A server that is going down warns of that first. We may yet carry the
 		// client through.
@@ -206,7 +222,7 @@ func (ex *exchange) failed(d *wire.Debt[note], e *wire.Error, msg []byte) error 
 		ex.req.refusal = e
 	case ownQuery:
 		ex.server.result.err = e
-		s.prepared.kept.forget(session.ShortCheckSQL, session.CheckSQL, session.FullCheckSQL) // it may have skipped their Parse
+		s.prepared.kept.forget(session.ShortCheckSQL, session.CheckSQL, session.FullCheckSQL, session.SequenceSQL) // it may have skipped their Parse
 	case mustSucceed, inPreamble:
 		return restoreError{e, d.Note.origin == inPreamble && ex.req.preamble.holdsRequest}
 	case ignored:
@@ -249,7 +265,7 @@ func (ex *exchange) requestFailed(d *wire.Debt[note], e *wire.Error, msg []byte)
 	case ex.timedOut(e):
 		ex.tell(errStatementTimeout)
 	default:
-		ex.passOn(withClientName(msg, n.binds))
+		ex.passOn(withClientName(ex.asOriginal(e, msg, n.text), n.binds))
 	}
 }
 
@@ -286,6 +302,9 @@ func (ex *exchange) completed(d *wire.Debt[note], tag []byte) {
 	ex.server.ran(&q.Statements[index])
 	switch st := &q.Statements[index]; st.Kind {
 	case classify.Other:
+	case classify.Load:
+		s.Settings = s.Settings.WithLibrary(st.Name)
+		ex.server.settings = ex.server.settings.WithLibrary(st.Name)
 	case classify.Set, classify.Reset, classify.ResetAll:
 		s.SettingChanged(st, req.script.hidden > 0)
 	case classify.DiscardAll:

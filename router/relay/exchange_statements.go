@@ -63,6 +63,7 @@ func (ex *exchange) usableShared(st *session.Statement) *sharedStatement {
 // client's own Parse always sees the schema as it is now.
 func (ex *exchange) parseShared(st *session.Statement, n note) {
 	ex.tally.serverParses.Add(1)
+	n.text = st.Rewritten
 	shared, existed := ex.server.prepared.replace(ex.session.KeyOf(st))
 	if existed {
 		inject(ex, &pgproto3.Close{ObjectType: 'S', Name: shared.name}, note{origin: inline})
@@ -70,7 +71,7 @@ func (ex *exchange) parseShared(st *session.Statement, n note) {
 	shared.parsedFor, shared.parsedIn, shared.usedIn = weak.Make(st), ex.req.serial, ex.req.serial
 	before, after := ex.session.AroundParse(st)
 	ex.injectStatements(inline, before...)
-	inject(ex, &pgproto3.Parse{Name: shared.name, Query: st.Text, ParameterOIDs: st.ResolvedTypes()}, n)
+	inject(ex, &pgproto3.Parse{Name: shared.name, Query: st.SQL(), ParameterOIDs: st.ResolvedTypes()}, n)
 	ex.injectStatements(inline, after...)
 	inject(ex, &pgproto3.Describe{ObjectType: 'S', Name: shared.name}, note{origin: inline, describes: st, shared: shared})
 }
@@ -81,9 +82,9 @@ func (ex *exchange) parseAgain(name string, st *session.Statement, o origin) (ch
 	before, after := ex.session.AroundParse(st)
 	ex.injectStatements(o, before...)
 	if st.BySQL {
-		ex.injectStatements(o, st.Text)
+		ex.injectStatements(o, st.SQL())
 	} else {
-		inject(ex, &pgproto3.Parse{Name: name, Query: st.Text, ParameterOIDs: st.ResolvedTypes()}, note{origin: o})
+		inject(ex, &pgproto3.Parse{Name: name, Query: st.SQL(), ParameterOIDs: st.ResolvedTypes()}, note{origin: o, text: st.Rewritten})
 	}
 	ex.injectStatements(o, after...)
 	if !st.Description.HasColumns() {

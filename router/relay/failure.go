@@ -11,9 +11,10 @@ import (
 
 // A loss is how things stood when a client's server went away.
 type loss struct {
-	server *server
-	midway bool // the client has got part of a message
-	synced bool // the server had the whole request
+	server   *server
+	midway   bool        // the client has got part of a message
+	synced   bool        // the server had the whole request
+	conflict *wire.Error // with recovery, if that was the cause
 }
 
 // serverLost takes the end of a connection that the client owned.
@@ -36,6 +37,10 @@ func (c *Client) serverLost(s *server, cause error) {
 	shutdown := farewell == nil || strings.HasPrefix(farewell.Code, "57P0") && farewell.Code <= "57P03"
 	conflict := farewell != nil && !s.state.primary && refusedByReplica(farewell)
 	l := loss{server: s, midway: s.state.framer.Midway(), synced: ex.req.sent && !ex.ledger.Skipping()}
+	if conflict {
+		l.conflict = farewell
+	}
+	terminated := farewell != nil && farewell.Code == "57P01" && ex.stage != preparing && ex.stage != moving
 	if ex.stage == forwarding && ex.req.mayCommit {
 		ex.req.uncounted.commit = true // it may have committed
 		c.countWrites()
@@ -44,9 +49,11 @@ func (c *Client) serverLost(s *server, cause error) {
 	c.stopWaiting()
 	switch {
 	case c.closed:
+	case ex.req.interrupted == errTerminated && !l.midway:
+		c.close(errTerminated)
 	case !shutdown && !conflict && ex.stage != preparing:
 		c.endedByServer(l)
-	case !s.state.primary && c.hideLoss(l):
+	case !s.state.primary && !terminated && c.hideLoss(l):
 		s.pool.node.Recheck(nil)
 	case ex.stage == preparing || !s.keepsRole():
 		c.afterLoss(l, false)
@@ -56,7 +63,7 @@ func (c *Client) serverLost(s *server, cause error) {
 		s.pool.node.Recheck(func(node topology.NodeState) {
 			if wait.lock() {
 				c.stopWaiting()
-				c.afterLoss(l, farewell != nil && farewell.Code == "57P01" && node.Role == s.role)
+				c.afterLoss(l, terminated && node.Role == s.role)
 				c.advanceAndUnlock()
 			}
 		})
@@ -67,9 +74,9 @@ func (c *Client) serverLost(s *server, cause error) {
 func (c *Client) afterLoss(l loss, terminated bool) {
 	defer c.contain()
 	switch {
-	case c.hideLoss(l):
 	case terminated:
 		c.endedByServer(l)
+	case c.hideLoss(l):
 	default:
 		c.failTurn(l)
 	}
@@ -82,7 +89,7 @@ func (c *Client) hideLoss(l loss) bool {
 	case ex.stage == preparing && ex.req.interrupted != nil:
 		c.reject(ex.req.interrupted)
 	case ex.stage == preparing || ex.stage == moving:
-		ex.stage = between
+		ex.stage, ex.session.Transaction.Deferred = between, ex.session.Transaction.Deferred || ex.session.Transaction.EachRead
 		if l.server.state.primary {
 			c.setPins(0) // in session mode, the session has yet to start
 		}
@@ -114,7 +121,9 @@ func (c *Client) endedByServer(l loss) {
 func (c *Client) failTurn(l loss) {
 	ex, s := &c.ex, &c.ex.session
 	outcome := errRolledBack
-	if ex.stage == finishing || ex.stage == forwarding && ex.req.mayCommit && s.Turn.Wrote {
+	if l.conflict != nil {
+		outcome = errConflict(l.conflict)
+	} else if ex.stage == finishing || ex.stage == forwarding && ex.req.mayCommit && s.Turn.Wrote {
 		outcome = errOutcomeUnknown
 	}
 	mayHaveCommitted := ex.stage == finishing || ex.req.mayCommit || s.Turn.Committed

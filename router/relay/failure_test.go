@@ -9,8 +9,10 @@ import (
 	"pgtandem/router/topology"
 )
 
+var readOnlyOnReplicas = setup{replica: true, rules: `replica_transactions = "read_only"`}
+
 func TestABeginWhoseServerIsLostRunsAgain(t *testing.T) {
-	scripted(t, withReplica, func(r *rig) {
+	scripted(t, readOnlyOnReplicas, func(r *rig) {
 		c := r.connect()
 		c.query("BEGIN")
 		old := r.server(1, "a")
@@ -36,7 +38,7 @@ func TestALossLeavesABlockOpenOnlyIfTheClientCountsOnIt(t *testing.T) {
 		"in a string": {[]pgproto3.Message{&pgproto3.Query{String: "BEGIN; DELETE FROM t"}}, 1, []string{"BEGIN", "ERROR 40001", "Ready E"}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			scripted(t, withReplica, func(r *rig) {
+			scripted(t, readOnlyOnReplicas, func(r *rig) {
 				client := r.connect()
 				client.send(c.messages...)
 				for n := range c.losses {

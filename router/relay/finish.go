@@ -5,7 +5,6 @@ import (
 	"pgtandem/pipeline"
 	"pgtandem/pipeline/wire"
 	"pgtandem/router/classify"
-	"pgtandem/router/session"
 )
 
 // finish takes the step for a request that its server has answered. The client
@@ -13,6 +12,8 @@ import (
 func (c *Client) finish() {
 	ex := &c.ex
 	switch status := ex.ledger.Status(); {
+	case ex.inquiry != nil && ex.inquiry.sending > 0:
+		c.await(forSignals)
 	case ex.req.retry == retryDue:
 		c.retryOnPrimary()
 	case c.req.outsideBlock:
@@ -23,6 +24,8 @@ func (c *Client) finish() {
 		c.close(errNotRestored(ex.server.result.err))
 	case ex.session.Turn.OwesRestores() && status != wire.Failed:
 		ex.restoreSettings()
+	case status != wire.Idle && ex.session.Transaction.LeavesReplica():
+		c.leaveReplica(status)
 	case status != wire.Idle:
 		ex.session.Turn.TakeRestores() // a failed transaction takes its resets back
 		c.ready(status)
@@ -45,12 +48,12 @@ func (c *Client) retryOnPrimary() {
 // finishOutsideBlock ends a request that ran ahead of its transaction's BEGIN.
 func (c *Client) finishOutsideBlock() {
 	if c.ex.req.failed {
-		c.ex.session.Transaction = session.Transaction{}
+		c.ex.session.Transaction.Abort()
 		c.ready(wire.Failed)
 	} else {
 		c.ready(wire.InTransaction)
 	}
-	c.freeServer()
+	c.leaveBlock()
 }
 
 // finishTurn is finish for a server that is idle again.
@@ -59,6 +62,8 @@ func (c *Client) finishTurn() {
 	case justAnswered, restoring:
 		c.settleChannels(!ex.req.failed)
 		c.endChanges(true)
+		c.endVacating()
+		ex.takeSequences()
 		c.checkTurn()
 	case checking:
 		if e := ex.server.result.err; e != nil {
@@ -66,7 +71,11 @@ func (c *Client) finishTurn() {
 		}
 		ex.takeCheck()
 	case checked:
-		ex.readBack()
+		if ex.takeSequences(); ex.req.sequences == sequencesUnasked {
+			c.askSequences()
+		} else {
+			ex.readBack()
+		}
 	case readingBack:
 		pins, ok := ex.learn()
 		if !ok {
@@ -102,7 +111,7 @@ func (c *Client) endTurn() {
 		}
 	case !ex.server.primary:
 		c.close(errCannotMove(classify.SessionState))
-	case c.overPinLimit():
+	case c.pinPlace == overLimit:
 		c.close(c.errPinLimit())
 	default:
 		c.ready(wire.Idle)

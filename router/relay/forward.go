@@ -21,15 +21,31 @@ func (c *Client) forward() bool {
 	if !ok {
 		return c.closed
 	}
+	if c.ex.req.extended || c.ex.req.overlap.count > 0 { // the first was shown when it arrived
+		c.show(m)
+	}
 	if !c.ex.willSend(m) || c.allow(m) && (c.ex.req.extended || c.ex.req.overlap.count > 0 || !c.begin(&m)) {
 		mayBeSkipped := c.ex.req.extended && m.Kind != wire.Sync
 		c.ex.forward(m)
 		c.announceChanges()
-		if c.ex.req.sent && !mayBeSkipped && c.ex.endsTurn() && !c.mayPutOffCheck() {
-			c.check()
+		if c.ex.req.sent && !mayBeSkipped && !c.req.outsideBlock && c.ex.endsTurn() && !c.mayPutOffCheck() {
+			c.askAhead()
 		}
 	}
 	return true
+}
+
+// askAhead sends the question that the end of the turn will have, in the same write as its last request.
+func (c *Client) askAhead() {
+	ex := &c.ex
+	if c.check(); ex.req.check == nil && ex.session.Turn.Effects&classify.AdvancesSequence != 0 && len(ex.in.unread()) == 0 {
+		ex.req.overlap.ended = true
+		c.askSequences()
+	}
+}
+
+func (c *Client) askSequences() {
+	c.ex.askSequences(c.group.rules().KeepSequenceValues && c.ex.session.Pins&session.PinSession == 0)
 }
 
 // begin takes the first message of a request, which has been allowed. It reports whether the
@@ -126,6 +142,9 @@ func (c *Client) allowStatements(m plan.Message, q *classify.Query, values wire.
 			return false
 		}
 	}
+	if m.Judgement.Asks != 0 && !c.req.subscribed && c.inquire(m) {
+		return false
+	}
 	return !c.awaitSubscription(q)
 }
 
@@ -134,15 +153,14 @@ func (c *Client) allowStatement(m plan.Message, st *classify.Statement, v *catal
 		c.ex.fail(m, e)
 		return false
 	}
-	if st.Kind == classify.DropDatabase {
-		c.req.vacates = st.Name
-		c.watchBy(pipeline.Now() + refusalTime)
+	if c.ex.server.primary && session.PinsFor(v.Effects.Flags) != 0 && c.awaitPinPlace() {
+		return false
+	}
+	if (st.Kind == classify.DropDatabase || st.Kind == classify.CopyDatabase) && !c.allowVacating(m, st) {
+		return false
 	}
 	if v.Effects.Flags&classify.ChangesCatalog != 0 {
 		c.ddl.reach.Add(c.group.catalog.Changes(st))
-	}
-	if v.Effects.Flags&classify.ReadsSequence != 0 {
-		c.group.usesCurrval.Store(true)
 	}
 	return true
 }
@@ -158,7 +176,7 @@ func (c *Client) refusal(st *classify.Statement, v *catalog.Verdict) *wire.Error
 	case st.Kind == classify.Prepare && c.refuseStatement(0) != nil:
 		return errStatementMemory
 	case c.ex.server.primary:
-		return c.refusePin(v.Effects.Flags)
+		return nil
 	case s.Status == wire.Failed && !c.req.plan.Ends:
 		return nil // the server refuses it all the same
 	case session.PinsFor(v.Effects.Flags) == 0 && harmlessOnReplica(st, v, s.Transaction.ReadOnly):
@@ -191,6 +209,7 @@ func (c *Client) receiveReplies(s *server, p []byte) {
 	ex, running := &c.ex, c.ex.stage == forwarding
 	err := ex.receive(p)
 	c.countWrites()
+	c.sendSignals()
 	if refused, ok := errors.AsType[restoreError](err); ok {
 		c.preambleFailed(refused)
 		return

@@ -11,7 +11,6 @@ import (
 	"pgtandem/conf"
 	"pgtandem/pipeline"
 	"pgtandem/pipeline/wire"
-	"pgtandem/router/backend"
 	"pgtandem/router/cluster"
 	"pgtandem/router/login"
 	"pgtandem/router/notify"
@@ -39,10 +38,11 @@ type Group struct {
 	limiting sync.Mutex  // makes the last limits win; taken before a node's lock
 	refresh  refresh
 
-	pinned      atomic.Int32 // clients who count against max_pinned
+	pinned      atomic.Int32 // places that are taken; changes under Cluster.mu
+	extra       atomic.Int32 // connections to the primary beyond pool_size
 	holding     atomic.Int32 // servers kept for currval and lastval
-	usesCurrval atomic.Bool
 	nextWarning atomic.Int64
+	admitted    atomic.Uint32 // clients so far
 
 	mu       sync.Mutex
 	clients  map[*Client]struct{}
@@ -95,18 +95,15 @@ func (g *Group) poolOn(n *cluster.Node) *pool {
 	return nil
 }
 
-func (g *Group) limits() backend.Limits {
-	if g.keeping.Load() {
-		return backend.Limits{Size: g.rules().PoolSize}
-	}
-	return backend.Limits{Size: g.rules().PoolSize, IdleTimeout: g.rules().ServerIdleTimeout}
+func (g *Group) hasReplica() bool {
+	return slices.ContainsFunc(g.pools(), func(p *pool) bool { return p.node.TakesReads() })
 }
 
 func (g *Group) applyLimits() {
 	g.limiting.Lock()
 	defer g.limiting.Unlock()
 	for _, p := range g.pools() {
-		p.SetLimits(g.limits())
+		p.SetLimits(p.limits())
 	}
 }
 

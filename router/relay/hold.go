@@ -6,8 +6,8 @@ import (
 	"pgtandem/pipeline"
 )
 
-// currval and lastval cannot be copied to another server. So a client that drew
-// from a sequence keeps its server for holdTime, or until others have waited for
+// Functions get currval and lastval from their server, which cannot be given another's. So a
+// client that drew from a sequence keeps its server for holdTime, or until others have waited for
 // holdPatience.
 const (
 	holdTime     = 750 * time.Millisecond
@@ -20,17 +20,18 @@ type heldServer struct {
 	since time.Duration
 }
 
-// hold keeps the client's server aside for it, and reports whether it has. Until
-// a pool is seen to use currval or lastval, that is done only where it costs nobody anything.
+// hold keeps the client's server aside for it, and reports whether it has. That is done only
+// where it costs nobody anything.
 func (c *Client) hold() bool {
 	g, s := c.group, c.server
-	size := g.rules().PoolSize
+	size := s.pool.size()
 	spare := int(g.holding.Load()) < size/2 && s.pool.Load() <= size
-	if !spare && !g.usesCurrval.Load() || !c.ex.serverReusable() || !s.state.primary {
+	if !spare || !c.ex.serverReusable() || !s.state.primary {
 		return false
 	}
 	c.releaseHeld()
 	g.holding.Add(1)
+	s.held.Store(true)
 	c.held = heldServer{c.detachServer(), pipeline.Now()}
 	return true
 }
@@ -42,8 +43,8 @@ func (c *Client) takeHeld(p *pool) *server {
 	if s == nil || s.pool != p {
 		return nil
 	}
-	if !s.keepsRole() || !c.ex.session.HasServerDefaults(&s.origin.Defaults) ||
-		!c.req.plan.ReadsSequence && p.Load() > c.group.rules().PoolSize {
+	if !s.keepsRole() || !c.suitedBy(s) || !c.ex.session.HasServerDefaults(&s.origin.Defaults) ||
+		!c.req.plan.ReadsSequence && p.Load() > p.size() {
 		c.releaseHeld()
 		return nil
 	}
@@ -70,6 +71,7 @@ func (c *Client) releaseHeld() {
 func (c *Client) endHold() *server {
 	s := c.held.server
 	c.held = heldServer{}
+	s.held.Store(false)
 	c.group.holding.Add(-1)
 	return s
 }

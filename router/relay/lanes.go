@@ -30,7 +30,7 @@ func (p *pool) classOf(q *classify.Query) backend.Class {
 	if cheap != was {
 		u.Cheap.Store(cheap)
 	}
-	if cheap || p.Load() >= p.group.rules().PoolSize {
+	if cheap || p.Load() >= p.size() {
 		return backend.Quick
 	}
 	return backend.Ordinary

@@ -173,12 +173,7 @@ func (c *Client) reserve(claim *memory.Claim, bytes int) bool {
 func (c *Client) refuseForMemory(e *wire.Error) {
 	c.env.Stats.memoryRefusals.Inc()
 	c.warn(e)
-	if c.ex.stage == between {
-		c.abort(e)
-		return
-	}
-	c.stopWaiting()
-	c.ex.req.refusal = e
+	c.refuse(e)
 }
 
 // refuseStatement says why the client cannot have one more prepared statement of

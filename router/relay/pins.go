@@ -1,10 +1,26 @@
 package relay
 
 import (
+	"context"
+	"slices"
+	"strings"
+
 	"pgtandem/pipeline"
-	"pgtandem/pipeline/wire"
 	"pgtandem/router/classify"
 	"pgtandem/router/session"
+)
+
+// A client takes a place among the pinned before it sends a statement that may pin it, since that
+// may wait for a lock. It gives the place up at the end of a turn after which it has no pin.
+
+// A pinPlace says whether a client has one.
+type pinPlace uint8
+
+const (
+	noPlace pinPlace = iota
+	placed
+	// overLimit means that code has pinned it unforeseen, when no place was left.
+	overLimit
 )
 
 // setPins is the only place where a client's pins change. It keeps the counts.
@@ -18,21 +34,93 @@ func (c *Client) setPins(now session.Pins) {
 	if was == 0 {
 		c.pinnedAt = pipeline.Now()
 	}
-	switch {
-	case now.Limited() && !was.Limited():
-		c.turn.pinNumber = c.group.pinned.Add(1)
-	case was.Limited() && !now.Limited():
-		c.group.pinned.Add(-1)
+	if now.Limited() && !c.takePinPlace() {
+		c.pinPlace = overLimit
 	}
 }
 
-// refusePin refuses a statement that might pin one client too many.
-func (c *Client) refusePin(effects classify.Effect) *wire.Error {
-	if c.ex.session.Pins != 0 || session.PinsFor(effects) == 0 || int(c.group.pinned.Load()) < c.group.rules().MaxPinned {
-		return nil
+// pinLimitLocked returns how many of the group's clients may be pinned, given the others of its cluster.
+func (g *Group) pinLimitLocked() int {
+	rules, limit := g.rules(), g.rules().MaxPinned
+	if primary := g.Cluster.Primary(); rules.PinnedBeyondPool && primary != nil {
+		left := max(1, primary.Config().MaxConnections*9/10) - g.Cluster.pinned + int(g.pinned.Load())
+		if limit == 0 || left < limit {
+			return left
+		}
+	} else if limit == 0 {
+		return int(g.pinned.Load()) + 1 // the request has yet to wait for a primary
 	}
-	return c.errPinLimit()
+	return limit
 }
 
-// overPinLimit catches a client that passed refusePin together with others.
-func (c *Client) overPinLimit() bool { return int(c.turn.pinNumber) > c.group.rules().MaxPinned }
+func (g *Group) pinsFullLocked() bool { return int(g.pinned.Load()) >= g.pinLimitLocked() }
+
+// takePinPlace reports whether the client has a place, now if not before.
+func (c *Client) takePinPlace() bool {
+	g := c.group
+	if c.pinPlace != noPlace || c.ex.session.Pins&session.PinSession != 0 {
+		return c.pinPlace != overLimit
+	}
+	g.Cluster.mu.Lock()
+	full := g.pinsFullLocked()
+	if !full {
+		c.pinPlace = placed
+		g.Cluster.pinned++
+		g.pinned.Add(1)
+	}
+	g.Cluster.mu.Unlock()
+	if !full && g.rules().PinnedBeyondPool && g.pinned.Load() > g.extra.Load() {
+		g.fitPinned()
+	}
+	return !full
+}
+
+// fitPinned gives the pool on the primary one more connection for each place that is taken. It is
+// done at once to grow, and only now and then to shrink.
+func (g *Group) fitPinned() {
+	var extra int32
+	if g.rules().PinnedBeyondPool {
+		extra = g.pinned.Load()
+	}
+	if g.extra.Swap(extra) != extra {
+		g.applyLimits()
+	}
+}
+
+// awaitPinPlace reports whether the client now waits for a place. If its transaction has a server, it keeps that.
+func (c *Client) awaitPinPlace() (waiting bool) {
+	for !c.takePinPlace() {
+		if c.park(forPin, c.group.pinsFullLocked); c.wait == forPin {
+			return true
+		}
+	}
+	return false
+}
+
+// leavePinPlace is for a client that is between turns, or has left.
+func (c *Client) leavePinPlace() {
+	if c.pinPlace == noPlace || c.ex.session.Pins.Limited() {
+		return
+	}
+	cl, had := c.group.Cluster, c.pinPlace == placed
+	if c.pinPlace = noPlace; !had {
+		return
+	}
+	cl.mu.Lock()
+	defer cl.mu.Unlock()
+	cl.pinned--
+	if c.group.pinned.Add(-1); len(cl.parked) > 0 {
+		c.env.Tasks.Go(func(context.Context) { cl.Unpark() })
+	}
+}
+
+// checkLockWait moves a client that waits for a transaction's advisory lock out of the pool's size, if
+// there is room. The lock's holder may need another connection.
+func (c *Client) checkLockWait() {
+	waits := func(st classify.Statement) bool {
+		return slices.ContainsFunc(st.Names.Functions, func(n classify.Name) bool { return strings.HasPrefix(n.Name, "pg_advisory_xact_lock") })
+	}
+	if q := c.ex.req.shape; q != nil && c.server != nil && c.group.rules().PinnedBeyondPool && slices.ContainsFunc(q.Statements, waits) {
+		c.takePinPlace()
+	}
+}

@@ -1,11 +1,12 @@
 package relay
 
 import (
-	"math/rand/v2"
 	"time"
 
+	"pgtandem/conf"
 	"pgtandem/pipeline"
 	"pgtandem/pipeline/wire"
+	"pgtandem/router/catalog"
 	"pgtandem/router/classify"
 	"pgtandem/router/session"
 	"pgtandem/router/topology"
@@ -29,16 +30,21 @@ func (c *Client) place() {
 	if reason == classify.Read {
 		reason = c.req.attempts.primary
 	}
-	if c.answerLocally(primary, reason) || c.awaitResume() {
+	if c.answerLocally(primary, reason) || c.awaitResume() || c.req.plan.MayPin && g.rules().PoolMode != conf.PoolSession && c.awaitPinPlace() {
 		return
 	}
 	if reason == classify.Read {
+		c.keepOrder()
 		var replica *pool
 		if replica, reason = c.pickReplica(); replica != nil {
 			c.borrow(replica, classify.Read)
 			return
 		}
-		if reason == classify.Stale && c.awaitReplay(g.Cluster.AwaitFresh) {
+		awaitFresh := g.Cluster.AwaitFresh
+		if c.turn.replica != nil {
+			awaitFresh = c.turn.replica.node.AwaitFresh
+		}
+		if reason == classify.Stale && c.awaitReplay(awaitFresh) {
 			return
 		}
 	}
@@ -77,35 +83,6 @@ func (c *Client) park(w wait, cause func() bool) {
 	if c.group.Cluster.park(c.ticket(), cause) {
 		c.await(w)
 	}
-}
-
-// pickReplica chooses by weight among the replicas with a connection to spare,
-// and by load for its weight when all are busy. If there is none, it says why.
-func (c *Client) pickReplica() (*pool, classify.Reason) {
-	var free, busy *pool
-	var freeWeight, busyLoad int
-	reason := classify.NoReplica
-	for _, p := range c.group.pools() {
-		if !p.node.TakesReads() || p.node == c.req.attempts.avoid || p.failedLately() {
-			continue
-		}
-		if !p.node.Fresh(c.req.need) {
-			reason = classify.Stale
-			continue
-		}
-		weight := max(p.node.Config().Weight, 1) // a reload may just have made it 0
-		if load := p.Load(); load < c.group.rules().PoolSize {
-			if freeWeight += weight; rand.IntN(freeWeight) < weight {
-				free = p
-			}
-		} else if busy == nil || load*busy.node.Config().Weight < busyLoad*weight {
-			busy, busyLoad = p, load
-		}
-	}
-	if free != nil {
-		return free, classify.Read
-	}
-	return busy, reason
 }
 
 // awaitReplay waits a moment for a replica to catch up, and reports whether it
@@ -162,11 +139,27 @@ func (c *Client) move(reason classify.Reason) {
 	}
 }
 
-// moved takes the step that follows the ROLLBACK of move.
+// leaveReplica ends a request whose transaction keeps no server between its reads.
+func (c *Client) leaveReplica(status byte) {
+	c.ready(status)
+	c.ex.stage = moving
+	c.ex.ask("ROLLBACK")
+}
+
+// moved takes the step that follows the ROLLBACK of move or leaveReplica.
 func (c *Client) moved() {
-	if !c.group.catalog.Holds(c.ex.proof) {
-		c.ex.server.leftovers |= session.LeftAnything // a rollback does not undo everything
+	c.leaveBlock()
+	c.ex.stage = between
+}
+
+// leaveBlock frees a server in the middle of the client's turn.
+func (c *Client) leaveBlock() {
+	ex, t := &c.ex, &c.ex.session.Transaction
+	if !c.group.catalog.Holds(ex.proof) {
+		ex.server.leftovers |= session.LeftAnything // a rollback does not undo everything
 	}
 	c.freeServer()
-	c.ex.stage, c.ex.session.Transaction.Portal = between, false
+	if t.Portal = false; t.EachRead {
+		ex.proof, t.Deferred = catalog.Proof{}, true
+	}
 }

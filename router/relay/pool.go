@@ -35,12 +35,27 @@ type pool struct {
 
 func newPool(g *Group, n *node) *pool {
 	p := &pool{env: g.Cluster.env, group: g, node: n}
-	p.Pool = n.slots.NewPool(g.limits(), func(spare bool) {
+	p.Pool = n.slots.NewPool(p.limits(), func(spare bool) {
 		p.env.Tasks.Go(func(ctx context.Context) { p.serve(ctx, spare) })
 	})
 	p.laneTimer = time.AfterFunc(time.Hour, p.checkLanes)
 	p.laneTimer.Stop()
 	return p
+}
+
+// size returns how many connections the pool may have now.
+func (p *pool) size() int {
+	if extra := p.group.extra.Load(); extra > 0 && p.node.Role() == topology.Primary {
+		return p.group.rules().PoolSize + int(extra)
+	}
+	return p.group.rules().PoolSize
+}
+
+func (p *pool) limits() backend.Limits {
+	if p.group.keeping.Load() {
+		return backend.Limits{Size: p.size()}
+	}
+	return backend.Limits{Size: p.size(), IdleTimeout: p.group.rules().ServerIdleTimeout}
 }
 
 // failedLately reports whether the last attempt to connect failed a moment ago.

@@ -54,7 +54,7 @@ func TestTheCheckGoesWithItsRequestAndIsAskedAgainAfterACancel(t *testing.T) {
 }
 
 func TestATransactionThatWaitsForReplayIsPlannedAgainAfterDDL(t *testing.T) {
-	scripted(t, withReplica, func(r *rig) {
+	scripted(t, readOnlyOnReplicas, func(r *rig) {
 		c := r.connect()
 		c.query("BEGIN READ ONLY; SELECT 1")
 		s := r.server(1, "b")

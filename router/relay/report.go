@@ -59,7 +59,7 @@ func (g *Group) AddTo(report *PoolReport) {
 		report.Database, report.User, report.Mode, report.Size = g.Database, g.Account.User, rules.PoolMode, rules.PoolSize
 	}
 	for _, p := range g.pools() {
-		share := float64(report.add(p)) / float64(rules.PoolSize)
+		share := float64(report.add(p)) / float64(p.size())
 		report.Saturation = max(report.Saturation, min(1, share))
 	}
 	for _, c := range g.Clients() {

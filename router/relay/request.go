@@ -29,14 +29,14 @@ type placement struct {
 	attempts attempts
 
 	replayDue time.Duration // when to stop waiting for a replica; 0 if it has not begun to
-	vacates   string        // a database that its statement needs to have no connections
+	vacating  *vacating     // nil unless its statement needs a database to have no connections
 
 	// sharesNeed is how many bytes had arrived behind it when need was taken, which serves their requests too.
 	sharesNeed int32
 	progress
 	reason    classify.Reason // why it runs where it does
 	wasPaused bool            // by PAUSE, so its time in the queue starts over
-	// outsideBlock means that it runs outside its transaction, which has yet to begin on a server.
+	// outsideBlock means that it runs outside its transaction, which no server has open.
 	outsideBlock bool
 	lookedUp     bool // the catalog has been asked about the statements at hand
 	subscribed   bool // and the feed about their channels
@@ -93,13 +93,18 @@ func (c *Client) nextRequest() bool {
 	if c.req.arrived == 0 {
 		if c.req.arrived = pipeline.Now(); ex.session.Status == wire.Idle {
 			c.streak.turnArrived(c.req.arrived)
+			c.shown.blockFrom = c.req.arrived
 		}
+		c.shown.began = c.req.arrived
+		c.show(m)
 	}
 	switch s := c.server; {
 	case s != nil && ex.session.Status == wire.Idle && !s.keepsRole():
 		c.close(errStateLost(errRolledBack)) // pinned to a node that has left the configuration
 	case s != nil && s.state.primary:
 		c.startOnOwnPrimary()
+	case m.Kind == wire.Sync && m.Size > wire.HeaderSize:
+		c.reject(errMalformed)
 	case m.Kind == wire.Sync:
 		ex.discard(m)
 		c.ready(ex.session.Status)
@@ -148,6 +153,9 @@ func (c *Client) plan() bool {
 	}
 	c.req.plan, c.req.progress = p, planned
 	c.req.need, c.req.sharesNeed = c.requiredWrites(&c.req.plan, level), 0
+	if p.EachRead {
+		c.req.need = max(c.req.need, c.turn.seen)
+	}
 	if p.NeedsFresh {
 		c.req.sharesNeed = int32(min(len(c.ex.in.unread())-c.req.size, maxOverlapBytes))
 	}
@@ -155,7 +163,7 @@ func (c *Client) plan() bool {
 }
 
 func (c *Client) forPlan(level conf.Consistency) plan.Client {
-	return plan.Client{Session: &c.ex.session, User: c.group.Account.User, Rules: c.group.rules(), Outpaced: c.outpaced(level)}
+	return plan.Client{Session: &c.ex.session, User: c.group.Account.User, Rules: c.group.rules(), Outpaced: c.outpaced(level), NoReplicas: !c.group.hasReplica()}
 }
 
 // awaitCatalog has the catalog look up the names in statements, and reports
@@ -178,7 +186,10 @@ func (c *Client) ready(status byte) {
 	if status == wire.Idle && c.ex.session.Channels.Queued() > 0 {
 		c.holdBackReady()
 	}
-	c.req = placement{}
+	if status == wire.Idle {
+		c.leavePinPlace()
+	}
+	c.req, c.shown.ended = placement{}, pipeline.Now()
 	c.timer.endRequest()
 	c.flush() // or the next request could hold it back
 }

@@ -38,6 +38,7 @@ type server struct {
 	usedAt  atomic.Int64
 	// dropped means that it was closed while it may have been running something.
 	dropped atomic.Bool
+	held    atomic.Bool // for a client that is between turns
 	// blockedAt is when its reader began to wait for a client to read, or else 0.
 	blockedAt atomic.Int64
 

@@ -63,7 +63,7 @@ func (c *Client) mayPutOffCheck() bool {
 	ex, s := &c.ex, &c.ex.session
 	return c.streak.prompt && ex.unproved() && ex.server.primary && !ex.server.doubted && ex.req.check == nil &&
 		s.Pins == 0 && s.Channels == nil && !s.NeedsReadBack() && !s.Turn.ChangedParameters() && !s.Turn.ChangedLiterals() &&
-		c.server.pool.Load() > c.group.rules().PoolSize && c.streak.mayGrow(pipeline.Now())
+		c.server.pool.Load() > c.server.pool.size() && c.streak.mayGrow(pipeline.Now())
 }
 
 // putOffCheck tells the client that it is idle, and keeps its server and its turn.

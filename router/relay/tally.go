@@ -8,10 +8,11 @@ import (
 	"pgtandem/pipeline"
 	"pgtandem/pipeline/wire"
 	"pgtandem/router/classify"
+	"pgtandem/router/topology"
 )
 
-// Totals count a database's work since the start. A query is a request that a
-// server has had, and a transaction is a turn with one.
+// Totals count a database's work since the start. A query is a request that has run, on a
+// server or here, and a transaction is a turn that has had a server.
 type Totals struct {
 	Transactions, Queries, Assignments   uint64 // an assignment lends a server connection
 	Received, Sent                       uint64 // bytes from and to clients
@@ -37,9 +38,11 @@ func (t *Tally) Totals() Totals {
 
 // A turnRecord is what a client counts of its present turn.
 type turnRecord struct {
-	began     time.Duration   // when it first got a server; set at the end of that request
-	reason    classify.Reason // why it runs where it does
-	pinNumber int32           // how many clients of its group were pinned when it pinned this one
+	began time.Duration // when it first got a server; set at the end of that request
+	// Each read of a transaction runs on the replica of the one before, or else on one that has all of seen.
+	replica *pool
+	seen    topology.Mark
+	reason  classify.Reason // why it runs where it does
 }
 
 // countAssignment records that the request has got s.
@@ -47,6 +50,9 @@ func (c *Client) countAssignment(s *server, now time.Duration) {
 	c.req.started = now
 	if c.turn.reason = classify.Read; s.state.primary {
 		c.turn.reason = c.req.reason
+	}
+	if c.req.plan.EachRead && c.req.plan.ReadsData {
+		c.turn.replica = s.pool
 	}
 	c.countRoute(s)
 	s.usedAt.Store(int64(now))

@@ -110,7 +110,11 @@ func (c *Client) timerFired() {
 // the error for that. The error is nil if there is no limit on what it is doing.
 func (c *Client) timeout() (time.Duration, *wire.Error) {
 	rules, ex, t := c.group.rules(), &c.ex, &c.timer
-	if rules.StatementTimeout == 0 && rules.IdleTransactionTimeout == 0 && rules.ClientIdleTimeout == 0 || c.closed || c.wait != notWaiting {
+	var serversLimit time.Duration // which no server can enforce
+	if c.server == nil && ex.session.Status != wire.Idle {
+		serversLimit = time.Duration(ex.session.Defaults().IdleMillis) * time.Millisecond
+	}
+	if serversLimit == 0 && rules.StatementTimeout == 0 && rules.IdleTransactionTimeout == 0 && rules.ClientIdleTimeout == 0 || c.closed || c.wait != notWaiting {
 		t.idleSince = 0
 		return 0, nil
 	}
@@ -129,6 +133,8 @@ func (c *Client) timeout() (time.Duration, *wire.Error) {
 	case running && rules.StatementTimeout > 0:
 		return t.runningSince + rules.StatementTimeout, errStatementTimeout
 	case t.idleSince == 0:
+	case serversLimit > 0 && (rules.IdleTransactionTimeout == 0 || serversLimit < rules.IdleTransactionTimeout):
+		return t.idleSince + serversLimit, errIdleSession
 	case inTransaction && rules.IdleTransactionTimeout > 0:
 		return t.idleSince + rules.IdleTransactionTimeout, errIdleTransaction
 	case !inTransaction && rules.ClientIdleTimeout > 0:
@@ -144,6 +150,7 @@ func (c *Client) watch() {
 	c.checkHeld(now)
 	c.checkStreak(now)
 	c.checkVacate(now)
+	c.checkLockWait()
 	c.checkReader(now)
 	c.checkTimeout(now)
 	c.checkNotice(now)
@@ -193,13 +200,17 @@ func (c *Client) checkNotice(now time.Duration) {
 }
 
 func (c *Client) timeOutInQueue() {
+	if c.wait == forPin {
+		c.refuse(c.errPinLimit())
+		return
+	}
 	e, counter := c.errQueueTimeout(), c.env.Stats.timeoutsDown
 	if e.Code == wire.TooManyConnections {
 		counter = c.env.Stats.timeoutsBusy
 	}
 	counter.Inc()
 	c.warn(e)
-	c.abort(e)
+	c.refuse(e)
 }
 
 // stalled reports whether the client has stopped in the middle of a message

@@ -77,6 +77,14 @@ func (c *Channels) Has(channel string) bool {
 	return c != nil && (c.listening[channel] || c.unwanted[channel])
 }
 
+// Listening returns the channels whose LISTEN has committed.
+func (c *Channels) Listening() []string {
+	if c == nil {
+		return nil
+	}
+	return slices.Sorted(maps.Keys(c.listening))
+}
+
 // OnServer reports whether the client's server may be listening.
 func (c *Channels) OnServer() bool { return c != nil && len(c.onServer) > 0 }
 

@@ -53,7 +53,7 @@ var shortCheck, rareCheck, namesCheck = func() (string, string, string) {
 	}
 	summary := "pg_catalog.pg_my_temp_schema()"
 	for _, name := range append([]string{"role"}, DefaultNames...) {
-		summary += ", E'\\n', pg_catalog.current_setting('" + name + "')"
+		summary += ", E'\\n', pg_catalog.current_setting('" + name + "', true)"
 	}
 	common := []string{"SELECT " + tagged(statementRow, "name") + " FROM pg_catalog.pg_prepared_statement() WHERE from_sql"}
 	full := []string{"SELECT " + tagged(parsedRow, "pg_catalog.count(*)") + " FROM pg_catalog.pg_prepared_statement() WHERE NOT from_sql"}
@@ -64,7 +64,7 @@ var shortCheck, rareCheck, namesCheck = func() (string, string, string) {
 			common = append(common, probe(i))
 		}
 	}
-	names := "SELECT CASE WHEN i OPERATOR(pg_catalog.<=) $2::pg_catalog.int8 THEN " + tagged(valueRow, settingInHex("n")) +
+	names := "SELECT CASE WHEN i OPERATOR(pg_catalog.<=) $2::pg_catalog.int8 THEN " + tagged(valueRow, SettingInHex("n")) +
 		" WHEN pg_catalog.current_setting(n, true) IS NULL THEN NULL" +
 		" WHEN pg_catalog.current_setting(n) OPERATOR(pg_catalog.<>) pg_catalog.set_config(n, NULL, true) THEN " + tagged(changedRow, "n") +
 		" END FROM pg_catalog.unnest(pg_catalog.string_to_array($1::pg_catalog.text, ',')) WITH ORDINALITY t (n, i)"
@@ -79,7 +79,12 @@ const (
 
 // Mention takes the SQL or the parameters of an unproved statement.
 func (t *Turn) Mention(text []byte) {
-	for word := range classify.MentionedSettings(text[:min(len(text), maxSearchedSQL)], true) {
+	text = text[:min(len(text), maxSearchedSQL)]
+	words := slices.Collect(classify.MentionedSettings(text, true))
+	if t.Effects&classify.SetsUnknownLocal != 0 { // code may build a name from any of them
+		words = slices.AppendSeq(words, classify.Words(text))
+	}
+	for _, word := range words {
 		if len(t.noted().mentioned) < maxMentioned && !slices.Contains(t.noted().mentioned, word) {
 			t.edit().mentioned = append(t.noted().mentioned, word)
 		}

@@ -16,8 +16,9 @@ const (
 	PinCursor
 	PinLock
 	PinListen
-	PinOpaque  // state that the server cannot be asked about; it lasts until DISCARD ALL
-	PinSession // pool_mode = "session"
+	PinOpaque    // state that the server cannot be asked about; it lasts until DISCARD ALL
+	PinProcessID // it has seen its server's process id, as the database's code does
+	PinSession   // pool_mode = "session"
 
 	AllPins Pins = 1<<iota - 1
 )
@@ -35,6 +36,7 @@ var pinKinds = [...]struct {
 		`locktype OPERATOR(pg_catalog.=) 'advisory' AND pid OPERATOR(pg_catalog.=) pg_catalog.pg_backend_pid()`},
 	{PinListen, classify.ListensInCode, "listen_in_code", `pg_catalog.pg_listening_channels()`},
 	{PinOpaque, classify.Opaque, "unknown_state", ""},
+	{PinProcessID, 0, "process_id", ""},
 	{PinSession, 0, "session_pooling", ""},
 }
 

@@ -46,7 +46,7 @@ func (s *State) ReadBack() (r ReadBack) {
 	if t.Effects&classify.Releases != 0 || t.Discarded {
 		r.pins |= s.Pins
 	}
-	r.pins &^= PinOpaque | PinSession
+	r.pins &^= PinOpaque | PinProcessID | PinSession
 	for _, kind := range pinKinds {
 		if r.pins&kind.pin != 0 {
 			sql = append(sql, "SELECT EXISTS (SELECT FROM "+kind.rows+")")
@@ -104,6 +104,8 @@ func (s *State) learnSettings(asked []string, values [][]byte) (warnings []*wire
 			warnings = append(warnings, e)
 		}
 	}
-	s.Settings = newSettings(list)
+	learned := newSettings(list)
+	learned.madeBy = s.madeBy()
+	s.Settings = learned
 	return warnings
 }

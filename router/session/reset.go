@@ -20,6 +20,9 @@ type restore struct {
 
 // resets reports whether st resets the setting.
 func resets(st *classify.Statement, name string) bool {
+	if isLibrary(name) {
+		return false
+	}
 	switch st.Kind {
 	case classify.Reset:
 		same := func(other string) bool { return cmp.Or(formerNames[other], other) == cmp.Or(formerNames[name], name) }

@@ -254,8 +254,8 @@ func TestTransactionOnAReplica(t *testing.T) {
 		journal string // if it is movable
 	}{
 		{"BEGIN; SHOW work_mem", "BEGIN"},
-		{"BEGIN; SET LOCAL a.b = 1; SELECT 1; SELECT 2; SAVEPOINT s", "BEGIN;SET LOCAL a.b = 1;SELECT;SAVEPOINT s"},
-		{"BEGIN; SELECT set_config('a.b', '1', true)", "BEGIN;SELECT;SELECT set_config('a.b', '1', true)"},
+		{"BEGIN; SET LOCAL a.b = 1; SELECT 1; SELECT 2; SAVEPOINT s", "BEGIN;SET LOCAL a.b = 1;SAVEPOINT s"},
+		{"BEGIN; SELECT set_config('a.b', '1', true)", "BEGIN;SELECT set_config('a.b', '1', true)"},
 		{"BEGIN; SELECT 1; COMMIT; BEGIN READ ONLY", "BEGIN READ ONLY"},
 		{"BEGIN ISOLATION LEVEL REPEATABLE READ", "BEGIN ISOLATION LEVEL REPEATABLE READ"},
 		{"BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1", ""},
@@ -348,12 +348,12 @@ func TestACheckTurnsItsAnswerIntoEffects(t *testing.T) {
 func TestAFullCheckFollowsOneThatFindsAnythingUnusual(t *testing.T) {
 	s := New(&Profile{Settings: NoSettings, Defaults: Defaults{Isolation: classify.ReadCommitted, SearchPath: "public"}}, nil)
 	for summary, suffices := range map[string]bool{
-		"0|none|read committed|off|on|public":     true,
-		"16400|none|read committed|off|on|public": false,
-		"0|bob|read committed|off|on|public":      false,
-		"0|none|serializable|off|on|public":       false,
-		"0|none|read committed|off|off|public":    false,
-		"0|none|read committed|off|on|public|x":   false,
+		"0|none|read committed|off|on|0||public":     true,
+		"16400|none|read committed|off|on|0||public": false,
+		"0|bob|read committed|off|on|0||public":      false,
+		"0|none|serializable|off|on|0||public":       false,
+		"0|none|read committed|off|off|0||public":    false,
+		"0|none|read committed|off|on|0||public|x":   false,
 	} {
 		rows := [][]byte{[]byte("d" + strings.ReplaceAll(summary, "|", "\n"))}
 		testkit.WantEqual(t, summary, s.Suffices(s.Check(nil, false), rows), suffices)

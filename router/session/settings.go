@@ -13,8 +13,10 @@ import (
 
 // A client steers pgtandem with these. To the servers they are custom settings.
 const (
-	RouteSetting       = "pgtandem.route"
-	ConsistencySetting = "pgtandem.consistency"
+	RouteSetting        = "pgtandem.route"
+	ConsistencySetting  = "pgtandem.consistency"
+	TransactionsSetting = "pgtandem.replica_transactions"
+	ProcessIDsSetting   = "pgtandem.process_ids"
 )
 
 // A session with more settings than these stays on its server.
@@ -43,10 +45,15 @@ type Settings struct {
 	path     unique.Handle[string]
 	base     unique.Handle[string] // the key of those that are no labels
 
-	route       conf.Route
-	consistency conf.Consistency
+	route        conf.Route
+	consistency  conf.Consistency
+	transactions conf.ReplicaTransactions
+	processIDs   conf.ProcessIDs
+	// madeBy has, for some settings, a SET that is known to give them their present value.
+	madeBy      pipeline.Settings
 	hasDefaults bool // it has one of DefaultNames
 	hasRole     bool
+	hasLibrary  bool
 	size        int // in memory, with the key
 }
 
@@ -57,6 +64,7 @@ func newSettings(list pipeline.Settings) *Settings {
 	s := &Settings{list: list}
 	s.hasDefaults = slices.ContainsFunc(list, func(s pipeline.Setting) bool { return slices.Contains(DefaultNames, s.Name) })
 	s.hasRole = slices.ContainsFunc(list, func(s pipeline.Setting) bool { return isRole(s.Name) })
+	s.hasLibrary = slices.ContainsFunc(list, func(s pipeline.Setting) bool { return isLibrary(s.Name) })
 	var literals pipeline.Settings
 	for _, name := range literalSettings {
 		if value, ok := list.Lookup(name); ok {
@@ -69,6 +77,8 @@ func newSettings(list pipeline.Settings) *Settings {
 	s.size = 2 * len(s.key.Value())
 	s.route = ownValue(list, RouteSetting, conf.RoutePrimary)
 	s.consistency = ownValue(list, ConsistencySetting, conf.ConsistencyGlobal)
+	s.transactions = ownValue(list, TransactionsSetting, conf.TransactionsNone)
+	s.processIDs = ownValue(list, ProcessIDsSetting, conf.ClientIDs)
 	return s
 }
 
@@ -144,6 +154,22 @@ func (s *Settings) Consistency(rules *conf.Database) conf.Consistency {
 	return cmp.Or(s.consistency, rules.Consistency)
 }
 
+// ReplicaTransactions returns the client's policy under the given rules.
+func (s *Settings) ReplicaTransactions(rules *conf.Database) conf.ReplicaTransactions {
+	return cmp.Or(s.transactions, rules.ReplicaTransactions)
+}
+
+// ProcessIDs returns which ids the client's SQL is to see under the given rules.
+func (s *Settings) ProcessIDs(rules *conf.Database) conf.ProcessIDs {
+	if rules.PoolMode == conf.PoolSession {
+		return conf.ServerIDs
+	}
+	return cmp.Or(s.processIDs, rules.ProcessIDs)
+}
+
+// HasRoom reports whether some more settings are sure to stay within the limit.
+func (s *Settings) HasRoom() bool { return len(s.list) < maxSettings/2 }
+
 // SameLiterals reports whether a plan that was made under one of the two is right under the other.
 func (s *Settings) SameLiterals(other *Settings) bool { return s.literals == other.literals }
 
@@ -181,6 +207,10 @@ func CheckOwnSetting(name, value string) *wire.Error {
 	case ConsistencySetting:
 		allowed = []string{string(conf.ConsistencyAuto), string(conf.ConsistencyEventual), string(conf.ConsistencySession),
 			string(conf.ConsistencyAppliance), string(conf.ConsistencyGlobal)}
+	case TransactionsSetting:
+		allowed = []string{string(conf.TransactionsNone), string(conf.TransactionsReadOnly), string(conf.TransactionsUntilWrite), string(conf.TransactionsEachRead)}
+	case ProcessIDsSetting:
+		allowed = []string{string(conf.ClientIDs), string(conf.ServerIDs)}
 	}
 	if allowed == nil || value == "" || slices.Contains(allowed, strings.ToLower(value)) {
 		return nil

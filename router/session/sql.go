@@ -91,6 +91,9 @@ func switchLiteralsSQL(from, to *Settings) (sql []string) {
 
 // setSQL prefers SET, which is cheaper than set_config and takes no snapshot.
 func setSQL(s pipeline.Setting, local bool) string {
+	if file, ok := strings.CutPrefix(s.Name, libraryPrefix); ok {
+		return "LOAD " + wire.Literal(file)
+	}
 	if len(s.Name) > wire.MaxName || !isPlain(s.Name) || slices.Contains(quotedLists, s.Name) {
 		return fmt.Sprintf("SELECT pg_catalog.set_config(%s, %s, %t)", wire.Literal(s.Name), wire.Literal(s.Value), local)
 	}
@@ -107,12 +110,12 @@ func isPlain(name string) bool {
 
 // ReadSettingSQL selects a setting, or NULL, for DecodeSetting.
 func ReadSettingSQL(name string) string {
-	return "SELECT " + settingInHex(wire.Literal(name))
+	return "SELECT " + SettingInHex(wire.Literal(name))
 }
 
-// settingInHex is an expression for the setting that the expression name gives, cut short
+// SettingInHex is an expression for the setting that the expression name gives, cut short
 // beyond maxValue. Hexadecimal gets the value past client_encoding unchanged.
-func settingInHex(name string) string {
+func SettingInHex(name string) string {
 	return "pg_catalog.encode(pg_catalog.convert_to(pg_catalog.left(pg_catalog.current_setting(" + name + ", true), " +
 		strconv.Itoa(maxValue+1) + "), pg_catalog.getdatabaseencoding()), 'hex')"
 }

@@ -28,9 +28,11 @@ type State struct {
 	Dialect  classify.Dialect // how its SQL is to be read
 	Encoding string           // client_encoding
 
+	sequences  string // its SequenceValues as key=value, the latest first
 	serverUTF8 bool
 	profile    *Profile
 	defaults   Defaults          // of its present or last server, without its own settings
+	given      *Given            // likewise
 	startup    *Settings         // what RESET returns to
 	told       pipeline.Settings // ParameterStatus values, where they are not the profile's
 }
@@ -38,7 +40,7 @@ type State struct {
 // New returns the state of a client that has just logged in. own are further
 // startup settings, which a server takes and reports just as they are.
 func New(p *Profile, own pipeline.Settings) State {
-	s := State{Status: wire.Idle, profile: p, defaults: p.Defaults, startup: p.Settings, told: own}
+	s := State{Status: wire.Idle, profile: p, defaults: p.Defaults, given: p.Given, startup: p.Settings, told: own}
 	for _, setting := range own {
 		s.startup = s.startup.With(setting.Name, setting.Value)
 	}
@@ -57,11 +59,12 @@ func (s *State) HasServerDefaults(d *Defaults) bool { return s.defaults == *d }
 
 // FollowServer takes the defaults of the server that is to run the client's next
 // request, and reports whether that request has to be planned again.
-func (s *State) FollowServer(d *Defaults) (replan bool) {
-	if s.HasServerDefaults(d) {
+func (s *State) FollowServer(d *Defaults, given *Given) (replan bool) {
+	if s.HasServerDefaults(d) && s.given == given {
 		return false
 	}
 	was := s.Defaults()
+	kept := s.keepGiven(given)
 	s.defaults = *d
 	is := s.Defaults()
 	if s.Transaction.Open && (is.Isolation != was.Isolation || is.ReadOnly != was.ReadOnly) {
@@ -70,7 +73,7 @@ func (s *State) FollowServer(d *Defaults) (replan bool) {
 		s.Transaction.Isolation, s.Transaction.ReadOnly = classify.Serializable, false
 	}
 	was.AsyncCommit = is.AsyncCommit // no plan depends on it
-	return is != was
+	return is != was || kept
 }
 
 // MayCommitAsync reports whether a commit of this turn may not wait for the WAL to
@@ -84,12 +87,13 @@ func (s *State) MayCommitAsync() bool {
 func (s *State) Parameters() pipeline.Settings {
 	list := slices.Clone(s.profile.Parameters)
 	for i, p := range list {
-		list[i].Value = s.parameter(p.Name)
+		list[i].Value = s.Parameter(p.Name)
 	}
 	return list
 }
 
-func (s *State) parameter(name string) string {
+// Parameter returns one of those.
+func (s *State) Parameter(name string) string {
 	value, ok := s.told.Lookup(name)
 	if !ok {
 		value, _ = s.profile.Parameters.Lookup(name)
@@ -105,7 +109,7 @@ func (s *State) ParametersAfter(others *Settings) (list pipeline.Settings) {
 		theirs, theyHave := others.Lookup(name)
 		ours, weHave := s.Settings.Lookup(name)
 		if theirs != ours || theyHave != weHave || (name == "is_superuser" || name == "session_authorization") && (others.hasRole || s.Settings.hasRole) {
-			list = append(list, pipeline.Setting{Name: p.Name, Value: s.parameter(p.Name)})
+			list = append(list, pipeline.Setting{Name: p.Name, Value: s.Parameter(p.Name)})
 		}
 	}
 	return list
@@ -116,7 +120,7 @@ func (s *State) ParametersAfter(others *Settings) (list pipeline.Settings) {
 // messages cannot be relayed, since they also reflect other clients' settings.
 func (s *State) AppendParameters(dst []byte, onServer pipeline.Settings) []byte {
 	for _, name := range s.Turn.noted().reported {
-		if value, _ := onServer.Lookup(name); value != s.parameter(name) {
+		if value, _ := onServer.Lookup(name); value != s.Parameter(name) {
 			s.told.Set(name, value)
 			s.followDialect(name, value)
 			dst = wire.Append(dst, &pgproto3.ParameterStatus{Name: name, Value: value})
@@ -138,6 +142,9 @@ func (s *State) followDialect(parameter, value string) {
 
 // UTF8 reports whether that is the encoding of both the client and the server.
 func (s *State) UTF8() bool { return s.Encoding == "UTF8" && s.serverUTF8 }
+
+// ServerUTF8 reports whether that is the encoding of the server.
+func (s *State) ServerUTF8() bool { return s.serverUTF8 }
 
 // EndTurn is for a client that is idle again. It appends the notifications that
 // were waiting for that.

@@ -11,15 +11,18 @@ import (
 	"pgtandem/pipeline"
 	"pgtandem/pipeline/wire"
 	"pgtandem/router/classify"
+	"pgtandem/router/identity"
 )
 
 // A Statement is one of a client's prepared statements.
 type Statement struct {
-	Name  string
-	Text  string
-	Types []uint32        // as the client gave them
-	Query *classify.Query // what a Bind of it runs
-	BySQL bool            // Text is the PREPARE that made it
+	Name string
+	Text string
+	// Rewritten is what a server gets in place of Text, unless it is nil.
+	Rewritten *identity.Text
+	Types     []uint32        // as the client gave them
+	Query     *classify.Query // what a Bind of it runs
+	BySQL     bool            // Text is the PREPARE that made it
 	// Description is what a server first said of it. The client may rely on that
 	// for good, so a server that differs must not run it.
 	Description Description
@@ -44,6 +47,7 @@ func (s *State) NewStatement(name string, sql []byte, types wire.Types, q *class
 	} else {
 		st.Text = string(sql)
 	}
+	st.Rewritten = identity.ForPreparing(sql, s.Dialect, st.Facts())
 	if name != "" { // all clients that prepare one text share its memory
 		st.source, st.serial = unique.Make(source{st.Text, string(types)}), pipeline.NextID()
 		st.Text, st.keySource = st.source.Value().text, withoutLongText(st.source, sql)
@@ -60,8 +64,8 @@ func (s *State) NewStatement(name string, sql []byte, types wire.Types, q *class
 // OwnStatement returns a statement that we prepare for clients who have that role. The
 // right to use a schema is checked only when it is parsed.
 func OwnStatement(sql string, types []uint32, role string) *Statement {
-	identity := fmt.Sprint("own", types, role) // a client's types would begin with their count
-	return &Statement{Text: sql, Types: types, keySource: withoutLongText(unique.Make(source{sql, identity}), []byte(sql))}
+	key := fmt.Sprint("own", types, role) // a client's types would begin with their count
+	return &Statement{Text: sql, Types: types, keySource: withoutLongText(unique.Make(source{sql, key}), []byte(sql))}
 }
 
 // NewSQLStatement returns the statement that a PREPARE makes, without defining it.
@@ -100,6 +104,19 @@ func (st *Statement) Facts() *classify.Statement {
 		return nil
 	}
 	return &st.Query.Statements[0]
+}
+
+// SQL returns the text for a server.
+func (st *Statement) SQL() string {
+	if st.Rewritten != nil {
+		return st.Rewritten.SQL
+	}
+	return st.Text
+}
+
+// ReadsClock reports whether its text may have a literal such as 'now'.
+func (st *Statement) ReadsClock() bool {
+	return st.private || st.Name == "" && classify.ReadsClock([]byte(st.Text))
 }
 
 // ResolvedTypes returns the parameter types to parse the statement again with.

@@ -39,7 +39,11 @@ const maxUncounted = 16 << 10
 // Size estimates the memory that a statement holds.
 func (st *Statement) Size() int {
 	const fixed = 256 // with its place in a map
-	return fixed + len(st.Name) + len(st.Text) + 4*len(st.Types)
+	size := fixed + len(st.Name) + len(st.Text) + 4*len(st.Types)
+	if st.Rewritten != nil {
+		size += len(st.Rewritten.SQL)
+	}
+	return size
 }
 
 // OpenAccount has the statements counted in a. There must be none yet.

@@ -1,6 +1,8 @@
 package session
 
 import (
+	"strings"
+
 	"github.com/jackc/pgx/v5/pgproto3"
 
 	"pgtandem/pipeline/wire"
@@ -9,6 +11,9 @@ import (
 
 // maxJournal is the size beyond which a transaction stays where it is.
 const maxJournal = 64 << 10
+
+// maxReplayed is the size from which a journal is too long to run for each request.
+const maxReplayed = 8 << 10
 
 // A Mode is a transaction block's characteristics.
 type Mode struct {
@@ -43,7 +48,9 @@ type Transaction struct {
 	Mode
 	// Journal holds a Parse, a Bind and an Execute for its BEGIN, each SET LOCAL and the like.
 	Journal  []byte
-	Deferred bool // no server has seen its BEGIN
+	Deferred bool // no server has it open
+	EachRead bool // it leaves its replica after each request, for as long as that is possible
+	Sets     bool // its journal changes settings
 	Snapshot bool // it reads from one snapshot, which it has taken
 	Anchored bool // it has something that the journal does not bring back
 	Portal   bool // its unnamed portal has rows left
@@ -60,44 +67,63 @@ func (s *State) Movable(replacesPortal bool) bool {
 	return s.Status == wire.Idle || s.Status == wire.InTransaction && !t.Snapshot && !t.Anchored && (replacesPortal || !t.Portal)
 }
 
+// LeavesReplica reports whether the transaction is to give up the replica that has just answered it.
+func (t *Transaction) LeavesReplica() bool {
+	return t.EachRead && t.Open && !t.Snapshot && !t.Anchored && !t.Portal
+}
+
+// Long reports whether the transaction had better begin on the primary, than run its journal again and again.
+func (t *Transaction) Long() bool { return len(t.Journal) > maxReplayed }
+
+// Queried reports whether it has run a query, which its journal leaves out. That rules out a later SET TRANSACTION.
+func (t *Transaction) Queried() bool { return t.queried }
+
+// Abort is for an error that no server has raised in the transaction. Its journal stays if that
+// can bring its savepoints back.
+func (t *Transaction) Abort() {
+	if !t.LeavesReplica() {
+		*t = Transaction{}
+	}
+}
+
 // Follow updates t for a statement that runs on a replica, and reports whether
 // the caller must Record it.
 func (t *Transaction) Follow(st *classify.Statement, effects *classify.Effects, d Defaults) (record bool) {
 	t.Mode.Follow(st, d)
 	switch st.Kind {
 	case classify.Commit, classify.Rollback:
-		*t = Transaction{Mode: t.Mode, Anchored: t.Open}
+		*t = Transaction{Mode: t.Mode, Anchored: t.Open, EachRead: t.EachRead}
 		return false
 	case classify.Begin, classify.SetTransaction, classify.Savepoint, classify.Release, classify.RollbackTo, classify.Set, classify.Reset:
 		record = true
 	case classify.Show:
 	default:
 		t.Snapshot = t.Snapshot || t.Open && t.Isolation != classify.ReadCommitted
-		t.Anchored = t.Anchored || ComputesLocals(st, effects)
-		record = setsLocals(effects)
-		if t.Open && !t.queried { // which rules out a later SET TRANSACTION
-			t.queried = true
-			t.Record("SELECT", nil, wire.NoValues)
-		}
+		t.Anchored = t.Anchored || ComputesSettings(st, effects)
+		t.queried, record = t.queried || t.Open, sets(effects)
 	}
-	if effects.Flags&(classify.OpensCursor|classify.Unproved) != 0 || len(effects.Settings) > 0 {
-		t.Anchored = true
-	}
+	t.Sets = t.Sets || sets(effects)
+	t.Anchored = t.Anchored || effects.Flags&(classify.OpensCursor|classify.Unproved) != 0 || len(effects.Settings) > 0 && !t.EachRead
 	return record
 }
 
-func setsLocals(e *classify.Effects) bool {
-	return len(e.Locals) > 0 || e.Flags&classify.SetsUnknownLocal != 0
+func sets(e *classify.Effects) bool {
+	return len(e.Locals)+len(e.Settings) > 0 || e.Flags&classify.SetsUnknownLocal != 0
 }
 
-// ComputesLocals reports whether a query sets something for its transaction to a
-// value that could differ if it ran again.
-func ComputesLocals(st *classify.Statement, effects *classify.Effects) bool {
-	if !setsLocals(effects) || !st.Kind.ReadsData() {
+// ComputesSettings reports whether a query sets something to a value that could differ if it ran again.
+func ComputesSettings(st *classify.Statement, effects *classify.Effects) bool {
+	if !sets(effects) || !st.Kind.ReadsData() {
 		return false
 	}
 	constant := st.Kind == classify.Other && len(st.Names.Reads) == 0 && len(st.Names.Functions) == 1 && classify.Has(st.Names.Functions, "set_config")
 	return !constant
+}
+
+// Steers reports whether a setting bears on where a transaction can wait and run. A change
+// of one begins the transaction on the primary.
+func Steers(name string) bool {
+	return strings.HasPrefix(name, "pgtandem.") || name == idleTimeoutSetting || name == TimeoutSetting
 }
 
 // Record adds a statement to the journal, or anchors the transaction if that is full.

@@ -19,35 +19,37 @@ type Turn struct {
 	// Prepared are the statements that its PREPAREs made, which have yet to be described.
 	Prepared []*Statement
 
-	names        *settingNames // nil in a usual turn, so that an idle client is small
-	pathChanged  bool          // its search_path or its role may have
-	setsAnything bool          // if only until its transaction ends
-	defined      bool          // it has run DDL
-	checked      bool          // a Check has told what its unproved statements did
+	names        *turnNames // nil in a usual turn, so that an idle client is small
+	pathChanged  bool       // its search_path or its role may have
+	setsAnything bool       // if only until its transaction ends
+	defined      bool       // it has run DDL
+	checked      bool       // a Check has told what its unproved statements did
 	// parseKey is 0 until a setting that affects parsing may have changed. Each
 	// such change gives it a value that no other turn has.
 	parseKey uint64
 }
 
-// settingNames are the settings that a turn has had to do with.
-type settingNames struct {
-	touched  []touched // in the order of their last change
-	locals   []string  // changed until the transaction ends
-	reported []string  // parameters whose change a server has announced
-	restores []restore
+// turnNames are the settings and sequences that a turn has had to do with.
+type turnNames struct {
+	touched   []touched // in the order of their last change
+	locals    []string  // changed until the transaction ends
+	reported  []string  // parameters whose change a server has announced
+	restores  []restore
+	sequences []string          // that it may have drawn from; see Draw
+	sets      pipeline.Settings // the text of the last SET of some
 	// mentioned are the words in its unproved SQL that may be names of settings.
 	mentioned []string
 }
 
-var noNames settingNames
+var noNames turnNames
 
 // noted returns the turn's names for reading.
-func (t *Turn) noted() *settingNames { return cmp.Or(t.names, &noNames) }
+func (t *Turn) noted() *turnNames { return cmp.Or(t.names, &noNames) }
 
 // edit returns them for a change.
-func (t *Turn) edit() *settingNames {
+func (t *Turn) edit() *turnNames {
 	if t.names == nil {
-		t.names = new(settingNames)
+		t.names = new(turnNames)
 	}
 	return t.names
 }
@@ -179,4 +181,4 @@ func (t *Turn) ChangedParameters() bool { return len(t.noted().reported) > 0 }
 
 // Lose forgets a turn whose server was lost. The client may have been told of
 // parameters that the next server has to correct, so their names stay.
-func (t *Turn) Lose() { *t = Turn{names: &settingNames{reported: t.noted().reported}} }
+func (t *Turn) Lose() { *t = Turn{names: &turnNames{reported: t.noted().reported}} }

@@ -92,7 +92,8 @@ func Start(ctx context.Context, o Options) (_ *Appliance, err error) {
 		}
 	}
 	a.front, err = frontpool.Listen(frontpool.Options{
-		Config: cfg, Gate: a.console, Directory: a.back.NewDirectory(), Intake: intake, Logger: logger, Metrics: set,
+		Config: cfg, Gate: a.console, Directory: a.back.NewDirectory(), ServerVersion: a.back.ServerVersion,
+		Intake: intake, Logger: logger, Metrics: set,
 	})
 	if err != nil {
 		if a.web != nil {

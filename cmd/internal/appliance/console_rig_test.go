@@ -80,6 +80,7 @@ func openConsole(t *testing.T, edits ...string) *consoleRig {
 		  cluster     = "main"
 		  pool_size   = 2
 		  consistency = "eventual"
+		  process_ids = "server"
 		}
 		user "app" { password = %q }
 		user "boss" { password = %[4]q }

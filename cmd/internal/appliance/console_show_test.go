@@ -50,8 +50,8 @@ func TestShowConnections(t *testing.T) {
 	d := openConsole(t)
 	first, second, third := d.reader(), d.connect("app", "app"), d.connect("app", "app")
 	pid := d.value(first, "BEGIN; SELECT pg_backend_pid()")
-	d.value(second, "BEGIN; SELECT 1")
-	queued := d.begin(third, "BEGIN; SELECT 1; COMMIT")
+	d.value(second, "BEGIN; SELECT now()")
+	queued := d.begin(third, "BEGIN; SELECT now(); COMMIT")
 	d.await("app app 2 1 2 1 transaction", "POOLS", "database user cl_active cl_waiting sv_active sv_idle pool_mode")
 	if d.show("POOLS", "maxwait maxwait_us") == "0 0" {
 		t.Error("no wait is shown")

@@ -65,7 +65,7 @@ func showConfig(c *Console) (rows []row) {
 	}
 	for _, name := range slices.Sorted(maps.Keys(config.Databases)) {
 		db := config.Databases[name]
-		add("database."+name+".", append(databaseSettings(db), live("max_pinned", db.MaxPinned), live("cluster", db.Cluster)), databaseSettings(baseDatabase))
+		add("database."+name+".", append(databaseSettings(db), live("max_pinned", db.MaxPinned), live("pinned_beyond_pool", db.PinnedBeyondPool), live("cluster", db.Cluster)), databaseSettings(baseDatabase))
 	}
 	return rows
 }
@@ -120,6 +120,7 @@ func databaseSettings(db *conf.Database) []setting {
 		live("consistency", db.Consistency), live("route", db.Route), live("replica_transactions", db.ReplicaTransactions),
 		fixed("session_functions", list(db.SessionFunctions)), fixed("catalog_refresh", db.CatalogRefresh),
 		fixed("harmless_functions", list(db.HarmlessFunctions)), live("reset_between_clients", db.ResetBetweenClients),
+		live("process_ids", db.ProcessIDs), live("keep_sequence_values", db.KeepSequenceValues),
 		live("auto_prepare", db.AutoPrepare), live("auto_prepare_threshold", db.AutoPrepareThreshold),
 		live("server_lifetime", db.ServerLifetime), live("server_idle_timeout", db.ServerIdleTimeout),
 		live("statement_timeout", db.StatementTimeout), live("idle_transaction_timeout", db.IdleTransactionTimeout),

@@ -111,7 +111,7 @@ func (v *batchRig) answeredHuge(i int) {
 // shape to prove quick.
 func (v *batchRig) line(practice int, acts ...string) {
 	for _, c := range v.holders[1:] {
-		c.value("BEGIN; SELECT pg_backend_pid()")
+		c.value("BEGIN; SELECT " + realPID)
 	}
 	for range practice {
 		v.ask(0, "ok")
@@ -122,7 +122,7 @@ func (v *batchRig) line(practice int, acts ...string) {
 			c.do(parse("", fmt.Sprintf("SELECT $1::text || $2::text || %d", i)), syncMsg).value(v.t)
 		}
 	}
-	v.pid = v.holders[0].value("BEGIN; SELECT pg_backend_pid()")
+	v.pid = v.holders[0].value("BEGIN; SELECT " + realPID)
 	for i, act := range acts {
 		v.ask(i, act)
 		v.awaitMetric(i+1, "pgtandem_queued_requests")

@@ -29,7 +29,7 @@ func TestCancelReachesOnlyItsOwner(t *testing.T) {
 	if int32(a.login.PID) <= 0 {
 		t.Errorf("process id %d", int32(a.login.PID))
 	}
-	server := idle.value("SELECT pg_backend_pid()")
+	server := idle.value("SELECT " + realPID)
 	a.send(query(sleep))
 	p.awaitBackends(1, sleeping)
 
@@ -46,7 +46,7 @@ func TestCancelReachesOnlyItsOwner(t *testing.T) {
 	a.login.SecretKey[0]--
 	p.awaitBackends(1, sleeping)
 
-	b.send(query("SELECT count(*), pg_backend_pid() FROM t"))
+	b.send(query("SELECT count(*), " + realPID + " FROM t"))
 	p.awaitMetric(1, queued)
 	a.cancel()
 	a.collect(1).fails(t, "57014", "user request")

@@ -62,21 +62,39 @@ func (p *proxy) replaceConnections() {
 	p.awaitMetric(0, "pgtandem_server_connections")
 }
 
-func TestDefaultIsolationChangesUnderAClient(t *testing.T) {
+func TestASessionKeepsTheDefaultsOfItsLogin(t *testing.T) {
 	t.Parallel()
 	p := start(t, database(`replica_transactions = "until_write"`))
 	p.setup("CREATE TABLE counter AS SELECT 0 AS n")
 	c := p.connect()
 	c.value("SELECT n FROM counter")
-	p.inspect("ALTER ROLE app IN DATABASE " + p.dbname + " SET default_transaction_isolation = 'repeatable read'")
-	p.replaceConnections()
-
-	c.value("BEGIN")
-	c.value("SELECT n FROM counter")
-	testkit.MustEqual(t, "the level", c.value("SHOW transaction_isolation"), "repeatable read")
-	p.setup("UPDATE counter SET n = 10")
-	c.query("UPDATE counter SET n = 1").fails(t, "40001", "concurrent update")
-	c.value("ROLLBACK")
+	alter := func(changes ...string) {
+		for _, change := range changes {
+			p.inspect("ALTER ROLE app IN DATABASE " + p.dbname + " " + change)
+		}
+		p.replaceConnections()
+	}
+	const state = `SELECT current_setting('transaction_isolation'), current_setting('statement_timeout'), current_setting('search_path'),
+		timestamptz '2020-01-01 00:00+00', coalesce(current_setting('app.region', true), '') FROM public.counter`
+	before := c.value(state)
+	alter("SET default_transaction_isolation = 'repeatable read'", "SET statement_timeout = '7min'", "SET search_path = other, public",
+		"SET TimeZone = 'Asia/Kathmandu'", "SET app.region = 'north'")
+	const after = "repeatable read|7min|other, public|2020-01-01 05:45:00+05:45|north"
+	var later *client
+	testkit.Eventually(t, func() error {
+		later = p.connect()
+		return testkit.Equal("a later login", later.value(state), after)
+	})
+	check := func() {
+		for _, first := range []string{"", "BEGIN; ", "ROLLBACK; RESET ALL; ", "/* pgtandem: primary */ "} {
+			testkit.WantEqual(t, "the first client after "+first, c.value(first+state), before)
+			testkit.WantEqual(t, "the later client after "+first, later.value(first+state), after)
+		}
+	}
+	check()
+	alter("RESET ALL")
+	testkit.Eventually(t, func() error { return testkit.Equal("a last login", p.connect().value(state), before) })
+	check()
 }
 
 func TestLoginTrigger(t *testing.T) {
@@ -122,7 +140,7 @@ func TestReloadOfTheServer(t *testing.T) {
 	p := startOn(t, ownCluster(t, sandbox.Options{Replicas: 1}))
 	name, dsn := p.configuredRole("LOGIN")
 	c, barred := p.connect(), p.dial(dsn)
-	const backend = "BEGIN; SELECT pg_backend_pid(); COMMIT"
+	const backend = "BEGIN; SELECT " + realPID + "; COMMIT"
 	pid := barred.value(backend)
 	c.value("SELECT 1")
 

@@ -27,9 +27,9 @@ func TestClientsNeverNoticeALostReplica(t *testing.T) {
 		t.Log(fault.name)
 		in.awaitTraffic(n)
 		// At this level the next read is sent to the lost replica, with no question of freshness.
-		inFlight := in.connect("options=-cpgtandem.consistency%3Deventual")
+		var inFlight *client
 		testkit.Eventually(t, func() error {
-			inFlight.value("ROLLBACK")
+			inFlight = in.connect("options=-cpgtandem.consistency%3Deventual%20-cpgtandem.replica_transactions%3Dread_only")
 			inFlight.value("BEGIN READ ONLY")
 			return testkit.Equal("node", inFlight.value(whichNode), fmt.Sprint(n.Port))
 		})
@@ -207,7 +207,7 @@ func TestAPasswordSetAgainStillLogsIn(t *testing.T) {
 	a := p.connect()
 	a.value("BEGIN; SELECT 1")
 	p.inspect(fmt.Sprintf("ALTER ROLE app PASSWORD '%s'", sandbox.AppPassword)) // with a new salt
-	if b := p.connect(); b.value("SELECT pg_backend_pid()") == a.value("SELECT pg_backend_pid()") {
+	if b := p.connect(); b.value("SELECT "+realPID) == a.value("SELECT "+realPID) {
 		t.Fatal("the pool did not grow")
 	}
 }

@@ -38,7 +38,7 @@ func TestLaggingReplicas(t *testing.T) {
 		{"200 clients", freshUnderLoad, []string{front(`auth = "trust"`), database("pool_size = 5")}},
 	} {
 		t.Run(test.name, func(t *testing.T) {
-			p := startOn(t, cluster, append([]string{block(`cluster "main"`, `max_lag = "0"`, block("monitor", `interval = "50ms"`))}, test.overrides...)...)
+			p := startOn(t, cluster, append([]string{readOnlyOnReplicas, block(`cluster "main"`, `max_lag = "0"`, block("monitor", `interval = "50ms"`))}, test.overrides...)...)
 			p.setup("CREATE TABLE t (id int); GRANT SELECT ON t TO other")
 			p.reachReplica(p.connect(), countFresh)
 			test.run(t, p)

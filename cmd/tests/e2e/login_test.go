@@ -222,7 +222,7 @@ func TestServerUserIsShared(t *testing.T) {
 	p := start(t, lookUp, fixed, `user "other" { route = "primary" }`)
 	a, b := p.dial(p.urlOf(p.newRole("u", "LOGIN"), "secret")), p.dial(p.dsn("other"))
 	a.query("SET pgtandem.route = 'primary'; SET work_mem = '77MB'")
-	const who = "SELECT current_user || pg_backend_pid()"
+	const who = "SELECT current_user || " + realPID
 	testkit.MustEqual(t, "one connection", a.value(who), b.value(who))
 	testkit.MustEqual(t, "the fixed user", a.value("SELECT session_user"), "app")
 	testkit.MustEqual(t, "another's setting", b.value("SHOW work_mem"), "4MB")

@@ -49,8 +49,7 @@ func TestPinnedStateStaysWithItsClient(t *testing.T) {
 func TestPinsLastAsLongAsTheirCause(t *testing.T) {
 	t.Parallel()
 	p := start(t, database("pool_size = 2", "max_pinned = 1"))
-	p.setup(`CREATE FUNCTION put(name text) RETURNS text LANGUAGE sql AS $$SELECT set_config(name, 'x', false)$$;
-		CREATE FUNCTION scratch() RETURNS void LANGUAGE plpgsql AS $$BEGIN CREATE TEMP TABLE s (); END$$;
+	p.setup(`CREATE FUNCTION scratch() RETURNS void LANGUAGE plpgsql AS $$BEGIN CREATE TEMP TABLE s (); END$$;
 		CREATE FUNCTION hear() RETURNS void LANGUAGE plpgsql AS $$BEGIN LISTEN news; END$$`)
 	const asyncpgReset = "SELECT pg_advisory_unlock_all();\nCLOSE ALL;\nUNLISTEN *;\nRESET ALL;"
 	a, b := p.connect(), p.connect()
@@ -63,15 +62,14 @@ func TestPinsLastAsLongAsTheirCause(t *testing.T) {
 		{"advisory_lock", "SELECT pg_advisory_lock(1), pg_advisory_lock(1)", "SELECT pg_advisory_unlock(1)", "SELECT pg_advisory_unlock(1)"},
 		{"advisory_lock", "SELECT pg_try_advisory_lock(1)", "RESET ALL", asyncpgReset},
 		{"listen_in_code", "SELECT hear()", "UNLISTEN other", "UNLISTEN news"},
-		{"unknown_state", "SELECT put('app.tenant')", asyncpgReset, "DISCARD ALL"},
-		{"unknown_state", "DO $$BEGIN EXECUTE format('SET %s = x', lower('APP.TENANT')); END$$", "SELECT 1", "DISCARD ALL"},
+		{"unknown_state", "SELECT set_config(lower('APP.TENANT'), 'x', false)", asyncpgReset, "DISCARD ALL"},
 	} {
 		before := p.metric("pgtandem_pins_total", pinReason(c.reason))
 		a.value(c.pin)
 		a.value(c.keep)
 		testkit.MustEqual(t, "pinned by "+c.pin, p.metric(pinnedClients, pinReason(c.reason)), 1)
 		testkit.MustEqual(t, "pins of "+c.pin, p.metric("pgtandem_pins_total", pinReason(c.reason)), before+1)
-		b.query(c.pin).fails(t, "53300", "the limit is 1")
+		p.during(front(`queue_timeout = "50ms"`), func() { b.query(c.pin).fails(t, "53300", "the limit is 1") })
 		testkit.MustEqual(t, "the other's session", b.value(sessionTraces), clean)
 		a.value(c.release)
 		testkit.MustEqual(t, "pinned after "+c.release, p.metric(pinnedClients), 0)

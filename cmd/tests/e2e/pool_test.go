@@ -10,7 +10,7 @@ import (
 )
 
 const (
-	backendPID  = "SELECT pg_backend_pid()"
+	backendPID  = "SELECT " + realPID
 	connections = "pgtandem_server_connections"
 )
 
@@ -187,7 +187,7 @@ func TestPreparedStatementsFollowTheirClient(t *testing.T) {
 	t.Parallel()
 	p := start(t, database("pool_size = 2", `route = "primary"`))
 	a, b := p.connect(), p.connect()
-	const sql = "SELECT '%s', pg_backend_pid()"
+	const sql = "SELECT '%s', " + realPID
 	first := a.do(parse("s", fmt.Sprintf(sql, "named")), parse("", fmt.Sprintf(sql, "unnamed")), bind(""), execute, syncMsg).value(t)[len("unnamed|"):]
 	testkit.MustEqual(t, "server", b.value("BEGIN; "+backendPID), first)
 	b.do(parse("s", "SELECT 'of b'"), parse("", "SELECT 'also of b'"), syncMsg).value(t)

@@ -42,7 +42,7 @@ const plotSchema = `
 	CREATE FUNCTION enter(text) RETURNS text LANGUAGE sql AS $$SELECT set_config('app.tenant', $1, false)$$`
 
 // plotPid tells which server a client is on. Its value is not compared.
-const plotPid = "SELECT 'pid', pg_backend_pid()"
+const plotPid = "SELECT 'pid', " + realPID
 
 // plotSettings shows an unset custom setting as an empty one, since a server cannot forget it.
 const plotSettings = "SELECT current_setting('work_mem'), current_setting('DateStyle'), current_setting('TimeZone'), " +

@@ -15,27 +15,27 @@ import (
 
 var (
 	plotSeed     = flag.Int("property.seed", 1, "seed of the first random sequence")
-	plotCount    = flag.Int("property.count", 12, "number of random sequences")
+	plotCount    = flag.Int("property.count", 18, "number of random sequences")
 	plotPatience = flag.Duration("property.patience", testkit.Patience, "how long a random sequence waits for an answer")
 )
 
 // TestRandomSequences plays random messages of several clients directly and
 // through a pool with fewer connections than clients, and compares the answers.
 func TestRandomSequences(t *testing.T) {
-	for i, policy := range []string{"read_only", "until_write"} {
+	for i, policy := range []string{"read_only", "until_write", "each_read"} {
 		t.Run(policy, func(t *testing.T) { playPlots(t, policy, i) })
 	}
 }
 
-// playPlots plays the seeds that are even, or odd.
-func playPlots(t *testing.T, policy string, parity int) {
+// playPlots plays every third seed.
+func playPlots(t *testing.T, policy string, remainder int) {
 	t.Helper()
 	p := start(t, database("pool_size = 2", "max_pinned = 2", fmt.Sprintf("replica_transactions = %q", policy)))
 	p.setup(plotSchema)
-	stage := plotStage{proxy: p, keeper: p.connect()}
+	stage := plotStage{proxy: p, keeper: p.connect(), mayRefuse: policy != "each_read"}
 	var scenes, moves int
 	for seed := *plotSeed; seed < *plotSeed+*plotCount; seed++ {
-		if seed%2 != parity {
+		if seed%3 != remainder {
 			continue
 		}
 		plot := plots.Example(seed)
@@ -56,7 +56,8 @@ func playPlots(t *testing.T, policy string, parity int) {
 // A plotStage plays plots.
 type plotStage struct {
 	*proxy
-	keeper *client // empties the tables, through the proxy so that later reads wait for that
+	mayRefuse bool    // a statement may fail because its transaction is on a replica
+	keeper    *client // empties the tables, through the proxy so that later reads wait for that
 }
 
 type plotResult struct {
@@ -96,7 +97,7 @@ func (s plotStage) compare(p plot) (result plotResult) {
 				}
 				continue
 			}
-			if i >= len(want) || !plotTolerates(line, want[i]) {
+			if i >= len(want) || !s.tolerates(line, want[i]) {
 				result.difference = fmt.Sprintf("after\n%v\nthrough the proxy:\n%v\ndirect:\n%v", story, got[i:], want[min(i, len(want)):])
 			}
 			return false
@@ -106,11 +107,11 @@ func (s plotStage) compare(p plot) (result plotResult) {
 	return result
 }
 
-// plotTolerates knows the deliberate differences. Nothing behind one is compared.
-func plotTolerates(got, want string) bool {
+// tolerates knows the deliberate differences. Nothing behind one is compared.
+func (s plotStage) tolerates(got, want string) bool {
 	switch {
 	case strings.HasPrefix(got, "ERROR 0A000"):
-		return strings.Contains(got, "cannot leave a replica")
+		return s.mayRefuse && strings.Contains(got, "cannot leave a replica")
 	case strings.HasPrefix(got, "ERROR 25P02"): // a statement cannot be prepared again in a failed transaction
 		return strings.HasPrefix(want, "Types") || strings.HasPrefix(want, "ERROR 08P01 bind message")
 	case strings.HasPrefix(got, "ERROR 42P01"): // nor once its table is gone, so the error comes without the parameter types

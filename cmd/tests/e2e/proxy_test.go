@@ -51,6 +51,12 @@ func block(head string, lines ...string) string {
 	return head + " {\n" + strings.Join(lines, "\n") + "\n}\n"
 }
 
+// realPID is an expression for the process that runs it, whatever its client's id is.
+const realPID = "(SELECT pid FROM pg_stat_get_activity(pg_backend_pid()))"
+
+// readOnlyOnReplicas lets a read-only transaction stay on one replica.
+var readOnlyOnReplicas = database(`replica_transactions = "read_only"`)
+
 // poolOfOne makes all clients of one user share one server connection.
 var poolOfOne = database("pool_size = 1", `route = "primary"`)
 

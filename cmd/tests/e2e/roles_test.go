@@ -84,7 +84,7 @@ func TestRoleOfTheSameName(t *testing.T) {
 	old, bystander := p.dial(p.urlOf(name, "secret")), p.connect()
 	old.value(whoAmI)
 	old.value("BEGIN; " + whoAmI + "; COMMIT")
-	const backend = "BEGIN; SELECT pg_backend_pid(); COMMIT"
+	const backend = "BEGIN; SELECT " + realPID + "; COMMIT"
 	pid := bystander.value(backend)
 
 	p.inspect("ALTER ROLE " + name + " RENAME TO " + name + "_old")
@@ -153,9 +153,9 @@ func TestClientsKeepTheirConnectionsWhenThePasswordChanges(t *testing.T) {
 	p := start(t, lookUp, database(`route = "primary"`))
 	name := p.newRole("u", "LOGIN")
 	a, b := p.dial(p.urlOf(name, "secret")), p.dial(p.urlOf(name, "secret"))
-	pid := a.value("BEGIN; SELECT pg_backend_pid()")
+	pid := a.value("BEGIN; SELECT " + realPID)
 	p.inspect("ALTER ROLE " + name + " PASSWORD 'secret'")
-	b.send(query("SELECT pg_backend_pid()"))
+	b.send(query("SELECT " + realPID))
 	testkit.Until(t, "the pool has tried to grow", func() bool { return strings.Contains(p.log.String(), "cannot connect to a server") })
 	p.reconfigure(lookUp, database(`route = "primary"`, `server_idle_timeout = "1ms"`))
 	a.value("COMMIT")
@@ -166,7 +166,7 @@ func TestClientsKeepTheirConnectionsWhenThePasswordChanges(t *testing.T) {
 		p.connect().value("SELECT 1")
 		p.awaitBackends(0, "usename = 'app'")
 	}
-	testkit.MustEqual(t, "after the idle timeout", a.value("SELECT pg_backend_pid()"), pid)
+	testkit.MustEqual(t, "after the idle timeout", a.value("SELECT "+realPID), pid)
 	a.close()
 	b.close()
 	p.awaitBackends(0, "usename = '"+name+"'")

@@ -106,14 +106,14 @@ func TestStatementsAreRoutedForAReason(t *testing.T) {
 		{"SELECT current_setting('transaction_read_only')", ""},
 		{"SELECT setting FROM pg_settings WHERE name = 'in_hot_standby'", ""},
 		{"SELECT query_to_xml('SELECT note()', true, true, '')", ""},
-		{"SELECT set_config('app.x', '1', false)", "session_state"},
+		{"SELECT set_config('app.x', random()::text, false)", "session_state"},
 		{"SELECT * FROM loose", "primary_relation"},
 		{"SELECT * FROM over_loose", "primary_relation"},
 		{"SELECT * FROM parts", "primary_relation"},
 		{"SELECT last_value FROM s", "primary_relation"},
 		{"SELECT count(*) FROM pg_stat_activity", "node_local"},
 		{"DO 'BEGIN END'", "utility"},
-		{"BEGIN; SELECT 1; COMMIT", "transaction"},
+		{"BEGIN; SELECT now(); COMMIT", "transaction"},
 		{"/* pgtandem: primary */ SELECT 1", "hint"},
 		{"/* pgtandem: replica */ INSERT INTO log VALUES (1)", "write"},
 		{"SELECT " + strings.Repeat("(", 3000) + "1" + strings.Repeat(")", 3000), "unparsed"},
@@ -247,7 +247,15 @@ func TestRouteOverrides(t *testing.T) {
 
 func TestReadOnlyTransactionsMove(t *testing.T) {
 	t.Parallel()
-	p := start(t, replicasAlways)
+	for _, policy := range []string{"read_only", "each_read"} {
+		t.Run(policy, func(t *testing.T) { moveReadOnlyTransactions(t, policy) })
+	}
+}
+
+func moveReadOnlyTransactions(t *testing.T, policy string) {
+	t.Helper()
+	t.Parallel()
+	p := start(t, database(fmt.Sprintf("replica_transactions = %q", policy)), replicasAlways)
 	p.setup("CREATE TABLE t AS SELECT generate_series(1, 3) AS id; CREATE UNLOGGED TABLE loose AS SELECT 1 AS id")
 	p.reachReplica(p.connect(), whichNode+" FROM t")
 	const state = `SELECT current_setting('work_mem'), current_setting('app.tenant'), current_setting('TimeZone'), inet_server_port() FROM `
@@ -323,7 +331,7 @@ func TestReadOnlyTransactionsMove(t *testing.T) {
 		"a cursor":   {query("BEGIN READ ONLY; DECLARE k CURSOR FOR TABLE t")},
 	} {
 		p.inCase("not with "+name, func(t *testing.T, p *proxy) {
-			c := p.connect()
+			c := p.connect("pgtandem.replica_transactions=read_only")
 			c.do(anchor...).value(t)
 			p.ranAt(atReplica, c, "SAVEPOINT one; "+whichNode)
 			got := c.query("TABLE loose")
@@ -340,7 +348,7 @@ func TestReadOnlyTransactionsMove(t *testing.T) {
 func TestReplicaTransactionPolicies(t *testing.T) {
 	t.Parallel()
 	begins := []string{"BEGIN READ ONLY", "BEGIN", "BEGIN ISOLATION LEVEL REPEATABLE READ", "BEGIN READ ONLY ISOLATION LEVEL SERIALIZABLE"}
-	for policy, onReplicas := range map[string]int{"none": 0, "read_only": 1, "until_write": 2} {
+	for policy, onReplicas := range map[string]int{"none": 0, "read_only": 1, "until_write": 2, "each_read": 2} {
 		t.Run(policy, func(t *testing.T) {
 			t.Parallel()
 			p := start(t, replicasAlways, database(fmt.Sprintf("replica_transactions = %q", policy)))
@@ -381,7 +389,7 @@ func TestBeginOnABusyPoolKeepsItsMode(t *testing.T) {
 		"BEGIN ISOLATION LEVEL SERIALIZABLE READ WRITE":  "serializable|off",
 	} {
 		holder, c := p.connect(), p.connect("default_transaction_read_only=on")
-		p.ranAt(atPrimary, holder, "BEGIN; "+whichNode)
+		p.ranAt(atPrimary, holder, "BEGIN; /* pgtandem: primary */ "+whichNode)
 		c.send(query(begin), query(mode))
 		p.awaitMetric(1, "pgtandem_queued_requests")
 		holder.value("COMMIT")

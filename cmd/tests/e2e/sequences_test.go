@@ -10,7 +10,7 @@ import (
 
 func TestAwkwardSequencesMatchADirectConnection(t *testing.T) {
 	t.Parallel()
-	p := start(t, replicasAlways)
+	p := start(t, replicasAlways, readOnlyOnReplicas)
 	p.reachReplica(p.connect(), "SELECT inet_server_port()")
 
 	p.inCase("a skipped Query that needs the primary", func(t *testing.T, p *proxy) {

@@ -19,37 +19,45 @@ func (p *proxy) nodeAt(port string) string {
 	return "unknown port " + port
 }
 
-func TestReadsSpread(t *testing.T) {
+func TestClientsSpreadOverTheReplicasAndKeepTheirs(t *testing.T) {
 	t.Parallel()
-	const reads = 400
+	const clients = 40
 	for name, test := range map[string]struct {
 		override string
 		shares   map[string]int
 	}{
-		"evenly":           {"", map[string]int{"b": 200, "c": 200}},
-		"by weight":        {node("b", "weight = 3"), map[string]int{"b": 300, "c": 100}},
-		"weight 0":         {node("b", "weight = 0"), map[string]int{"c": reads}},
-		"no weight at all": {block(`cluster "main"`, `node "b" { weight = 0 }`, `node "c" { weight = 0 }`), map[string]int{"a": reads}},
-		"route primary":    {database(`route = "primary"`), map[string]int{"a": reads}},
-		"a user's route":   {`user "app" { route = "primary" }`, map[string]int{"a": reads}},
+		"evenly":           {"", map[string]int{"b": 20, "c": 20}},
+		"by weight":        {node("b", "weight = 3"), map[string]int{"b": 30, "c": 10}},
+		"weight 0":         {node("b", "weight = 0"), map[string]int{"c": clients}},
+		"no weight at all": {block(`cluster "main"`, `node "b" { weight = 0 }`, `node "c" { weight = 0 }`), map[string]int{"a": clients}},
+		"route primary":    {database(`route = "primary"`), map[string]int{"a": clients}},
+		"a user's route":   {`user "app" { route = "primary" }`, map[string]int{"a": clients}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			p := start(t, test.override, database(`consistency = "eventual"`), block(`cluster "main"`, `max_lag = "0"`))
-			c := p.connect()
 			for name := range test.shares { // the catalog and the replicas take a moment to be known
-				testkit.Eventually(t, func() error { return testkit.Equal("node", p.nodeAt(c.value(whichNode)), name) })
+				testkit.Eventually(t, func() error {
+					c := p.connect()
+					defer c.close()
+					return testkit.Equal("node", p.nodeAt(c.value(whichNode)), name)
+				})
 			}
 			got := map[string]int{}
-			for range reads {
-				got[p.nodeAt(c.value(whichNode))]++
+			for range clients {
+				c := p.connect()
+				first := c.value(whichNode)
+				for range 5 {
+					testkit.MustEqual(t, "the client's node", c.value(whichNode), first)
+				}
+				got[p.nodeAt(first)]++
 			}
 			for name, n := range got {
-				// 70 is seven standard deviations of a random choice.
-				if want := test.shares[name]; want == 0 || n < want-70 || n > want+70 {
+				if want := test.shares[name]; want == 0 || n < want-3 || n > want+3 {
 					t.Errorf("got %v, want about %v", got, test.shares)
 				}
 			}
+			c := p.connect()
 			testkit.MustEqual(t, "node of a write", p.nodeAt(c.value("CREATE TABLE t (); "+whichNode)), "a")
 		})
 	}

@@ -293,9 +293,9 @@ func TestARefusedDropDatabaseClosesNothing(t *testing.T) {
 	t.Parallel()
 	p := start(t, poolOfOne)
 	c := p.connect()
-	pid := c.value("SELECT pg_backend_pid()")
+	pid := c.value("SELECT " + realPID)
 	p.dial(p.dsn("other")).query("DROP DATABASE "+p.dbname).fails(t, "42501", "owner")
-	testkit.WantEqual(t, "the backend", c.value("SELECT pg_backend_pid()"), pid)
+	testkit.WantEqual(t, "the backend", c.value("SELECT "+realPID), pid)
 }
 
 func TestCodeThatAParseRunsLeaksNothing(t *testing.T) {

@@ -1,0 +1,68 @@
+package catalog
+
+import (
+	"context"
+	"strconv"
+	"sync/atomic"
+)
+
+// Rights are what one role could do to the sessions of another, if it took the best role
+// that it may. No scan watches those, so the catalog keeps none.
+type Rights struct {
+	Sees, Cancels, Terminates bool
+	Superuser                 bool // the other is one
+}
+
+// A RightsRequest is a part of a Question. Roles are given by OID.
+type RightsRequest struct {
+	Of   uint32
+	Over []uint32
+	// Found has the rights over each role that still exists, once they have been read.
+	Found atomic.Pointer[map[uint32]Rights]
+}
+
+const rightsSQL = `with own as (
+	select oid, rolsuper from pg_roles
+	where pg_has_role($1::oid, oid, case when current_setting('server_version_num')::int < 160000 then 'MEMBER' else 'SET' end)
+), signal as (
+	select *, pg_has_role(oid, 'pg_signal_backend', 'USAGE') as anyone,
+		has_function_privilege(oid, 2171::oid, 'EXECUTE') as cancels, has_function_privilege(oid, 2096::oid, 'EXECUTE') as terminates
+	from own
+)
+select t.oid, t.rolsuper::int, bool_or(has or pg_has_role(o.oid, 'pg_read_all_stats', 'USAGE'))::int,
+	bool_or(may and cancels)::int, bool_or(may and terminates)::int
+from pg_roles t, signal o, pg_has_role(o.oid, t.oid, 'USAGE') has, lateral (select (has or anyone) and (o.rolsuper or not t.rolsuper)) m (may)
+where t.oid = any ($2::oid[]) group by 1, 2`
+
+func (s *source) readRights(ctx context.Context, r *RightsRequest) error {
+	text := func(oid uint32) string { return strconv.FormatUint(uint64(oid), 10) }
+	found := map[uint32]Rights{}
+	err := s.query(ctx, rightsSQL, [][]byte{[]byte(text(r.Of)), array(r.Over, text)}, func(r row) {
+		found[uint32(r.number(0))] = Rights{Superuser: r.number(1) == 1, Sees: r.number(2) == 1, Cancels: r.number(3) == 1, Terminates: r.number(4) == 1}
+	})
+	if err == nil {
+		r.Found.Store(&found)
+	}
+	return err
+}
+
+// usesOwnIDSQL looks for pg_backend_pid, which is function 2026, in what users have stored.
+const usesOwnIDSQL = `select from pg_proc p where oid >= 16384 and prolang not in (12, 13) and prosrc ilike '%pg\_backend\_pid%'
+	and not exists (select from pg_depend where classid = 'pg_proc'::regclass and objid = p.oid and deptype = 'e')
+union all select from (
+	select prosqlbody::text from pg_proc where oid >= 16384
+	union all select ev_action::text from pg_rewrite r where oid >= 16384
+		and not exists (select from pg_depend where classid = 'pg_class'::regclass and objid = r.ev_class and deptype = 'e')
+	union all select concat(polqual, polwithcheck) from pg_policy
+	union all select adbin::text from pg_attrdef
+	union all select conbin::text from pg_constraint where conbin is not null
+	union all select tgqual::text from pg_trigger where tgqual is not null
+) t (tree) where tree like '%:funcid 2026 %'
+limit 1`
+
+// UsesBackendID reports whether the database's own code calls pg_backend_pid.
+func (c *Catalog) UsesBackendID() bool {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	return c.general.usesBackendID
+}

@@ -1,0 +1,81 @@
+package relay
+
+import (
+	"github.com/jackc/pgx/v5/pgproto3"
+
+	"pgtandem/pipeline/wire"
+	"pgtandem/router/classify"
+	"pgtandem/router/identity"
+	"pgtandem/router/plan"
+)
+
+// This file has how the statements that ask about sessions reach a server, and what comes back.
+
+// An inquiry is what a turn that asks about sessions has been told, and what it has asked for.
+type inquiry struct {
+	answer   identity.Answer // for the message at hand
+	gathered bool            // its clients are there
+	// allowed are the signals that the client has a right to, for all the clients that it was told of.
+	allowed  map[identity.Signal]bool
+	clients  map[uint32]*Client
+	reported []identity.Signal // and have yet to be sent
+	sending  int               // goroutines that are doing that
+}
+
+func (ex *exchange) openInquiry() *inquiry {
+	if ex.inquiry == nil {
+		ex.inquiry = new(inquiry)
+	}
+	return ex.inquiry
+}
+
+// answerNow returns the answer for a statement that has just been expected.
+func (ex *exchange) answerNow() *identity.Answer {
+	a := &ex.inquiry.answer
+	a.Sequences = ex.session.KnownSequences()
+	return a
+}
+
+// identityEdits returns the edits that the i-th statement of a Query needs.
+func (ex *exchange) identityEdits(sql []byte, j *plan.Judgement, i int) (edits []identity.Edit) {
+	st, span, d := &j.Query.Statements[i], j.Span(i, sql, ex.session.Dialect), ex.session.Dialect
+	if st.Kind == classify.Prepare {
+		return identity.Edits(sql, span, d, st, st.Asks, nil)
+	}
+	a, wanted := ex.answerNow(), st.Asks
+	if a.Untranslated {
+		wanted &^= classify.AsksOwnID | classify.AsksActivity
+	}
+	if len(a.Sequences) == 0 {
+		wanted &^= classify.AsksSequences
+	}
+	if asks := j.Verdict(i, nil).Asks; st.Kind == classify.Execute && asks != 0 {
+		ex.req.script.hide(i-1, 1)
+		edits = []identity.Edit{{Span: classify.Span{Start: span.Start, End: span.Start}, With: a.SetSQL(asks) + ";"}}
+	}
+	return append(edits, identity.Edits(sql, span, d, st, wanted, a)...)
+}
+
+// takeReport reports whether a warning was the server's way to tell us of a signal.
+func (ex *exchange) takeReport(warning *wire.Error) bool {
+	signal, ok := identity.Reported(warning)
+	if ok = ok && ex.inquiry != nil && ex.inquiry.allowed[signal]; ok {
+		ex.inquiry.reported = append(ex.inquiry.reported, signal)
+		ex.req.retry.giveUp()
+	}
+	return ok
+}
+
+// asOriginal turns an error of a rewritten text, which may be nil, into the one that the client's would have had.
+func (ex *exchange) asOriginal(e *wire.Error, msg []byte, text *identity.Text) []byte {
+	if ex.inquiry != nil {
+		if denial := identity.Denial(e, ex.inquiry.answer.Version); denial != nil {
+			return denial.Append(nil)
+		}
+	}
+	var report pgproto3.ErrorResponse
+	if text == nil || report.Decode(msg[wire.HeaderSize:]) != nil || report.Position == 0 {
+		return msg
+	}
+	return wire.WithPosition(msg, text.Position(int(report.Position)))
+}

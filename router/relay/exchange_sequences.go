@@ -1,0 +1,101 @@
+package relay
+
+import (
+	"github.com/jackc/pgx/v5/pgproto3"
+
+	"pgtandem/pipeline"
+	"pgtandem/router/catalog"
+	"pgtandem/router/classify"
+	"pgtandem/router/session"
+)
+
+// This file keeps a client's currval and lastval for it, and from all others.
+
+// A sequenceStep is how far the reading of those has come, at the end of a turn.
+type sequenceStep uint8
+
+const (
+	sequencesUnasked sequenceStep = iota
+	sequencesAsked
+	sequencesAskedCarefully
+	sequencesRead
+)
+
+// expectDraws notes the sequences that a statement which is being sent may draw from.
+func (ex *exchange) expectDraws(st *classify.Statement, v *catalog.Verdict, sql func() []byte) {
+	s := &ex.session
+	if st.Kind == classify.DiscardAll || st.Kind == classify.DiscardSequences {
+		s.ForgetSequences()
+	}
+	s.Turn.Draw(v.Effects.Sequences)
+	if st.Effects.Flags&classify.AdvancesSequence != 0 {
+		named := classify.DrawnSequences(sql(), s.Dialect)
+		if st.Names.Guessed || len(named) == 0 {
+			named = []string{""}
+		}
+		s.Turn.Draw(named)
+	}
+}
+
+// askSequences has the server read the values that the turn may have changed, if there are any. With
+// keep unset, the client goes without them.
+func (ex *exchange) askSequences(keep bool) {
+	s, n := ex.server, note{origin: ownQuery}
+	list, careful, needed := ex.session.SequenceQuestion()
+	switch ex.req.sequences = sequencesRead; {
+	case !needed || !s.primary: // a replica cannot draw
+	case !keep || s.sequences != 0 && s.sequences != ex.session.Sequences: // they are mixed with another client's
+		ex.session.ForgetSequences()
+	case careful || s.missesSequences || ex.session.Defaults().Isolation == classify.Serializable:
+		ex.req.sequences = sequencesAskedCarefully
+		ex.ask(session.CarefulSequenceSQL(list))
+	default:
+		ex.req.sequences = sequencesAsked
+		ex.runOwn(session.SequenceSQL, n, list)
+		inject(ex, &pgproto3.Sync{}, n)
+		s.result, ex.awaitingReplies = result{}, true
+	}
+}
+
+// takeSequences takes in the answer to askSequences, if one has come. It may leave the question to be asked again.
+func (ex *exchange) takeSequences() {
+	s, step := ex.server, &ex.req.sequences
+	switch rows := s.result.rows; {
+	case *step != sequencesAsked && *step != sequencesAskedCarefully:
+		return
+	case s.result.err == nil:
+		ex.session.LearnSequences(string(rows[len(rows)-1]))
+		*step = sequencesRead
+	case *step == sequencesAsked:
+		s.missesSequences, *step = true, sequencesUnasked
+	default:
+		ex.session.ForgetSequences()
+		*step = sequencesRead
+	}
+	s.result = result{}
+}
+
+// discardOthersSequences adds to the preamble what keeps the turn from seeing another
+// client's currval and lastval, or older ones of its own.
+func (ex *exchange) discardOthersSequences() {
+	if s, p := ex.server, &ex.req.preamble; s.sequences != 0 && s.sequences != ex.session.Sequences {
+		p.statements, s.sequences = append(p.statements, discardSequencesSQL), 0
+	}
+}
+
+// recordSequences is for the end of a turn. It records whose currval and lastval
+// the server now has.
+func (ex *exchange) recordSequences() {
+	s, own := ex.server, &ex.session
+	if own.Turn.Effects&(classify.AdvancesSequence|classify.Opaque|classify.Unproved) == 0 {
+		return
+	}
+	switch s.sequences {
+	case 0:
+		s.sequences = pipeline.NextID()
+		own.Sequences = s.sequences
+	case own.Sequences:
+	default: // the turn was not expected to use any, so they are mixed with another client's
+		s.sequences = pipeline.NextID()
+	}
+}

@@ -1,0 +1,49 @@
+package session
+
+import (
+	"slices"
+	"strings"
+)
+
+// A library that LOAD has brought in stays for the life of a connection. It counts as a setting
+// that no reset removes, under a name that no real one can have.
+
+const libraryPrefix = "LOAD "
+
+func isLibrary(name string) bool { return strings.HasPrefix(name, libraryPrefix) }
+
+// WithLibrary returns the settings after a LOAD.
+func (s *Settings) WithLibrary(file string) *Settings { return s.With(libraryPrefix+file, "") }
+
+// WithPreloaded returns the settings with the libraries that they name for the start of a session. A
+// pooled connection is past that.
+func (s *Settings) WithPreloaded() *Settings {
+	for _, from := range [][2]string{{"session_preload_libraries", ""}, {"local_preload_libraries", "$libdir/plugins/"}} {
+		list, _ := s.Lookup(from[0])
+		for file := range strings.SplitSeq(list, ",") {
+			if file = strings.Trim(file, ` "`); strings.Contains(file, "/") {
+				s = s.WithLibrary(file)
+			} else if file != "" {
+				s = s.WithLibrary(from[1] + file)
+			}
+		}
+	}
+	return s
+}
+
+// Loaded takes the settings of a client whose libraries the server has.
+func (c *Compiled) Loaded(s *Settings) {
+	for i := 0; s.hasLibrary && i < len(s.list); i++ {
+		if name := s.list[i].Name; isLibrary(name) && !slices.Contains(c.libraries, name) {
+			c.libraries = append(c.libraries, name)
+		}
+	}
+}
+
+// hasOthersLibrary reports whether the server has one that a client with these settings has not loaded.
+func (c *Compiled) hasOthersLibrary(s *Settings) bool {
+	return slices.ContainsFunc(c.libraries, func(name string) bool {
+		_, has := s.Lookup(name)
+		return !has
+	})
+}
