@@ -118,11 +118,11 @@ func Sites(sql []byte, d Dialect, st *Statement) (sites []Site) {
 			i, at.begins = last, false
 			continue
 		}
-		switch {
-		case p[i].tok == '(' || p[i].tok == '[':
+		switch p[i].tok {
+		case '(', '[':
 			inner := clause{from: at.from && at.begins, begins: at.from && at.begins}
 			at.begins, clauses = false, append(clauses, inner)
-		case p[i].tok == ')' || p[i].tok == ']':
+		case ')', ']':
 			clauses = clauses[:max(1, len(clauses)-1)]
 		default:
 			at.pass(p[i], p.at(i-1))

@@ -107,6 +107,9 @@ func (c *Client) use(s *server) {
 	if left&session.LeftAnything != 0 {
 		s.state.corrections = corrections
 	}
+	if own := c.ex.session.Settings; own.HasRole() && (!s.state.settings.HasRole() || session.ReplayResets(s.state.settings, own, left)) {
+		s.state.rolePeriod = c.group.Cluster.rolePeriod()
+	}
 	if c.ex.replaySettings(left, c.req.whole && !c.req.attempts.careful && c.ex.session.Status != wire.Failed) {
 		c.env.Stats.replays.Inc()
 	}

@@ -128,6 +128,7 @@ type serverState struct {
 	leftovers      session.Leftovers // of lastClient
 	// corrections is the catalog's count of those, when the server was last known to be clean.
 	corrections uint64
+	rolePeriod  uint64 // in which we last set its role
 	// loginTrigger means that its login may have set what no reset brings back, so it
 	// is replaced instead of being reset.
 	loginTrigger bool

@@ -1,9 +1,11 @@
 package relay
 
 import (
+	"pgtandem/pipeline"
 	"pgtandem/router/catalog"
 	"pgtandem/router/session"
 	"pgtandem/router/topology"
+	"time"
 )
 
 // This file keeps verdicts and DDL from overlapping unnoticed. DDL is announced
@@ -87,11 +89,23 @@ func (s *server) leftoversFor(client uint64) session.Leftovers {
 	if state.lastClient == 0 {
 		state.corrections = g.catalog.Corrections()
 	}
+	var left session.Leftovers
+	if state.settings.HasRole() && state.rolePeriod != g.Cluster.rolePeriod() {
+		left = session.LeftSettings
+	}
 	switch {
 	case state.lastClient == 0, state.lastClient == client && client != severalClients:
-		return 0
+		return left
 	case g.rules().ResetBetweenClients, state.corrections != g.catalog.Corrections():
 		return session.LeftAnything
 	}
-	return state.leftovers
+	return left | state.leftovers
+}
+
+// rolePeriod changes whenever a name may have passed to another role: at once after DDL through
+// us, and otherwise as time goes by. A server keeps the role that it found under the name, so it
+// has to look again.
+func (cl *Cluster) rolePeriod() uint64 {
+	const longest = 3 * time.Second
+	return 1 + cl.lastDDL.Load() + uint64(max(0, pipeline.Now()/longest))
 }

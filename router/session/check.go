@@ -86,7 +86,7 @@ func (t *Turn) Mention(text []byte) {
 	}
 	for _, word := range words {
 		if len(t.noted().mentioned) < maxMentioned && !slices.Contains(t.noted().mentioned, word) {
-			t.edit().mentioned = append(t.noted().mentioned, word)
+			t.edit().mentioned = append(t.edit().mentioned, word)
 		}
 	}
 }

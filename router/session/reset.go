@@ -76,7 +76,7 @@ func (s *State) SettingChanged(st *classify.Statement, restored bool) {
 		s.Turn.touch(name, how)
 	}
 	if !restored {
-		s.Turn.edit().restores = append(s.Turn.noted().restores, s.restoresAfter(st)...)
+		s.Turn.edit().restores = append(s.Turn.edit().restores, s.restoresAfter(st)...)
 	}
 }
 

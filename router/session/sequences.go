@@ -49,7 +49,7 @@ func (t *Turn) Draw(sequences []string) {
 			name = ""
 		}
 		if !slices.Contains(t.noted().sequences, name) {
-			t.edit().sequences = append(t.noted().sequences, name)
+			t.edit().sequences = append(t.edit().sequences, name)
 		}
 	}
 }

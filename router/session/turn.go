@@ -100,7 +100,7 @@ func (t *Turn) Expect(st *classify.Statement, reason classify.Reason, e *classif
 	for _, name := range e.Locals {
 		t.expectChange(name)
 		if len(t.noted().locals) < maxSettings && !slices.Contains(t.noted().locals, name) {
-			t.edit().locals = append(t.noted().locals, name)
+			t.edit().locals = append(t.edit().locals, name)
 		}
 	}
 	for _, name := range e.Settings {
@@ -141,7 +141,7 @@ func (t *Turn) touch(name string, how touch) {
 		t.Effects |= classify.Opaque
 		return
 	}
-	t.edit().touched = append(t.noted().touched, touched{name, how})
+	t.edit().touched = append(t.edit().touched, touched{name, how})
 	if name == "session_authorization" { // it resets the role, so that has to be replayed behind it
 		t.touch("role", how)
 	}
@@ -167,7 +167,7 @@ var settableParameters = []string{
 // client's own statements ran, code that we could not see into may have set it.
 func (t *Turn) ParameterChanged(parameter string, byClient bool) {
 	if !slices.Contains(t.noted().reported, parameter) {
-		t.edit().reported = append(t.noted().reported, parameter)
+		t.edit().reported = append(t.edit().reported, parameter)
 	}
 	name := FoldName(parameter)
 	if byClient && slices.Contains(settableParameters, name) && !slices.Contains(t.noted().locals, name) && t.indexOf(name) < 0 {

@@ -103,6 +103,7 @@ func TestDisable(t *testing.T) {
 func TestDrainAndAttach(t *testing.T) {
 	d := openConsole(t)
 	conn, other := d.reader(), d.connect("app", "app")
+	d.value(conn, "SELECT set_config('pgtandem.replica_transactions', 'read_only', false)")
 	const columns = "node_id status pg_status role lb_weight load_balance_node"
 	testkit.WantEqual(t, "nodes", d.show("POOL_NODES", columns), "0 up up primary 0.000000 false; 1 up up standby 1.000000 true")
 	d.value(conn, "BEGIN READ ONLY; SELECT 1")
