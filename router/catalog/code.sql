@@ -12,6 +12,8 @@ with routine as (
 select distinct case provolatile when 'i' then 'immutable' else 'source' end, prosrc from routine
 where prolang not in (12, 13) and (provolatile = 'i' or prosrc ilike '%set%')
 union all
+select 'source', pg_get_function_sqlbody(oid) from routine where prosqlbody::text like '%:funcid 2078 %'
+union all
 select 'immutable', 'current_setting' from routine
 where provolatile = 'i' and prolang not in (12, 13) and ( -- or it may read the session at second hand
     prosqlbody::text ~ 'SQLVALUEFUNCTION|:funcid (1299|2077|3294|[0-9]{5,}) |:relid [1-9]' or prosrc ~* '\m(execute|from)\M'

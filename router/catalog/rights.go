@@ -17,9 +17,25 @@ type Rights struct {
 type RightsRequest struct {
 	Of   uint32
 	Over []uint32
-	// Found has the rights over each role that still exists, once they have been read.
-	Found atomic.Pointer[map[uint32]Rights]
+	// Database is one that the role wants to drop, rename or copy, if any.
+	Database string
+	Found    atomic.Pointer[FoundRights] // nil unless they could be read
 }
+
+// FoundRights answer a RightsRequest.
+type FoundRights struct {
+	Over map[uint32]Rights // each role that still exists
+	// Foreign means that the database does not exist, or that the server is sure to refuse it to the role.
+	Foreign bool
+	// Occupied means that pgtandem has a connection of its own there, and that the role is no superuser.
+	Occupied bool
+}
+
+const databaseRightsSQL = `select (datistemplate or pg_has_role($1::oid, datdba, 'MEMBER') or exists (
+		select from pg_roles where rolsuper and pg_has_role($1::oid, oid, 'MEMBER')))::int,
+	exists (select from pg_stat_activity a, pg_roles r where a.datid = d.oid and a.pid <> pg_backend_pid()
+		and a.application_name in ('pgtandem catalog', 'pgtandem listener') and r.oid = $1::oid and not r.rolsuper)::int
+from pg_database d where datname = $2::name`
 
 const rightsSQL = `with own as (
 	select oid, rolsuper from pg_roles
@@ -36,10 +52,15 @@ where t.oid = any ($2::oid[]) group by 1, 2`
 
 func (s *source) readRights(ctx context.Context, r *RightsRequest) error {
 	text := func(oid uint32) string { return strconv.FormatUint(uint64(oid), 10) }
-	found := map[uint32]Rights{}
+	found := FoundRights{Over: map[uint32]Rights{}, Foreign: r.Database != ""}
 	err := s.query(ctx, rightsSQL, [][]byte{[]byte(text(r.Of)), array(r.Over, text)}, func(r row) {
-		found[uint32(r.number(0))] = Rights{Superuser: r.number(1) == 1, Sees: r.number(2) == 1, Cancels: r.number(3) == 1, Terminates: r.number(4) == 1}
+		found.Over[uint32(r.number(0))] = Rights{Superuser: r.number(1) == 1, Sees: r.number(2) == 1, Cancels: r.number(3) == 1, Terminates: r.number(4) == 1}
 	})
+	if err == nil && r.Database != "" {
+		err = s.query(ctx, databaseRightsSQL, [][]byte{[]byte(text(r.Of)), []byte(r.Database)}, func(r row) {
+			found.Foreign, found.Occupied = r.number(0) == 0, r.number(1) == 1
+		})
+	}
 	if err == nil {
 		r.Found.Store(&found)
 	}

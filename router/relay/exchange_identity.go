@@ -4,6 +4,7 @@ import (
 	"github.com/jackc/pgx/v5/pgproto3"
 
 	"pgtandem/pipeline/wire"
+	"pgtandem/router/catalog"
 	"pgtandem/router/classify"
 	"pgtandem/router/identity"
 	"pgtandem/router/plan"
@@ -18,6 +19,7 @@ type inquiry struct {
 	// allowed are the signals that the client has a right to, for all the clients that it was told of.
 	allowed  map[identity.Signal]bool
 	clients  map[uint32]*Client
+	rights   *catalog.FoundRights
 	reported []identity.Signal // and have yet to be sent
 	sending  int               // goroutines that are doing that
 }

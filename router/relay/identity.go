@@ -34,7 +34,7 @@ func (c *Client) inquire(m plan.Message) (waiting bool) {
 	a.Untranslated = chosen || shared || s.Pins&session.PinProcessID != 0 || asks&classify.AsksBackends != 0
 	if needsClients := asks&classify.AsksToSignal != 0 || asks&classify.AsksActivity != 0 && !a.Untranslated; !needsClients {
 		a.Clients = nil
-	} else if _, waiting := c.awaitClients(); waiting {
+	} else if _, waiting := c.awaitClients(""); waiting {
 		return true
 	}
 	a.ID, a.Channels, a.ServerUTF8, a.Version = c.front.ProcessID, s.Channels.Listening(), s.ServerUTF8(), c.group.Cluster.Version()
@@ -45,12 +45,12 @@ func (c *Client) inquire(m plan.Message) (waiting bool) {
 }
 
 // awaitClients has the cluster's clients described, and reports whether the client now waits for
-// that. The call after a wait is for the same message.
-func (c *Client) awaitClients() (in *inquiry, waiting bool) {
+// that. The call after a wait is for the same message. database is as in a catalog.RightsRequest.
+func (c *Client) awaitClients(database string) (in *inquiry, waiting bool) {
 	in = c.ex.openInquiry()
 	if waiting, in.gathered = !in.gathered, false; waiting {
 		t := c.await(forClients)
-		c.env.Tasks.Go(func(ctx context.Context) { c.gather(ctx, t) })
+		c.env.Tasks.Go(func(ctx context.Context) { c.gather(ctx, t, database) })
 	}
 	return in, waiting
 }
@@ -71,14 +71,14 @@ func (n *node) processes() (backends map[uint32]uint32, pooled []uint32) {
 }
 
 // gather describes the cluster's clients, as far as this one may know them. No client may be locked.
-func (c *Client) gather(ctx context.Context, t ticket) {
+func (c *Client) gather(ctx context.Context, t ticket, database string) {
 	groups := c.group.Cluster.Groups()
-	rights := c.group.rightsOver(ctx, groups)
+	rights := c.group.rightsOver(ctx, groups, database)
 	var described []identity.Client
 	allowed, clients := map[identity.Signal]bool{}, map[uint32]*Client{}
 	for _, g := range groups {
 		role := g.Account.Role()
-		may := rights[role]
+		may := rights.Over[role]
 		for _, other := range g.Clients() {
 			id := other.front.ProcessID
 			d := identity.Client{ID: id, Role: role, Database: g.Account.Database.Name, Superuser: may.Superuser, Signalled: may.Cancels || may.Terminates}
@@ -91,15 +91,15 @@ func (c *Client) gather(ctx context.Context, t ticket) {
 	}
 	if t.lock() {
 		in := c.ex.inquiry
-		in.answer.Clients, in.allowed, in.clients, in.gathered = described, allowed, clients, true
+		in.answer.Clients, in.allowed, in.clients, in.rights, in.gathered = described, allowed, clients, rights, true
 		c.stopWaiting()
 		c.advanceAndUnlock()
 	}
 }
 
 // rightsOver asks the server, by role. If that fails, the group has no right but to see its own role.
-func (g *Group) rightsOver(ctx context.Context, others []*Group) map[uint32]catalog.Rights {
-	request := &catalog.RightsRequest{Of: g.Account.Role()}
+func (g *Group) rightsOver(ctx context.Context, others []*Group, database string) *catalog.FoundRights {
+	request := &catalog.RightsRequest{Of: g.Account.Role(), Database: database}
 	for _, other := range others {
 		request.Over = append(request.Over, other.Account.Role())
 	}
@@ -111,9 +111,9 @@ func (g *Group) rightsOver(ctx context.Context, others []*Group) map[uint32]cata
 		}
 	}
 	if found := request.Found.Load(); found != nil {
-		return *found
+		return found
 	}
-	return map[uint32]catalog.Rights{request.Of: {Sees: true}}
+	return &catalog.FoundRights{Over: map[uint32]catalog.Rights{request.Of: {Sees: true}}}
 }
 
 // sendSignals begins to send those that the server has reported. The request is not finished until they have arrived.

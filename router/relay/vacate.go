@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"pgtandem/pipeline"
+	"pgtandem/pipeline/wire"
 	"pgtandem/router/classify"
 	"pgtandem/router/identity"
 	"pgtandem/router/plan"
@@ -20,7 +21,7 @@ const (
 	refusalTime = 250 * time.Millisecond
 	// vacancyPatience is how long a server waits for that.
 	vacancyPatience = 5 * time.Second
-	vacancyPoll     = 20 * time.Millisecond
+	vacancyPoll     = 50 * time.Millisecond
 )
 
 // A vacating is such a statement on its way.
@@ -30,44 +31,55 @@ type vacating struct {
 	sent     time.Duration // 0 while it waits for clients to leave
 }
 
-// allowVacating is allow for such a statement.
+// allowVacating is allow for such a statement. It is called again after each wait.
 func (c *Client) allowVacating(m plan.Message, st *classify.Statement) bool {
 	now, others := pipeline.Now(), c.othersIn(st.Name)
 	c.req.vacating = &vacating{database: st.Name, force: st.Force}
-	switch inside := st.Name == c.group.Account.Database.Name; {
-	case len(others) == 0, c.ex.req.inBlock, inside && st.Kind == classify.DropDatabase: // the server refuses the last two
-	case st.Force:
-		return c.allowForce(m, others)
-	case now-c.req.started < vacancyPatience:
-		c.await(forVacancy)
-		c.watchBy(now + vacancyPoll)
-		return false
-	default:
-		c.req.vacating = nil
-		c.ex.fail(m, errDatabaseInUse(st, len(others)))
-		return false
+	refused := c.ex.req.inBlock || st.Kind == classify.DropDatabase && st.Name == c.group.Account.Database.Name
+	if !refused && (len(others) > 0 || st.Force) {
+		in, waiting := c.awaitClients(st.Name)
+		if waiting {
+			return false
+		}
+		var refusal *wire.Error
+		switch patient := now-c.req.started < vacancyPatience; {
+		case in.rights.Foreign:
+		case st.Force && slices.ContainsFunc(others, in.mayNotTerminate):
+			refusal = errMayNotTerminate
+		case st.Force:
+			// The server would refuse to end those of our connections that are not the user's.
+			c.terminateAll(slices.DeleteFunc(others, func(other *Client) bool { return in.clients[other.front.ProcessID] == nil }))
+			waiting = (c.group.Cluster.vacate(st.Name) || in.rights.Occupied) && patient
+		case patient:
+			waiting = true
+		default:
+			refusal = errDatabaseInUse(st, len(others))
+		}
+		if refusal != nil {
+			c.req.vacating = nil
+			c.ex.fail(m, refusal)
+			return false
+		} else if waiting {
+			c.await(forVacancy)
+			c.watchBy(now + vacancyPoll)
+			return false
+		}
 	}
 	c.req.vacating.sent = now
 	c.watchBy(now + refusalTime)
 	return true
 }
 
-// allowForce asks for the right to terminate the clients, as a server would.
-func (c *Client) allowForce(m plan.Message, others []*Client) bool {
-	in, waiting := c.awaitClients()
-	if waiting {
-		return false
-	}
-	for _, other := range others {
-		if allowed, known := in.allowed[identity.Signal{ID: other.front.ProcessID, Terminate: true}]; known && !allowed {
-			c.req.vacating = nil
-			c.ex.fail(m, errMayNotTerminate)
-			return false
+func (in *inquiry) mayNotTerminate(other *Client) bool {
+	return !in.allowed[identity.Signal{ID: other.front.ProcessID, Terminate: true}] && in.clients[other.front.ProcessID] != nil
+}
+
+func (c *Client) terminateAll(others []*Client) {
+	c.env.Tasks.Go(func(context.Context) {
+		for _, other := range others {
+			other.Kill(errTerminated)
 		}
-	}
-	c.req.vacating.sent = pipeline.Now()
-	c.watchBy(c.req.vacating.sent + refusalTime)
-	return true
+	})
 }
 
 // othersIn returns the other clients of a database.
@@ -93,26 +105,23 @@ func (c *Client) checkVacate(now time.Duration) {
 	}
 }
 
-// endVacating ends the clients of a database that was dropped by force.
+// endVacating ends the clients that came to a database while it was being dropped by force.
 func (c *Client) endVacating() {
 	if v := c.req.vacating; v != nil && v.force && !c.ex.req.failed {
-		others := c.othersIn(v.database)
-		c.env.Tasks.Go(func(context.Context) {
-			for _, other := range others {
-				other.Kill(errTerminated)
-			}
-		})
+		c.terminateAll(c.othersIn(v.database))
 	}
 }
 
-// vacate closes our idle connections to a database.
-func (cl *Cluster) vacate(database string) {
+// vacate closes our idle connections to a database, and reports whether its pools had any connection.
+func (cl *Cluster) vacate(database string) (had bool) {
 	for _, g := range cl.Groups() {
 		if g.Account.Database.Name == database {
+			had = had || slices.ContainsFunc(g.pools(), func(p *pool) bool { return p.Stats().Open > 0 })
 			g.Account.ExpireProfiles()
 			g.catalog.Disconnect()
 			g.catalog.Invalidate()
 			g.CloseIdle()
 		}
 	}
+	return had
 }

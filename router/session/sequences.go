@@ -23,20 +23,20 @@ const (
 )
 
 // SequenceSQL reads lastval, and currval of the sequences in a list. It fails if one is not
-// defined. It does not wait for DDL, which may in turn wait for this client.
+// defined. It does not wait for DDL, which may in turn wait for this client. A cast would not take an OID.
 const SequenceSQL = `SELECT pg_catalog.concat(pg_catalog.set_config('lock_timeout', '10ms', true), ' last=', pg_catalog.lastval(), ` +
 	`(SELECT pg_catalog.string_agg(pg_catalog.concat(' ', s::pg_catalog.oid, '=', pg_catalog.currval(s)), '') ` +
-	`FROM pg_catalog.unnest(pg_catalog.string_to_array($1, ',')::pg_catalog.regclass[]) s))`
+	`FROM pg_catalog.unnest(pg_catalog.string_to_array($1, ',')) n, pg_catalog.regclassin(pg_catalog.textout(n)) s))`
 
 // CarefulSequenceSQL gives the same answer in its last row, and leaves out what is not defined. It
 // costs several times as much, but puts no error into the server's log.
 func CarefulSequenceSQL(list string) string {
 	return `SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = '10ms';` +
 		`SET LOCAL pgtandem.sequences = ` + wire.Literal(strings.TrimSuffix(lastValue+","+list, ",")) + `;
-DO $$DECLARE r pg_catalog.text; s pg_catalog.text; BEGIN
+DO $$DECLARE r pg_catalog.text; s pg_catalog.text; c pg_catalog.oid; BEGIN
 FOREACH s IN ARRAY pg_catalog.string_to_array(pg_catalog.current_setting('pgtandem.sequences'), ',') LOOP BEGIN
 IF r IS NULL THEN r := ' '; r := pg_catalog.concat('last=', pg_catalog.lastval());
-ELSE r := pg_catalog.concat(r, ' ', s::pg_catalog.regclass::pg_catalog.oid, '=', pg_catalog.currval(s::pg_catalog.regclass)); END IF;
+ELSE c := pg_catalog.regclassin(pg_catalog.textout(s)); r := pg_catalog.concat(r, ' ', c, '=', pg_catalog.currval(c)); END IF;
 EXCEPTION WHEN object_not_in_prerequisite_state THEN NULL; WHEN OTHERS THEN r := pg_catalog.concat(r, ' lost');
 END; END LOOP; PERFORM pg_catalog.set_config('pgtandem.sequences', r, true); END$$;
 SELECT pg_catalog.current_setting('pgtandem.sequences')`
