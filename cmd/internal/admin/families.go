@@ -49,7 +49,7 @@ var families = []family{
 	{"batch_stalls_total", counter, "", "Batches that were held up by a slow read."},
 	{"pinned_clients", gauge, "reason", "Clients that are pinned to a server connection; one may have several reasons."},
 	{"pins_total", counter, "reason", "Pins that began."},
-	{"pins_refused_total", counter, "", "Statements that were refused at max_pinned."},
+	{"pins_refused_total", counter, "", "Statements that failed because too many clients were pinned."},
 	{"memory_limit_bytes", gauge, "", "Memory that the process may use."},
 	{"memory_used_bytes", gauge, "use", "Memory counted against that limit: messages, parsing, statements or notifications."},
 	{"memory_waiting_requests", gauge, "", "Requests that wait for memory."},
