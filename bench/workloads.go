@@ -86,7 +86,16 @@ var workloads = []workload{
 		name: "mixed", about: "90% reads and 10% writes", clients: 1000, contenders: []string{pgbouncer, global, subject},
 		trial: (*bench).throughput, protocol: driver.Simple, script: scaled(driver.Mixed), writes: true,
 		args:  []string{"-b", "select-only@9", "-f", "-@1"},
-		input: "\\set aid random(1, 100000 * :scale)\nUPDATE pgbench_accounts SET abalance = abalance + 1 WHERE aid = :aid;\n",
+		input: updateAccount,
+	},
+	framework("reads", "three point reads", 25, readAccount),
+	framework("reads", "three point reads", 500, readAccount),
+	framework("writes", "two point reads and then an update", 25, updateAccount),
+	framework("writes", "two point reads and then an update", 500, updateAccount),
+	{
+		name: "serial", about: "inserts into a table with a serial column", clients: 64, contenders: []string{pgbouncer, subject},
+		trial: (*bench).throughput, fixture: fixtureOf("CREATE TABLE fixture.orders (id serial PRIMARY KEY, amount int)"), writes: true,
+		args: []string{"-f", "-"}, input: insertOrder,
 	},
 	connect("trust", driver.Trust),
 	connect("scram", driver.SCRAM),
@@ -134,7 +143,7 @@ var workloads = []workload{
 	{
 		name: "audit", about: "inserts into a table whose audit trigger uses EXECUTE format(...)", clients: 64,
 		contenders: []string{pgbouncer, subject}, trial: (*bench).throughput, fixture: fixtureOf(auditSQL), writes: true,
-		args: []string{"-f", "-"}, input: "\\set amount random(1, 100000)\nINSERT INTO fixture.orders (amount) VALUES (:amount);\n",
+		args: []string{"-f", "-"}, input: insertOrder,
 	},
 	{
 		name: "add-partitions", about: "400 times CREATE TABLE ... PARTITION OF", clients: 1,
@@ -187,6 +196,23 @@ func orm(clients int) workload {
 		name: fmt.Sprint("orm-", clients), about: "an ORM's mix of look-ups, lists, joins and 10% writes, extended",
 		clients: clients, contenders: []string{pgbouncer, subject}, trial: (*bench).throughput, protocol: driver.Extended,
 		script: func(w workload, _ int) driver.Script { return driver.ORM(w.protocol) }, fixture: fixtureOf(driver.ShopSQL), writes: true,
+	}
+}
+
+// These are pieces of scripts for pgbench.
+const (
+	pickAccount   = "\\set aid random(1, 100000 * :scale)\n"
+	readAccount   = pickAccount + "SELECT abalance FROM pgbench_accounts WHERE aid = :aid;\n"
+	updateAccount = pickAccount + "UPDATE pgbench_accounts SET abalance = abalance + 1 WHERE aid = :aid;\n"
+	insertOrder   = "\\set amount random(1, 100000)\nINSERT INTO fixture.orders (amount) VALUES (:amount);\n"
+)
+
+// framework is a transaction that begins with two reads, as a web framework wraps around a request.
+func framework(name, about string, clients int, last string) workload {
+	return workload{
+		name: fmt.Sprintf("framework-%s-%d", name, clients), about: "transactions of " + about, clients: clients,
+		contenders: []string{pgbouncer, subject}, trial: (*bench).throughput, writes: last != readAccount,
+		args: []string{"-f", "-"}, input: "BEGIN;\n" + readAccount + readAccount + last + "COMMIT;\n",
 	}
 }
 
