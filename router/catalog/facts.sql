@@ -40,7 +40,7 @@ with asked (kind, oid) as (
         union all
         select 0, conbin::text from pg_constraint where conrelid = r.oid and r.kind = 1
         union all
-        select 0, adbin::text from pg_attrdef where adrelid = r.oid and (r.kind = 2 or r.kind = 1 and
+        select 0, concat('default ', adbin) from pg_attrdef where adrelid = r.oid and (r.kind = 2 or r.kind = 1 and
             (select attgenerated <> '' from pg_attribute where attrelid = adrelid and attnum = adnum))
     ) t
     union all
@@ -109,6 +109,9 @@ select kind, oid, 'draws', s::text, '', '', '', '' from relation r, lateral (
         select refobjid from pg_depend where classid = 'pg_attrdef'::regclass and objid = a.oid and refclassid = 'pg_class'::regclass offset 0
     ) d where a.adrelid = r.oid
 ) t (s) where r.kind = 2 and exists (select from pg_sequence where seqrelid = s)
+union all -- any other nextval or setval, whose sequence is left open
+select kind, oid, 'draws', '', '', '', '', '' from tree
+where tree ~ (':funcid (1574|1576|1765) ' || case when tree like 'default %' then '[^{]*\{(?!CONST)' else '' end)
 union all -- CURRENT_DATE to LOCALTIMESTAMP
 select kind, oid, 'clock', '', '', '', '', '' from tree where tree ~ 'SQLVALUEFUNCTION :op [0-8] '
 union all -- set_config is 2078, current_setting 2077 and 3294

@@ -82,7 +82,7 @@ func (o *object) note(k objectKey, r row, listed *listedFunctions) {
 		}
 	case "uses":
 		o.uses = append(o.uses, objectKey{kind(r.number(1)), uint32(r.number(2))})
-	case "draws": // the OID of a sequence
+	case "draws": // the OID of a sequence, or none for any
 		o.Effects.Add(classify.Effects{Sequences: []string{r.text(1)}})
 	case "clock":
 		o.SeesTransaction = true

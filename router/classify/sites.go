@@ -39,10 +39,11 @@ var askingCalls = map[string]struct {
 }
 
 func askingView(name string) Asks {
-	switch {
-	case name == "pg_stat_activity":
+	switch name {
+	case "pg_stat_activity":
 		return AsksActivity
-	case name == "pg_locks", name == "pg_stat_ssl", name == "pg_stat_gssapi", strings.HasPrefix(name, "pg_stat_progress_"):
+	case "pg_locks", "pg_stat_ssl", "pg_stat_gssapi", "pg_stat_progress_analyze", "pg_stat_progress_basebackup", "pg_stat_progress_cluster",
+		"pg_stat_progress_copy", "pg_stat_progress_create_index", "pg_stat_progress_vacuum":
 		return AsksProcesses
 	}
 	return 0
@@ -267,7 +268,12 @@ func DrawnSequences(sql []byte, d Dialect) (names []string) {
 		name := ""
 		if l.next(); l.tok == tString {
 			value := l.value()
-			if l.next(); l.tok == ')' || l.tok == ',' || l.tok == tCast {
+			if l.next(); l.tok == tCast {
+				if l.next(); l.is("regclass") {
+					l.next()
+				}
+			}
+			if l.tok == ')' || l.tok == ',' {
 				name = value
 			}
 		}

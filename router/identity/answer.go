@@ -25,7 +25,7 @@ type Answer struct {
 	Pooled       []uint32          // all the pools' processes there
 	Clients      []Client
 	Channels     []string          // the caller's, in its encoding
-	Sequences    map[string]string // the caller's currval by OID, and its lastval under "last"
+	Sequences    map[string]string // the caller's, as session.State.KnownSequences gives them
 	ServerUTF8   bool
 	Version      int // the server's major one
 }

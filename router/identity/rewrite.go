@@ -20,6 +20,7 @@ const (
 	lastValue = `CAST(CASE WHEN {sequences} ->> 'last' IS NOT NULL THEN ({sequences} ->> 'last')::int8 ELSE pg_catalog.lastval() END AS int8)`
 	// {copy} repeats the argument.
 	currentValue = `CAST(CASE WHEN {sequences} ->> ({1})::regclass::oid::text IS NOT NULL
+		AND (({copy})::regclass = ANY (pg_catalog.string_to_array({sequences} ->> 'drawn', ',')::regclass[])) IS NOT TRUE
 		THEN ({sequences} ->> ({copy})::regclass::oid::text)::int8 ELSE pg_catalog.currval({copy}) END AS int8)`
 
 	channels = `pg_catalog.unnest(ARRAY(SELECT c FROM (

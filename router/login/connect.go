@@ -31,6 +31,17 @@ func (a *Account) Connect(ctx context.Context, n *cluster.Node, role topology.Ro
 	return l, origin, err
 }
 
+// Terminate ends the process of one of the account's connections. It logs in as the same role, which has that right.
+func (a *Account) Terminate(ctx context.Context, n *cluster.Node, process uint32) error {
+	l, err := n.Dial(ctx, a.identity(), a.Database.Name, pipeline.Setting{Name: "role", Value: "none"})
+	if err != nil {
+		return err
+	}
+	defer l.Close()
+	_, err = l.Query(ctx, "SELECT pg_catalog.pg_terminate_backend("+strconv.FormatUint(uint64(process), 10)+")")
+	return err
+}
+
 func (a *Account) connectPrimary(ctx context.Context, n *cluster.Node) (*link.Link, Origin, error) {
 	a.room.await(ctx)
 	began := a.now()

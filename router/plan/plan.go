@@ -84,7 +84,10 @@ type planner struct {
 	eachRead eachRead
 	size     int // of the messages so far, and of the statements that they bind
 
+	settings int // that its statements change
+
 	ran              bool // a statement has
+	saves            bool // its transaction may have a savepoint
 	didMoreThanBegin bool
 	usedOldPortal    bool
 	anchors          bool // it leaves something that ties the transaction to its server
@@ -102,6 +105,7 @@ func Make(messages []Message, c Client, cat Catalog) (p Plan, unknown []catalog.
 	pl := planner{
 		Plan: Plan{PreparesOnly: true}, catalog: cat, scope: ScopeOf(s, c.User), prepared: &s.Statements,
 		session: s, policy: s.Settings.ReplicaTransactions(c.Rules), defaults: s.Defaults(), mode: s.Transaction.Mode,
+		saves: s.Transaction.Saves,
 	}
 	if pl.policy == conf.TransactionsEachRead && (pl.defaults.Timed || c.NoReplicas && s.Status == wire.Idle) {
 		pl.policy = conf.TransactionsNone
@@ -116,7 +120,7 @@ func Make(messages []Message, c Client, cat Catalog) (p Plan, unknown []catalog.
 	if pl.Continues || pl.mode.Open && pl.anchors && (!pl.mode.ReadOnly || readCommitted && c.Outpaced) {
 		pl.needPrimary(classify.Transaction)
 	}
-	if pl.ChangesSettings && (pl.size > maxSetOnReplica || !s.Settings.HasRoom()) {
+	if pl.ChangesSettings && (pl.size > maxSetOnReplica || !s.Settings.HasRoom(pl.settings)) {
 		pl.needPrimary(classify.SessionState) // it may have to stay where it is set
 	}
 	pl.checkEachRead(messages)
@@ -277,6 +281,7 @@ func (p *planner) run(j *Judgement, values wire.Values) {
 		}
 		p.eachRead.run(st, &v)
 		p.ChangesSettings = p.ChangesSettings || len(v.Effects.Settings) > 0 || st.Kind == classify.ResetAll
+		p.settings += len(v.Effects.Settings)
 		p.SetsTempBuffers = p.SetsTempBuffers || v.Effects.Changes(session.TempBuffers)
 		p.MayPin = p.MayPin || session.PinsFor(flags) != 0
 		p.Proof.Add(v.Proof)
@@ -290,6 +295,9 @@ func (p *planner) run(j *Judgement, values wire.Values) {
 		p.Continues = p.Continues || p.Ends
 		p.Ends = p.Ends || st.Kind == classify.Commit || st.Kind == classify.Rollback
 		p.Commits = p.Commits || st.Kind == classify.Commit
+		if p.saves = p.saves || st.Kind == classify.Savepoint; p.ran && p.confusesJournal(st) {
+			p.needPrimary(classify.Transaction)
+		}
 		if !p.ran {
 			p.ran, p.EndsFirst = true, p.Ends && !p.usedOldPortal && v.Reason == classify.Read && flags&classify.Chains == 0
 			p.QueriesFirst = st.Kind == classify.Other && (v.Reason == classify.Read || v.Reason == classify.Write)
@@ -301,6 +309,12 @@ func (p *planner) run(j *Judgement, values wire.Values) {
 		p.eachRead.inBlock = p.eachRead.inBlock || p.mode.Open
 		p.checkMode()
 	}
+}
+
+// confusesJournal takes a statement that is not the first of its request. A BEGIN takes those before it
+// into its block. And an error before the end of a block leaves the block open, with its savepoints.
+func (p *planner) confusesJournal(st *classify.Statement) bool {
+	return st.Kind == classify.Begin && !p.mode.Open || p.saves && (st.Kind == classify.Commit || st.Kind == classify.Rollback)
 }
 
 // changesSession reports whether a statement changes state that is only kept

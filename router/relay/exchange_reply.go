@@ -101,10 +101,6 @@ func (ex *exchange) reply(kind byte, msg []byte) error {
 			ex.server.fatal = bytes.Clone(msg)
 			return nil
 		}
-		if ex.req.interrupted == errTerminated && failure.Code == errCancelled.Code {
-			ex.server.fatal = errTerminated.AppendFatal(nil)
-			return nil
-		}
 	}
 	d, paid, err := ex.ledger.Received(kind, body)
 	if err != nil {

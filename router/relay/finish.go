@@ -62,7 +62,6 @@ func (c *Client) finishTurn() {
 	case justAnswered, restoring:
 		c.settleChannels(!ex.req.failed)
 		c.endChanges(true)
-		c.endVacating()
 		ex.takeSequences()
 		c.checkTurn()
 	case checking:

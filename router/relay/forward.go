@@ -218,7 +218,7 @@ func (c *Client) receiveReplies(s *server, p []byte) {
 		c.env.Log.Warn("closing a server connection that broke the protocol", "node", s.pool.node.Config().Name, "error", err)
 		s.state.fatal = wire.ErrServerProtocol.AppendFatal(nil)
 	}
-	if s.state.fatal != nil {
+	if s.state.fatal != nil && (err != nil || ex.req.interrupted != errTerminated) { // or we wait for its process to end
 		s.conn.Hangup() // its reader then calls serverLost
 	}
 	if single := &c.req.plan.Single; running && ex.stage == finishing && single.PlainRead && ex.req.overlap.count == 0 {

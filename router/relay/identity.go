@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"pgtandem/conf"
-	"pgtandem/pipeline"
 	"pgtandem/router/catalog"
 	"pgtandem/router/classify"
 	"pgtandem/router/identity"
@@ -142,26 +141,29 @@ func (c *Client) sendSignals() {
 	})
 }
 
-// terminate ends the client as pg_terminate_backend does. A statement that is running gets a moment to
-// be cancelled first, which brings the replies that its server has kept back.
+// terminate ends the client as pg_terminate_backend does. If it has a server, that process is terminated, since it
+// could outlive a cancel and go on to commit. Its locks are gone when this returns.
 func (c *Client) terminate(ctx context.Context) {
-	const patience, poll = 200 * time.Millisecond, time.Millisecond
+	const patience = 5 * time.Second
+	defer c.Kill(errTerminated)
 	c.mu.Lock()
-	var s *server
-	if c.server != nil && c.wait == notWaiting && c.ex.mayRunRequest() {
-		s = c.interrupt(errTerminated)
+	s := c.server
+	if s == nil || c.closed || c.wait == forBatch {
+		c.mu.Unlock()
+		return
 	}
-	c.advanceAndUnlock()
-	if s != nil {
-		c.sendCancel(ctx, s)
-		for due := pipeline.Now() + patience; c.beingTerminated() && pipeline.Now() < due && pipeline.Sleep(ctx, poll); {
-		}
-	}
-	c.Kill(errTerminated)
-}
+	c.ex.req.interrupted = errTerminated
+	s.cancels++ // for good, so that it is sent nothing more and never lent again
+	c.mu.Unlock()
 
-func (c *Client) beingTerminated() bool {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.server != nil && c.ex.req.interrupted == errTerminated
+	ctx, stop := context.WithTimeout(ctx, patience)
+	defer stop()
+	if err := c.group.Account.Terminate(ctx, s.pool.node.Node, s.processID); err != nil {
+		c.env.Log.Debug("cannot terminate a server process, so it is only cancelled", "client", c.front.Addr, "error", err)
+		return
+	}
+	select {
+	case <-s.ended:
+	case <-ctx.Done():
+	}
 }

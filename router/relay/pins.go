@@ -87,9 +87,14 @@ func (g *Group) fitPinned() {
 	}
 }
 
-// awaitPinPlace reports whether the client now waits for a place. If its transaction has a server, it keeps that.
+// awaitPinPlace reports whether the client now waits for a place, or has been refused one. If its transaction
+// has a server it keeps that, so it may not wait with the last.
 func (c *Client) awaitPinPlace() (waiting bool) {
 	for !c.takePinPlace() {
+		if s := c.server; s != nil && s.pool.Load() >= s.pool.size() {
+			c.refuse(c.errPinLimit())
+			return true
+		}
 		if c.park(forPin, c.group.pinsFullLocked); c.wait == forPin {
 			return true
 		}

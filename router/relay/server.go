@@ -41,6 +41,7 @@ type server struct {
 	held    atomic.Bool // for a client that is between turns
 	// blockedAt is when its reader began to wait for a client to read, or else 0.
 	blockedAt atomic.Int64
+	ended     chan struct{} // closed when its reader has
 
 	owner   owner
 	state   serverState // the owner's
@@ -50,7 +51,7 @@ type server struct {
 
 func newServer(p *pool, l serverLink, role topology.Role) *server {
 	s := &server{
-		serverLink: l, pool: p, role: role, id: pipeline.NextID(), opened: pipeline.Now(),
+		serverLink: l, pool: p, role: role, id: pipeline.NextID(), opened: pipeline.Now(), ended: make(chan struct{}),
 		state: serverState{primary: role == topology.Primary, settings: session.NoSettings, parameters: parameters{Settings: l.parameters}, loginTrigger: l.origin.LoginTrigger},
 	}
 	s.usedAt.Store(int64(s.opened))
@@ -71,6 +72,7 @@ func (s *server) run(ctx context.Context) {
 	n.mu.Lock()
 	n.servers[s] = struct{}{}
 	n.mu.Unlock()
+	defer close(s.ended)
 	defer context.AfterFunc(ctx, s.conn.Hangup)()
 
 	s.lend()

@@ -27,16 +27,17 @@ const (
 // A vacating is such a statement on its way.
 type vacating struct {
 	database string
-	force    bool
 	sent     time.Duration // 0 while it waits for clients to leave
 }
 
 // allowVacating is allow for such a statement. It is called again after each wait.
 func (c *Client) allowVacating(m plan.Message, st *classify.Statement) bool {
+	if c.ex.req.inBlock || st.Kind == classify.DropDatabase && st.Name == c.group.Account.Database.Name || !c.runsAlone(m) {
+		return true // the server refuses it, or is not yet asked to run it
+	}
 	now, others := pipeline.Now(), c.othersIn(st.Name)
-	c.req.vacating = &vacating{database: st.Name, force: st.Force}
-	refused := c.ex.req.inBlock || st.Kind == classify.DropDatabase && st.Name == c.group.Account.Database.Name
-	if !refused && (len(others) > 0 || st.Force) {
+	c.req.vacating = &vacating{database: st.Name}
+	if len(others) > 0 || st.Force {
 		in, waiting := c.awaitClients(st.Name)
 		if waiting {
 			return false
@@ -68,6 +69,19 @@ func (c *Client) allowVacating(m plan.Message, st *classify.Statement) bool {
 	c.req.vacating.sent = now
 	c.watchBy(now + refusalTime)
 	return true
+}
+
+// runsAlone reports whether m is a Query of one statement, or a Bind whose Execute follows.
+func (c *Client) runsAlone(m plan.Message) bool {
+	if m.Kind == wire.Query {
+		return len(m.Judgement.Query.Statements) == 1
+	}
+	for next := range wire.Messages(c.ex.in.unread()[len(m.Data):]) {
+		if next.Kind != wire.Describe {
+			return next.Kind == wire.Execute
+		}
+	}
+	return false
 }
 
 func (in *inquiry) mayNotTerminate(other *Client) bool {
@@ -102,13 +116,6 @@ func (c *Client) checkVacate(now time.Duration) {
 		c.watchBy(v.sent + refusalTime)
 	case c.ex.mayRunRequest():
 		c.group.Cluster.vacate(v.database)
-	}
-}
-
-// endVacating ends the clients that came to a database while it was being dropped by force.
-func (c *Client) endVacating() {
-	if v := c.req.vacating; v != nil && v.force && !c.ex.req.failed {
-		c.terminateAll(c.othersIn(v.database))
 	}
 }
 

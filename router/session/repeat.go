@@ -22,6 +22,10 @@ func (t *Turn) ExpectSet(st *classify.Statement, sql string) {
 		plain = false
 	}
 	names := t.edit()
+	if formerNames[st.Name] != "" {
+		names.sets = nil
+		return
+	}
 	names.sets = slices.DeleteFunc(names.sets, func(s pipeline.Setting) bool { return slices.Contains(st.Effects.Settings, s.Name) })
 	if plain && len(names.sets) < maxRepeated {
 		names.sets = append(names.sets, pipeline.Setting{Name: st.Name, Value: trimmed(sql)})

@@ -17,7 +17,8 @@ import (
 type SequenceValues map[string]string
 
 const (
-	lastValue = "last"
+	lastValue  = "last"
+	drawnNames = "drawn"
 	// maxSequences is how many values a client keeps, and how many sequences a turn asks about.
 	maxSequences = 32
 )
@@ -63,16 +64,24 @@ func (t *Turn) drewFromAny() bool {
 		t.Effects&classify.AdvancesSequence != 0 && len(named) == 0 || t.pathChanged && slices.ContainsFunc(named, func(s string) bool { return !isOID(s) })
 }
 
-// KnownSequences returns the values that the turn so far cannot have changed.
+// KnownSequences returns the values that the turn so far cannot have changed. Sequences that it has
+// drawn from by name are listed under drawnNames, since only a server can tell their OIDs.
 func (s *State) KnownSequences() SequenceValues {
 	t := &s.Turn
-	if t.drewFromAny() || slices.ContainsFunc(t.noted().sequences, func(s string) bool { return !isOID(s) }) {
+	if t.drewFromAny() {
 		return nil
 	}
 	known := s.sequenceValues()
-	for _, oid := range t.noted().sequences {
-		delete(known, oid)
-		delete(known, lastValue)
+	var names []string
+	for _, sequence := range t.noted().sequences {
+		if delete(known, lastValue); isOID(sequence) {
+			delete(known, sequence)
+		} else {
+			names = append(names, sequence)
+		}
+	}
+	if len(known) > 0 && names != nil {
+		known[drawnNames] = strings.Join(names, ",")
 	}
 	return known
 }
@@ -98,9 +107,11 @@ func (s *State) LearnSequences(answer string) {
 		s.ForgetSequences()
 	}
 	var kept []string
+	// A setval, which leaves only a currval, may have changed the sequence that lastval reads.
+	onlySet := strings.Contains(answer, "=") && !strings.Contains(answer, lastValue+"=")
 	for field := range strings.FieldsSeq(answer + " " + s.sequences) {
 		key, _, ok := strings.Cut(field, "=")
-		if ok && len(kept) < maxSequences && !slices.ContainsFunc(kept, func(newer string) bool { return strings.HasPrefix(newer, field[:len(key)+1]) }) {
+		if ok && (key != lastValue || !onlySet) && len(kept) < maxSequences && !slices.ContainsFunc(kept, func(newer string) bool { return strings.HasPrefix(newer, field[:len(key)+1]) }) {
 			kept = append(kept, field)
 		}
 	}

@@ -167,8 +167,8 @@ func (s *Settings) ProcessIDs(rules *conf.Database) conf.ProcessIDs {
 	return cmp.Or(s.processIDs, rules.ProcessIDs)
 }
 
-// HasRoom reports whether some more settings are sure to stay within the limit.
-func (s *Settings) HasRoom() bool { return len(s.list) < maxSettings/2 }
+// HasRoom reports whether so many more settings stay well within the limit.
+func (s *Settings) HasRoom(more int) bool { return len(s.list)+more < maxSettings/2 }
 
 // SameLiterals reports whether a plan that was made under one of the two is right under the other.
 func (s *Settings) SameLiterals(other *Settings) bool { return s.literals == other.literals }

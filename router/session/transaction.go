@@ -51,6 +51,7 @@ type Transaction struct {
 	Deferred bool // no server has it open
 	EachRead bool // it leaves its replica after each request, for as long as that is possible
 	Sets     bool // its journal changes settings
+	Saves    bool // its journal has a savepoint
 	Snapshot bool // it reads from one snapshot, which it has taken
 	Anchored bool // it has something that the journal does not bring back
 	Portal   bool // its unnamed portal has rows left
@@ -95,7 +96,7 @@ func (t *Transaction) Follow(st *classify.Statement, effects *classify.Effects, 
 		*t = Transaction{Mode: t.Mode, Anchored: t.Open, EachRead: t.EachRead}
 		return false
 	case classify.Begin, classify.SetTransaction, classify.Savepoint, classify.Release, classify.RollbackTo, classify.Set, classify.Reset:
-		record = true
+		record, t.Saves = true, t.Saves || st.Kind == classify.Savepoint
 	case classify.Show:
 	default:
 		t.Snapshot = t.Snapshot || t.Open && t.Isolation != classify.ReadCommitted

@@ -118,6 +118,20 @@ func TestASignalHitsItsClient(t *testing.T) {
 		a.until("EOF").fails(t, "57P01", "administrator command")
 		p.awaitSleepers(0)
 	})
+	for name, work := range map[string]messages{
+		"a pipeline":                  {query("INSERT INTO t SELECT 'first' FROM pg_sleep(3600)"), query("INSERT INTO t VALUES ('second')")},
+		"code that outlives a cancel": {query("DO $$BEGIN LOOP BEGIN PERFORM pg_sleep(3600); EXCEPTION WHEN query_canceled THEN NULL; END; END LOOP; END$$")},
+	} {
+		p.inCase(name, func(t *testing.T, p *proxy) {
+			a, b := p.connect(), p.connect()
+			a.value("INSERT INTO t VALUES ('second'); DELETE FROM t; SELECT pg_advisory_lock(5)")
+			a.send(work...)
+			p.awaitSleepers(1)
+			b.value("SELECT pg_terminate_backend(" + a.id() + ")")
+			testkit.WantEqual(t, "its lock is free, and its rows", b.value("SELECT pg_try_advisory_xact_lock(5), count(*) FROM t"), "t|0")
+			a.until("EOF").fails(t, "57P01", "administrator command")
+		})
+	}
 	p.inCase("an idle client", func(t *testing.T, p *proxy) {
 		a, b := p.connect(), p.connect()
 		b.value("SELECT pg_cancel_backend(" + a.id() + ")")

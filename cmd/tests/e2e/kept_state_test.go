@@ -63,6 +63,11 @@ func TestClientsQueueAtTheLimitOfPins(t *testing.T) {
 	first.value("SELECT pg_advisory_unlock(1)")
 	second.collect(1).value(t)
 	p.awaitMetric(1, pinnedClients)
+
+	// A client may not wait with the pool's last connection.
+	p.connect().value("BEGIN; SELECT now()")
+	first.value("BEGIN; SELECT now()")
+	first.query("SELECT pg_advisory_lock(3)").fails(t, "53300", "")
 }
 
 func TestLibrariesFollowTheirClient(t *testing.T) {
@@ -117,6 +122,28 @@ func TestSequenceValuesFollowTheirClient(t *testing.T) {
 		b.send(query("INSERT INTO t (n) VALUES (1)"), query("INSERT INTO t (n) VALUES (2)"), query("SELECT lastval()")).collect(3)
 		a.query("DISCARD SEQUENCES")
 		ask()
+	})
+}
+
+func TestCurrvalIsNeverAnOlderValue(t *testing.T) {
+	t.Parallel()
+	p := start(t, poolOfOne)
+	p.setup(`CREATE SEQUENCE s; CREATE SEQUENCE s2; CREATE SEQUENCE strangers; CREATE TABLE t (id serial, n int);
+		CREATE FUNCTION draw() RETURNS bigint RETURN nextval('s'); CREATE VIEW drawn AS SELECT nextval('s') n;
+		CREATE DOMAIN counter AS int DEFAULT nextval('s'); CREATE TABLE by_domain (id serial, n counter);
+		CREATE TABLE by_text (id serial, n int DEFAULT nextval('s'::text))`)
+	p.same(func(connect func(...string) *client) {
+		a, stranger := connect(), connect()
+		a.value("ALTER SEQUENCE s RESTART; ALTER SEQUENCE s2 RESTART")
+		for _, sql := range []string{
+			"SELECT draw(), nextval('s2')", "INSERT INTO t (n) TABLE drawn", "INSERT INTO by_domain DEFAULT VALUES", "INSERT INTO by_text DEFAULT VALUES",
+			"SELECT nextval('s'::text || '2')", "SELECT nextval('s2'), currval('s')", "SELECT nextval('s'), currval('s')",
+		} {
+			for _, step := range []string{"SELECT nextval('s'), nextval('s2')", sql, "SELECT currval('s'), currval('s2')"} {
+				a.query(step)
+				stranger.value("DO $$BEGIN PERFORM nextval('strangers'); END$$")
+			}
+		}
 	})
 }
 
@@ -190,8 +217,11 @@ func TestDropDatabaseSeesIdleClients(t *testing.T) {
 	for _, sql := range []string{"DROP DATABASE busy", "DROP DATABASE busy WITH (FORCE)"} {
 		p.dial(p.dsn("other")).query(sql).fails(t, "42501", "must be owner")
 	}
+	const force = "DROP DATABASE busy WITH (FORCE)"
+	owner.do(parse("", force), bind(""), syncMsg).value(t)
+	owner.query("SELECT pg_cancel_backend(NULL); "+force).fails(t, "25001", "transaction block")
 	idle.value("LISTEN news")
-	owner.value("DROP DATABASE busy WITH (FORCE)")
+	owner.queue(extended(force)...).do(syncMsg).value(t)
 	idle.until("EOF").fails(t, "57P01", "administrator command")
 
 	idle = enter("cleared")

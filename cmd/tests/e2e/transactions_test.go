@@ -65,6 +65,21 @@ func TestPlainTransactionsReadOnReplicas(t *testing.T) {
 	})
 }
 
+func TestOddTransactionsMatchADirectConnection(t *testing.T) {
+	t.Parallel()
+	var many strings.Builder
+	for i := range 600 {
+		fmt.Fprintf(&many, "SET a.b%d=1;", i)
+	}
+	playAll(t, []script{
+		{"a reset before BEGIN", queries("SET work_mem = '9MB'", "RESET ALL; BEGIN", "SHOW work_mem", "COMMIT", "SHOW work_mem")},
+		{"a level before BEGIN", queries("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; BEGIN", "SHOW transaction_isolation", "COMMIT")},
+		{"a COMMIT that is skipped", queries("BEGIN", "SAVEPOINT a", "SELECT 1/0; COMMIT", "ROLLBACK TO a", "INSERT INTO t VALUES (1)", "COMMIT")},
+		{"a setting's former name", queries("SET work_mem = '9MB'; SET sort_mem = '8MB'", "SET work_mem = '9MB'", "SHOW work_mem")},
+		{"very many settings", queries(many.String(), "SHOW a.b599")},
+	}, database("pool_size = 2"))
+}
+
 func TestReadsGoOnWithoutAPrimary(t *testing.T) {
 	t.Parallel()
 	cluster := ownCluster(t, sandbox.Options{Replicas: 1})
