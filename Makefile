@@ -1,10 +1,8 @@
 GOLANGCI_LINT_VERSION := v2.12.2
 TOOLS := $(CURDIR)/.cache/golangci-lint-$(GOLANGCI_LINT_VERSION)
 GOLANGCI_LINT ?= $(TOOLS)/golangci-lint
-PGJDBC_VERSION := 42.7.15
 DRIVERS := .cache/drivers
 CLIENTS := cmd/tests/drivers/testdata
-PGJDBC := $(DRIVERS)/postgresql-$(PGJDBC_VERSION).jar
 PARITY ?= ../shared/parity
 SETUP := sh deploy/setup.sh
 VERSION ?= $(shell sh deploy/version.sh)
@@ -59,9 +57,9 @@ test-tools: ## Test with Chromium, promtool, an exporter, PgBouncer, Pgpool-II a
 test-setup: ## Only install the programs that test and test-tools need
 	@$(SETUP) cc $(sort $(TEST_NEEDS) $(TOOL_NEEDS))
 
-test-drivers: $(DRIVERS)/python/installed $(DRIVERS)/node/installed $(PGJDBC) ## Run real work through Python, Java, Node and Go drivers
+test-drivers: $(DRIVERS)/python/installed $(DRIVERS)/node/installed $(DRIVERS)/java/installed ## Run real work through Python, Java, Node and Go drivers and frameworks
 	@$(SETUP) go cc postgresql node java
-	DRIVERS="$(CURDIR)/$(DRIVERS)" PGJDBC="$(CURDIR)/$(PGJDBC)" go test -race -count=1 -tags drivers ./cmd/tests/drivers $(value ARGS)
+	DRIVERS="$(CURDIR)/$(DRIVERS)" go test -race -count=1 -tags drivers ./cmd/tests/drivers $(value ARGS)
 
 $(DRIVERS)/python/installed: $(CLIENTS)/requirements.txt
 	@$(SETUP) python
@@ -75,9 +73,11 @@ $(DRIVERS)/node/installed: $(CLIENTS)/package.json
 	cd $(@D) && npm install --no-package-lock --ignore-scripts --no-audit --no-fund
 	@touch $@
 
-$(PGJDBC):
+$(DRIVERS)/java/installed: $(CLIENTS)/pom.xml
 	@$(SETUP) java maven
-	mvn --batch-mode --quiet dependency:copy -Dartifact=org.postgresql:postgresql:$(PGJDBC_VERSION) -DoutputDirectory="$(CURDIR)/$(@D)"
+	rm -rf $(@D) && mkdir -p $(@D) && cp $< $(@D)
+	cd $(@D) && mvn --batch-mode --quiet dependency:copy-dependencies -DoutputDirectory=.
+	@touch $@
 
 # With -race the linters share the tests' build of the SQL parser.
 lint: lint-tool ## Run gofmt, go vet and golangci-lint

@@ -8,7 +8,6 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -46,23 +45,26 @@ func TestMain(m *testing.M) {
 	os.Exit(code)
 }
 
-const config = `
+// defaults has only what a configuration cannot do without.
+const defaults = `
 front { listen = "127.0.0.1:0" }
 admin { listen = "127.0.0.1:0" }
 cluster "main" {
   %s
+  monitor { user = "postgres" }
+}
+database "*" { cluster = "main" }
+user "app" { password = %q }
+`
+
+// smallPool makes clients share server connections.
+const smallPool = `
+cluster "main" {
   connect_timeout = "30s"
   max_lag         = "0"
-  monitor {
-    user    = "postgres"
-    timeout = "30s"
-  }
+  monitor { timeout = "30s" }
 }
-database "*" {
-  cluster   = "main"
-  pool_size = %d
-}
-user "app" { password = %q }
+database "*" { pool_size = %d }
 `
 
 // A proxy is an appliance in this process, with an empty database for one test.
@@ -70,23 +72,31 @@ type proxy struct {
 	*appliance.Appliance
 	t        *testing.T
 	ctx      context.Context
+	cluster  *sandbox.Cluster
 	database string
 }
 
 func start(t *testing.T) *proxy {
 	t.Helper()
+	return startOn(t, cluster, fmt.Sprintf(smallPool, poolSize))
+}
+
+// startOn starts a proxy whose settings are the defaults, but for the overrides.
+func startOn(t *testing.T, cluster *sandbox.Cluster, overrides string) *proxy {
+	t.Helper()
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	t.Cleanup(cancel)
-	p := &proxy{t: t, ctx: ctx}
+	p := &proxy{t: t, ctx: ctx, cluster: cluster}
 	p.database = p.createDatabase("work")
 
 	var nodes strings.Builder
 	for _, n := range cluster.Nodes {
 		fmt.Fprintf(&nodes, "node %q { address = %q }\n", n.Name, n.Address())
 	}
-	path := filepath.Join(t.TempDir(), "pgtandem.hcl")
-	testkit.Must(t, os.WriteFile(path, fmt.Appendf(nil, config, &nodes, poolSize, sandbox.AppPassword), 0o600))
-	cfg, err := conf.Load(path)
+	base, extra := filepath.Join(t.TempDir(), "base.hcl"), filepath.Join(t.TempDir(), "overrides.hcl")
+	testkit.Must(t, os.WriteFile(base, fmt.Appendf(nil, defaults, &nodes, sandbox.AppPassword), 0o600))
+	testkit.Must(t, os.WriteFile(extra, []byte(overrides), 0o600))
+	cfg, err := conf.Load(base, extra)
 	testkit.Must(t, err)
 	p.Appliance, err = appliance.Start(ctx, appliance.Options{Config: cfg, Logger: slog.New(slog.NewTextHandler(t.Output(), &slog.HandlerOptions{Level: slog.LevelWarn}))})
 	testkit.Must(t, err)
@@ -102,8 +112,8 @@ func start(t *testing.T) *proxy {
 func (p *proxy) createDatabase(purpose string) string {
 	p.t.Helper()
 	name := strings.ToLower(p.t.Name()) + "_" + purpose
-	testkit.Must(p.t, cluster.Nodes[0].Exec(p.ctx, "postgres", "CREATE DATABASE "+name+" OWNER app"))
-	testkit.Must(p.t, cluster.CatchUp(p.ctx))
+	testkit.Must(p.t, p.cluster.Nodes[0].Exec(p.ctx, "postgres", "CREATE DATABASE "+name+" OWNER app"))
+	testkit.Must(p.t, p.cluster.CatchUp(p.ctx))
 	return name
 }
 
@@ -111,13 +121,10 @@ func (p *proxy) url(database string) string {
 	return fmt.Sprintf("postgres://%s:%s@%s/%s", sandbox.AppUser, sandbox.AppPassword, p.Addrs()[0], database)
 }
 
-// run runs a program whose environment, in libpq's variables, names the proxy.
-// The error holds its output.
-func (p *proxy) run(program string, args ...string) error {
-	host, port, err := net.SplitHostPort(p.Addrs()[0].String())
-	if err != nil {
-		return err
-	}
+// command prepares a program whose environment, in libpq's variables, names
+// the test's database at an address on loopback.
+func (p *proxy) command(address, program string, args ...string) *exec.Cmd {
+	host, port, _ := strings.Cut(address, ":")
 	cmd := exec.CommandContext(p.ctx, program, args...)
 	for _, variable := range os.Environ() {
 		if !strings.HasPrefix(variable, "PG") {
@@ -127,7 +134,12 @@ func (p *proxy) run(program string, args ...string) error {
 	cmd.Env = append(cmd.Env, "PGHOST="+host, "PGPORT="+port, "PGDATABASE="+p.database,
 		"PGUSER="+sandbox.AppUser, "PGPASSWORD="+sandbox.AppPassword, fmt.Sprint("CLIENTS=", clients))
 	cmd.WaitDelay = time.Second
-	if out, err := cmd.CombinedOutput(); err != nil {
+	return cmd
+}
+
+// run runs a program against the proxy. The error holds its output.
+func (p *proxy) run(program string, args ...string) error {
+	if out, err := p.command(p.Addrs()[0].String(), program, args...).CombinedOutput(); err != nil {
 		return fmt.Errorf("%s %q: %w\n%s", filepath.Base(program), args, err, out)
 	}
 	return nil
