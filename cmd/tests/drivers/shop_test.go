@@ -77,7 +77,6 @@ func testShop(t *testing.T, schema, file string, args ...string) {
 	p.resetCounts()
 	app.serve("buy", rounds)
 	p.checkReads("buy")
-	app.serve("browse", 1)
 	p.checkUnpinned()
 	testkit.MustEqual(t, "extras", app.ask("extras"), "ok")
 

@@ -25,7 +25,8 @@ class Purchase(Base):
 
 
 def handle(request, shop):
-    with Session(engine) as session, session.begin():
+    # A session that only reads ends in ROLLBACK.
+    with Session(engine) as session:
         product = session.get(Product, 100 * shop + 1)
         answer = [
             product.price,
@@ -35,6 +36,7 @@ def handle(request, shop):
         if request == "buy":
             session.add(Purchase(shop=shop, product_id=product.id))
             answer.append(session.scalar(select(func.count(Purchase.id)).where(Purchase.shop == shop)))
+            session.commit()
         return answer
 
 
