@@ -14,7 +14,7 @@ func TestPositionsAreThoseOfTheClientsText(t *testing.T) {
 	edit := func(start, end int, with string) Edit { return Edit{classify.Span{Start: start, End: end}, with} }
 	text := Apply([]byte(sql), classify.Dialect{}, []Edit{edit(7, 11, "y"), edit(0, 0, "zz;"), edit(2, 4, "xxxxx")})
 	testkit.MustEqual(t, "text", text.SQL, "zz;a xxxxx c y e")
-	for sent, original := range map[string]string{"z": "a", "a": "a", "x ": "B", "c": "c", "y": "D", "e": "e"} {
+	for sent, original := range map[string]string{"z": "a", "a": "a", "x": "B", "c": "c", "y": "D", "e": "e"} {
 		testkit.WantEqual(t, "position of "+sent, text.Position(1+strings.Index(text.SQL, sent)), 1+strings.Index(sql, original))
 	}
 }
