@@ -149,7 +149,7 @@ func (c *collector) sets(name string, local bool) {
 func (c *collector) shows(name string) {
 	name = c.dialect.Encoding.lower(name)
 	c.mentions(name)
-	c.SeesTransaction = c.SeesTransaction || isTransactionSetting(name)
+	c.SeesTransaction = c.SeesTransaction || isTransactionSetting(name) && name != "transaction_isolation" // which its BEGIN brings back
 	if name == "" || isNodeLocalSetting(name) {
 		c.because(NodeLocal, 0)
 	}

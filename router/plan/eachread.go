@@ -76,3 +76,12 @@ func (p *planner) checkEachRead(messages []Message) {
 	p.EachRead = true
 	p.Outside = s.Status == wire.InTransaction && t.Deferred && !t.Sets && !r.needsJournal && !p.hasEffects && p.defaults.Isolation == classify.ReadCommitted
 }
+
+// beginsReadWrite reports whether a request is only a BEGIN, with a READ WRITE that can be left out.
+func beginsReadWrite(single Single, messages []Message, s *session.State) bool {
+	if single.Query == nil || single.Query.Statements[0].Access != classify.ReadWrite || single.Bound != nil || !single.NoParameters {
+		return false
+	}
+	_, found := session.WithoutReadWrite(string(messages[0].SQL()))
+	return found && s.Status == wire.Idle && !s.Defaults().ReadOnly
+}

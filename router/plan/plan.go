@@ -87,6 +87,7 @@ type planner struct {
 	settings int // that its statements change
 
 	ran              bool // a statement has
+	dropsReadWrite   bool // it is a BEGIN READ WRITE that will be kept as a plain one
 	saves            bool // its transaction may have a savepoint
 	didMoreThanBegin bool
 	usedOldPortal    bool
@@ -110,6 +111,8 @@ func Make(messages []Message, c Client, cat Catalog) (p Plan, unknown []catalog.
 	if pl.policy == conf.TransactionsEachRead && (pl.defaults.Timed || c.NoReplicas && s.Status == wire.Idle) {
 		pl.policy = conf.TransactionsNone
 	}
+	single := SingleOf(messages, &s.Statements)
+	pl.dropsReadWrite = pl.policy == conf.TransactionsEachRead && c.Rules.PoolMode == conf.PoolTransaction && beginsReadWrite(single, messages, s)
 	pl.checkMode()
 	pl.walk(messages)
 	if len(messages) == 0 || !messages[len(messages)-1].EndsRequest() {
@@ -135,7 +138,7 @@ func Make(messages []Message, c Client, cat Catalog) (p Plan, unknown []catalog.
 		pl.needPrimary(classify.Configured)
 	}
 
-	pl.Single = SingleOf(messages, &s.Statements)
+	pl.Single = single
 	pl.Overlaps = pl.Single.Query != nil && pl.Single.Query.Statements[0].Kind == classify.Other && !pl.hasEffects
 	inBlock := pl.mode.Open || s.Status != wire.Idle
 	pl.EachRead, pl.Outside = pl.EachRead && pl.Reason == classify.Read, pl.Outside && pl.Reason == classify.Read
@@ -302,7 +305,7 @@ func (p *planner) run(j *Judgement, values wire.Values) {
 			p.ran, p.EndsFirst = true, p.Ends && !p.usedOldPortal && v.Reason == classify.Read && flags&classify.Chains == 0
 			p.QueriesFirst = st.Kind == classify.Other && (v.Reason == classify.Read || v.Reason == classify.Write)
 		}
-		if st.Access == classify.ReadWrite || st.Isolation == classify.Serializable {
+		if st.Access == classify.ReadWrite && !p.dropsReadWrite || st.Isolation == classify.Serializable {
 			p.needPrimary(classify.Transaction)
 		}
 		p.mode.Follow(st, p.defaults)

@@ -9,7 +9,7 @@ import (
 
 // answerLocally answers a request that needs no server, and reports whether it
 // has. Those are a BEGIN that can wait, the end of a transaction that no
-// server has, and a SET that changes nothing. primary is nil if there is none.
+// server has, a DEALLOCATE, and a SET that changes nothing. primary is nil if there is none.
 func (c *Client) answerLocally(primary *pool, reason classify.Reason) bool {
 	single, s := c.req.plan.Single, &c.ex.session
 	if single.Query == nil || !single.NoParameters || c.group.rules().PoolMode != conf.PoolTransaction {
@@ -22,6 +22,17 @@ func (c *Client) answerLocally(primary *pool, reason classify.Reason) bool {
 			return false
 		}
 		tag, status = "SET", s.Status
+	case st.Kind == classify.Deallocate, st.Kind == classify.DeallocateAll:
+		if s.Status == wire.Failed || s.Channels != nil || st.Kind == classify.Deallocate && s.Statements.Named(st.Name) == nil {
+			return false
+		}
+		// A server's names are put right whenever a statement mentions them.
+		if tag, status = "DEALLOCATE", s.Status; st.Kind == classify.Deallocate {
+			s.Statements.Define(st.Name, nil)
+		} else {
+			s.Statements.DeallocateAll()
+			tag += " ALL"
+		}
 	case s.Status == wire.Idle:
 		if st.Kind != classify.Begin || !c.deferBegin(st, primary, reason) {
 			return false
@@ -51,7 +62,11 @@ func (c *Client) deferBegin(begin *classify.Statement, primary *pool, reason cla
 	if reason != classify.Read && (begun.Isolation != classify.ReadCommitted || primary != nil && primary.Load() < primary.size()) {
 		return false
 	}
-	begun.Record(string(c.singleText()), nil, wire.NoValues)
+	text := string(c.singleText())
+	if begun.EachRead {
+		text, _ = session.WithoutReadWrite(text)
+	}
+	begun.Record(text, nil, wire.NoValues)
 	if begun.Anchored {
 		return false
 	}

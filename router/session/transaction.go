@@ -1,6 +1,7 @@
 package session
 
 import (
+	"regexp"
 	"strings"
 
 	"github.com/jackc/pgx/v5/pgproto3"
@@ -119,6 +120,17 @@ func ComputesSettings(st *classify.Statement, effects *classify.Effects) bool {
 	}
 	constant := st.Kind == classify.Other && len(st.Names.Reads) == 0 && len(st.Names.Functions) == 1 && classify.Has(st.Names.Functions, "set_config")
 	return !constant
+}
+
+var readWriteBegin = regexp.MustCompile(`^(?i)((?:begin|start transaction)(?: isolation level read committed)?),? read write;?$`)
+
+// WithoutReadWrite takes those words off a BEGIN, if it is spelt as drivers do. A replica refuses them, and
+// they say nothing unless the default is READ ONLY.
+func WithoutReadWrite(begin string) (rest string, found bool) {
+	if m := readWriteBegin.FindStringSubmatch(begin); m != nil {
+		return m[1], true
+	}
+	return begin, false
 }
 
 // Steers reports whether a setting bears on where a transaction can wait and run. A change

@@ -76,6 +76,9 @@ func TestOddTransactionsMatchADirectConnection(t *testing.T) {
 		{"a level before BEGIN", queries("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; BEGIN", "SHOW transaction_isolation", "COMMIT")},
 		{"a COMMIT that is skipped", queries("BEGIN", "SAVEPOINT a", "SELECT 1/0; COMMIT", "ROLLBACK TO a", "INSERT INTO t VALUES (1)", "COMMIT")},
 		{"a setting's former name", queries("SET work_mem = '9MB'; SET sort_mem = '8MB'", "SET work_mem = '9MB'", "SHOW work_mem")},
+		{"READ WRITE against the default", queries("SET default_transaction_read_only = on", "BEGIN READ WRITE", "TABLE t", "INSERT INTO t VALUES (1)", "COMMIT")},
+		{"statements that are gone", queries("PREPARE p AS SELECT 1", "EXECUTE p", "DEALLOCATE p", "EXECUTE p", "DEALLOCATE p", "PREPARE p AS SELECT 2", "EXECUTE p",
+			"DEALLOCATE ALL", "SELECT name FROM pg_prepared_statements")},
 		{"very many settings", queries(many.String(), "SHOW a.b599")},
 	}, database("pool_size = 2"))
 }
@@ -90,7 +93,7 @@ func TestReadsGoOnWithoutAPrimary(t *testing.T) {
 
 	c := p.connect()
 	testkit.WantEqual(t, "set_config", c.value("SELECT set_config('TimeZone', 'Asia/Tokyo', false)"), "Asia/Tokyo")
-	for _, sql := range []string{"SET search_path = shop", "BEGIN", "SET LOCAL work_mem = '9MB'", "SAVEPOINT a"} {
+	for _, sql := range []string{"SET search_path = shop", "DEALLOCATE ALL", "BEGIN READ WRITE", "SHOW transaction_isolation", "SET LOCAL work_mem = '9MB'", "SAVEPOINT a"} {
 		c.value(sql)
 	}
 	const read = "SELECT n, current_setting('TimeZone'), current_setting('work_mem') FROM t"
