@@ -94,7 +94,7 @@ var workloads = []workload{
 	framework("writes", "two point reads and then an update", 500, updateAccount),
 	{
 		name: "serial", about: "inserts into a table with a serial column", clients: 64, contenders: []string{pgbouncer, subject},
-		trial: (*bench).throughput, fixture: fixtureOf("CREATE TABLE fixture.orders (id serial PRIMARY KEY, amount int)"), writes: true,
+		trial: (*bench).throughput, fixture: fixtureOf("CREATE SCHEMA fixture; CREATE TABLE fixture.orders (id serial PRIMARY KEY, amount int)"), writes: true,
 		args: []string{"-f", "-"}, input: insertOrder,
 	},
 	connect("trust", driver.Trust),

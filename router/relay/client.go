@@ -38,7 +38,7 @@ type Client struct {
 	req    placement // of the present request
 	turn   turnRecord
 	streak streak
-	ddl    ddl
+	ddl    *ddl // nil unless the turn has any
 	shown  activity
 	wait   wait
 	timer  clientTimer

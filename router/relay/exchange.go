@@ -204,7 +204,7 @@ func (ex *exchange) start(r retry, outside bool) {
 // rewind takes back a request whose retry is possible, as if it had just arrived.
 func (ex *exchange) rewind() {
 	ex.in.rewind()
-	ex.out.keep(ex.req.overlap.answered)
+	ex.out.keep(int(ex.req.overlap.answered))
 	ex.session.Statements.Rewind()
 	ex.session.Transaction, ex.portals = ex.req.before, nil
 	ex.resetRequest()
@@ -245,7 +245,7 @@ func (ex *exchange) ready(status byte) {
 func (ex *exchange) takeOutput() []byte {
 	out := ex.out.bytes()
 	readySoon := ex.stage == finishing && ex.awaitingReplies // which saves the client a read
-	answered := ex.req.overlap.answered
+	answered := int(ex.req.overlap.answered)
 	ex.req.overlap.answered = 0
 	if len(out) == 0 || (ex.req.retry.possible() || readySoon) && len(out)-answered < maxHeldBack {
 		return out[:answered]

@@ -50,7 +50,7 @@ func (ex *exchange) readBack() {
 	}
 	ex.req.finish, ex.server.result = readingBack, result{}
 	ex.req.retry.giveUp()
-	for _, st := range ex.session.Turn.Prepared {
+	for _, st := range ex.session.Turn.Prepared() {
 		if ex.server.prepared.aliases[st.Name] == st {
 			inject(ex, &pgproto3.Describe{ObjectType: 'S', Name: st.Name}, note{origin: ignored, describes: st})
 			inject(ex, &pgproto3.Sync{}, note{origin: ignored})

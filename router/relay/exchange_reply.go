@@ -247,7 +247,7 @@ func (ex *exchange) requestFailed(d *wire.Debt[note], e *wire.Error, msg []byte)
 
 	onReplica := req.retry == retryIfRefused
 	if n.substitute == nil && req.interrupted == nil && req.retry.takeError(e) {
-		ex.out.keep(req.overlap.answered)
+		ex.out.keep(int(req.overlap.answered))
 		if onReplica && e.Code == readOnlyTransaction {
 			ex.session.Turn.Wrote = true // the catalog took it for a read
 		}

@@ -211,22 +211,22 @@ func (ex *exchange) closeStatements(names []string) {
 
 // statementsChanged follows a PREPARE, DEALLOCATE or DISCARD ALL that has completed.
 func (ex *exchange) statementsChanged(st *classify.Statement) {
-	set, script := &ex.server.prepared, &ex.req.script
+	set, script, turn := &ex.server.prepared, &ex.req.script, &ex.session.Turn
 	switch {
 	case st.Kind == classify.Deallocate:
 		ex.session.Statements.Define(st.Name, nil)
 		delete(set.aliases, st.Name)
-		ex.session.Turn.Prepared = slices.DeleteFunc(ex.session.Turn.Prepared, func(made *session.Statement) bool { return made.Name == st.Name })
+		turn.SetPrepared(slices.DeleteFunc(turn.Prepared(), func(made *session.Statement) bool { return made.Name == st.Name }))
 	case st.Kind != classify.Prepare:
 		ex.session.Statements.DeallocateAll()
-		ex.session.Turn.Prepared = nil
+		turn.SetPrepared(nil)
 		set.deallocateAll()
 	case len(script.prepares) > 0:
 		made := script.prepares[0]
 		script.prepares = script.prepares[1:]
 		ex.session.Statements.Define(st.Name, made)
 		set.setAlias(st.Name, made)
-		ex.session.Turn.Prepared = append(ex.session.Turn.Prepared, made)
+		turn.SetPrepared(append(turn.Prepared(), made))
 	}
 }
 

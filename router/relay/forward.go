@@ -160,6 +160,9 @@ func (c *Client) allowStatement(m plan.Message, st *classify.Statement, v *catal
 		return false
 	}
 	if v.Effects.Flags&classify.ChangesCatalog != 0 {
+		if c.ddl == nil {
+			c.ddl = new(ddl)
+		}
 		c.ddl.reach.Add(c.group.catalog.Changes(st))
 	}
 	return true

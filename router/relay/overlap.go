@@ -17,8 +17,8 @@ const (
 // another ends. The exchange treats them all as one request, which passes on each
 // ReadyForQuery but the last, and whose retry begins at the first that is unanswered.
 type overlap struct {
-	answered int   // bytes at the start of the output that no retry takes back
-	bytes    int   // of the further requests
+	answered int32 // bytes at the start of the output that no retry takes back
+	bytes    int32 // of the further requests
 	count    int16 // of those
 	behind   int16 // requests that have been sent behind the one that is being answered
 	retry    retry // that each of those begins with
@@ -54,7 +54,7 @@ func (c *Client) overlap() bool {
 		req.retry.giveUp()
 		o.retry.giveUp()
 	}
-	o.count, o.bytes, o.behind = o.count+1, o.bytes+next.size, o.behind+1
+	o.count, o.bytes, o.behind = o.count+1, o.bytes+int32(next.size), o.behind+1
 	req.sent, req.extended, req.serial, ex.awaitingReplies = false, false, ex.server.prepared.nextSerial(), false
 	c.countOverlap(p.Single.Query)
 	return true
@@ -87,7 +87,7 @@ func (c *Client) planOverlap(next extent) (p plan.Plan, ok bool) {
 		return p, ex.server.primary
 	}
 	need := c.req.need
-	if req.overlap.bytes+next.size > int(c.req.sharesNeed) {
+	if req.overlap.bytes+int32(next.size) > c.req.sharesNeed {
 		need = c.requiredWrites(&p, level)
 	}
 	return p, c.server.pool.node.Fresh(need) && !c.server.lacksDDL()
@@ -101,7 +101,7 @@ func (ex *exchange) answeredAhead() {
 		return
 	}
 	ex.out.addReady(ex.ledger.Status())
-	req.overlap.answered, req.failed, req.script = len(ex.out.bytes()), false, script{}
+	req.overlap.answered, req.failed, req.script = int32(len(ex.out.bytes())), false, script{}
 	req.retry = req.overlap.retry
 	if ex.session.Statements.Settle(); req.retry.possible() {
 		ex.in.forgetRequest()

@@ -108,7 +108,7 @@ func (c *Client) stayOrMove() {
 	switch {
 	case p.Reason != classify.Read && movable:
 		c.move(p.Reason)
-	case p.Continues && p.EndsFirst && !s.Turn.ChangedSettings() && len(s.Turn.Prepared) == 0:
+	case p.Continues && p.EndsFirst && !s.Turn.ChangedSettings() && len(s.Turn.Prepared()) == 0:
 		// It begins by ending the transaction, for which any read-only one will do.
 		s.Transaction = session.Transaction{Mode: s.Transaction.Mode}
 		s.Transaction.Record("BEGIN READ ONLY", nil, wire.NoValues)

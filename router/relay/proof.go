@@ -19,6 +19,9 @@ type ddl struct {
 
 // announceChanges must precede the writing of what has just been forwarded.
 func (c *Client) announceChanges() {
+	if c.ddl == nil {
+		return
+	}
 	if more := c.ddl.reach.Without(c.ddl.announced); more != (catalog.Reach{}) && c.ex.req.mayCommit {
 		c.group.catalog.BeginChange(more)
 		c.ddl.announced.Add(more)
@@ -27,12 +30,12 @@ func (c *Client) announceChanges() {
 
 // endChanges is for a request that has ended, and perhaps its transaction too.
 func (c *Client) endChanges(transactionEnded bool) {
-	if c.ddl.announced != (catalog.Reach{}) {
+	if c.ddl != nil && c.ddl.announced != (catalog.Reach{}) {
 		c.group.catalog.EndChange(c.ddl.announced)
 		c.ddl.announced = catalog.Reach{}
 	}
 	if transactionEnded {
-		c.ddl.reach = catalog.Reach{}
+		c.ddl = nil
 	}
 }
 

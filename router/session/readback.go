@@ -24,7 +24,7 @@ type ReadBack struct {
 // NeedsReadBack reports whether the turn may have changed the session at all.
 func (s *State) NeedsReadBack() bool {
 	const notAskedAbout = classify.SequenceEffects | classify.Unproved | classify.FreezesValues | classify.BindsSession | classify.WritesUnflushed | classify.ChangesLogins
-	return s.TurnChanged() || s.Turn.Effects&^notAskedAbout != 0 || s.Turn.Prepared != nil
+	return s.TurnChanged() || s.Turn.Effects&^notAskedAbout != 0 || len(s.Turn.Prepared()) > 0
 }
 
 // ReadBack returns the question for the end of the turn. Its SQL also undoes the

@@ -36,7 +36,7 @@ type Statement struct {
 
 type source struct{ text, types string }
 
-// maxUnsettled bounds Statements.unsettled, since a pipeline can be endless.
+// maxUnsettled bounds turnNames.unsettled, since a pipeline can be endless.
 const maxUnsettled = 1000
 
 // NewStatement returns the statement that a Parse makes, without defining it.
@@ -55,8 +55,8 @@ func (s *State) NewStatement(name string, sql []byte, types wire.Types, q *class
 	}
 	if s.Turn.parseKey == 0 {
 		st.parsedWith = s.Settings
-	} else if len(s.Statements.unsettled) < maxUnsettled {
-		s.Statements.unsettled = append(s.Statements.unsettled, st)
+	} else if len(s.Turn.noted().unsettled) < maxUnsettled {
+		s.Turn.edit().unsettled = append(s.Turn.edit().unsettled, st)
 	}
 	return st
 }
@@ -82,7 +82,7 @@ func (s *State) NewSQLStatement(sql []byte, prepare *classify.Statement) *Statem
 // SettleStatements records how the statements of an answered request were read,
 // where the turn had changed that. The server reports the settings that matter.
 func (s *State) SettleStatements(onServer pipeline.Settings) {
-	if len(s.Statements.unsettled) == 0 {
+	if len(s.Turn.noted().unsettled) == 0 {
 		return
 	}
 	list := slices.Clone(s.Settings.list)
@@ -91,10 +91,10 @@ func (s *State) SettleStatements(onServer pipeline.Settings) {
 		list = withSetting(list, FoldName(name), value, true)
 	}
 	with := newSettings(list)
-	for _, st := range s.Statements.unsettled {
+	for _, st := range s.Turn.edit().unsettled {
 		st.parsedWith = with
 	}
-	s.Statements.unsettled = nil
+	s.Turn.edit().unsettled = nil
 }
 
 // Facts returns the facts of the statement's SQL, or nil unless that is exactly

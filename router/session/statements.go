@@ -20,8 +20,6 @@ type Statements struct {
 	changes   []change  // of the present request, oldest first
 	confirmed int       // how many of those
 	first     [1]change // storage for changes, of which a usual request has one
-	// unsettled were parsed in the present request, under settings that are not known yet.
-	unsettled []*Statement
 
 	account Account // nil if nothing is counted
 	size    int     // of the statements that count
@@ -164,10 +162,7 @@ func (s *Statements) FailParse() {
 func (s *Statements) Settle() { s.changes, s.confirmed = slices.Delete(s.changes, 0, s.confirmed), 0 }
 
 // Rewind undoes all the request's changes, so that it can be sent again.
-func (s *Statements) Rewind() {
-	s.undoFrom(0)
-	s.unsettled = nil
-}
+func (s *Statements) Rewind() { s.undoFrom(0) }
 
 func (s *Statements) undoFrom(n int) {
 	for _, ch := range slices.Backward(s.changes[n:]) {
@@ -180,7 +175,7 @@ func (s *Statements) undoFrom(n int) {
 func (s *Statements) EndRequest() {
 	const worthKeeping = 4
 	clear(s.changes)
-	s.changes, s.confirmed, s.unsettled = s.changes[:0], 0, nil
+	s.changes, s.confirmed = s.changes[:0], 0
 	if cap(s.changes) > worthKeeping {
 		s.changes = nil
 	}

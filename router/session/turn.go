@@ -16,8 +16,6 @@ type Turn struct {
 	Undone      bool // part of it may have been rolled back
 	Discarded   bool // it ran DISCARD ALL
 	Committed   bool // one of its transactions has
-	// Prepared are the statements that its PREPAREs made, which have yet to be described.
-	Prepared []*Statement
 
 	names        *turnNames // nil in a usual turn, so that an idle client is small
 	pathChanged  bool       // its search_path or its role may have
@@ -29,7 +27,7 @@ type Turn struct {
 	parseKey uint64
 }
 
-// turnNames are the settings and sequences that a turn has had to do with.
+// turnNames are the settings, sequences and statements that a turn has had to do with.
 type turnNames struct {
 	touched   []touched // in the order of their last change
 	locals    []string  // changed until the transaction ends
@@ -39,6 +37,9 @@ type turnNames struct {
 	sets      pipeline.Settings // the text of the last SET of some
 	// mentioned are the words in its unproved SQL that may be names of settings.
 	mentioned []string
+	prepared  []*Statement
+	// unsettled were parsed in the present request, under settings that are not known yet.
+	unsettled []*Statement
 }
 
 var noNames turnNames
@@ -53,6 +54,12 @@ func (t *Turn) edit() *turnNames {
 	}
 	return t.names
 }
+
+// Prepared returns the statements that the turn's PREPAREs made, which have yet to be described.
+func (t *Turn) Prepared() []*Statement { return t.noted().prepared }
+
+// SetPrepared replaces them.
+func (t *Turn) SetPrepared(list []*Statement) { t.edit().prepared = list }
 
 // touched is a setting that has to be read back, unless it is sure to be reset.
 type touched struct {
