@@ -218,7 +218,7 @@ func (ex *exchange) failed(d *wire.Debt[note], e *wire.Error, msg []byte) error 
 		ex.req.refusal = e
 	case ownQuery:
 		ex.server.result.err = e
-		s.prepared.kept.forget(session.ShortCheckSQL, session.CheckSQL, session.FullCheckSQL, session.SequenceSQL) // it may have skipped their Parse
+		s.prepared.kept.forget(session.ShortCheckSQL, session.CheckSQL, session.FullCheckSQL, session.SequenceSQL, session.OneSequenceSQL) // it may have skipped their Parse
 	case mustSucceed, inPreamble:
 		return restoreError{e, d.Note.origin == inPreamble && ex.req.preamble.holdsRequest}
 	case ignored:

@@ -1,6 +1,8 @@
 package relay
 
 import (
+	"strings"
+
 	"github.com/jackc/pgx/v5/pgproto3"
 
 	"pgtandem/pipeline"
@@ -51,7 +53,11 @@ func (ex *exchange) askSequences(keep bool) {
 		ex.ask(session.CarefulSequenceSQL(list))
 	default:
 		ex.req.sequences = sequencesAsked
-		ex.runOwn(session.SequenceSQL, n, list)
+		if list != "" && !strings.Contains(list, ",") {
+			ex.runOwn(session.OneSequenceSQL, n, list)
+		} else {
+			ex.runOwn(session.SequenceSQL, n, list)
+		}
 		inject(ex, &pgproto3.Sync{}, n)
 		s.result, ex.awaitingReplies = result{}, true
 	}

@@ -20,7 +20,7 @@ const (
 // keptSQL are the statements of our own that run so often that a server prepares them once.
 var keptSQL = []string{
 	session.ShortCheckSQL, session.CheckSQL, session.FullCheckSQL, beginSQL, commitSQL, discardSequencesSQL, "RESET ALL", session.AllowWritesSQL(session.NoSettings),
-	session.LabelSQL[0], session.LabelSQL[1], session.SequenceSQL,
+	session.LabelSQL[0], session.LabelSQL[1], session.SequenceSQL, session.OneSequenceSQL,
 }
 
 var keptNames = func() (names []string) {

@@ -29,6 +29,10 @@ const SequenceSQL = `SELECT pg_catalog.concat(pg_catalog.set_config('lock_timeou
 	`(SELECT pg_catalog.string_agg(pg_catalog.concat(' ', s::pg_catalog.oid, '=', pg_catalog.currval(s)), '') ` +
 	`FROM pg_catalog.unnest(pg_catalog.string_to_array($1, ',')) n, pg_catalog.regclassin(pg_catalog.textout(n)) s))`
 
+// OneSequenceSQL is SequenceSQL for a list of one, which is the rule. It spares the server two scans.
+const OneSequenceSQL = `SELECT pg_catalog.concat(pg_catalog.set_config('lock_timeout', '10ms', true), ' last=', pg_catalog.lastval(), ` +
+	`' ', $1::pg_catalog.regclass::pg_catalog.oid, '=', pg_catalog.currval($1))`
+
 // CarefulSequenceSQL gives the same answer in its last row, and leaves out what is not defined. It
 // costs several times as much, but puts no error into the server's log.
 func CarefulSequenceSQL(list string) string {
