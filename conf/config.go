@@ -71,6 +71,8 @@ type Front struct {
 
 	ProxyProtocolFrom []netip.Prefix // who must send a PROXY header
 	Peers             []string       // host:port of the fleet's appliances; may include this one
+	PeerSecret        Secret         // without one, the peers get only cancels
+	DrainLinger       time.Duration  // how long a drain goes on serving the clients that cannot move
 	DrainDelay        time.Duration  // from failing readiness to closing the listeners
 	DrainTimeout      time.Duration
 

@@ -63,9 +63,15 @@ func decodeFront(b *block) Front {
 
 		ProxyProtocolFrom: b.networks("proxy_protocol_from"),
 		Peers:             b.peers("peers"),
+		PeerSecret:        Secret(b.text("peer_secret", "")),
+		DrainLinger:       b.timeout("drain_linger", 0),
 		DrainDelay:        b.timeout("drain_delay", 0),
 		DrainTimeout:      b.timeout("drain_timeout", 30*time.Second),
 		RefuseReplication: b.flag("refuse_replication"),
+	}
+	const shortestSecret = 16
+	if f.PeerSecret != "" && len(f.PeerSecret) < shortestSecret {
+		b.fail("peer_secret", `is shorter than %d characters; "openssl rand -hex 32" makes a good one`, shortestSecret)
 	}
 	if f.Auth == AuthCert && f.HBAFile == "" && !f.checksCertificates() {
 		b.fail("auth", `is "cert", which needs a CA to check clients against; add a tls block with cert_file, key_file and ca_file`)

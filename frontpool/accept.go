@@ -24,7 +24,7 @@ const (
 
 var errNoDescriptors = wire.Errorf("53300", "sorry, too many clients already").WithHint("pgtandem is out of file descriptors.")
 
-// accept returns when l is closed. Connections to a listener for siblings can only cancel.
+// accept returns when l is closed. Connections to a listener for siblings cannot log in.
 func (f *Front) accept(ctx context.Context, l *listener, siblings bool) {
 	var complained time.Time
 	for {

@@ -107,7 +107,7 @@ func (l *login) checkPeer() error {
 	if !ok {
 		return refusal
 	}
-	id, err := peerID(socket)
+	id, _, err := pipeline.PeerOf(socket)
 	if err != nil {
 		return fmt.Errorf("%w: %w", refusal, err)
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/jackc/pgx/v5/pgproto3"
 	"github.com/pires/go-proxyproto"
 
+	"pgtandem/fleet"
 	"pgtandem/pipeline/secret"
 	"pgtandem/pipeline/wire"
 )
@@ -48,7 +49,7 @@ func (l *login) readProxyHeader() error {
 	switch {
 	case err != nil:
 		return err
-	case binary.BigEndian.Uint32(start[4:]) == forwardedCode && start[0] == 0:
+	case slices.Contains([]uint32{forwardedCode, fleet.Code}, binary.BigEndian.Uint32(start[4:])) && start[0] == 0:
 		return nil // a peer cannot know that it shares a balancer's address
 	case !isProxyHeader(start):
 		return fmt.Errorf("%w: it is in front.proxy_protocol_from", errProxyMissing)

@@ -4,11 +4,12 @@ import (
 	"context"
 	"encoding/binary"
 	"net"
-	"os"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"pgtandem/pipeline"
 )
 
 // A cancel can reach a process that does not have its client: another appliance
@@ -16,7 +17,7 @@ import (
 // sibling). That process sends it on as a packet with forwardedCode, which the
 // owner answers with cancelLanded if it knows the sender. That spares the sender
 // the wait for the others. A peer passes such a packet to its siblings only, and
-// a sibling to nobody, so it cannot loop.
+// a sibling only after its client has just moved, so it cannot loop.
 const (
 	forwardedCode = 1234<<16 | 0x7074
 	cancelLanded  = 'Y'
@@ -50,16 +51,18 @@ func (l *login) cancel(ctx context.Context, key []byte, forwarded bool) {
 	ctx, stop := context.WithTimeout(ctx, cancelTimeout)
 	defer stop()
 	var target *client
+	moved := false
 	size := len(key) - 4
 	wellFormed := size == shortKeySize || size == longKeySize
 	if wellFormed {
+		moved = f.roster.awaitMove(ctx, binary.BigEndian.Uint32(key))
 		target = f.roster.find(binary.BigEndian.Uint32(key), key[4:])
 	}
 	switch {
 	case target != nil:
 		f.stats.cancels.Inc()
 		target.Handler.Cancel(ctx)
-	case wellFormed && !l.sibling && f.forward(ctx, "unix", f.siblings, key),
+	case wellFormed && (!l.sibling || moved) && f.forward(ctx, "unix", f.siblings, key),
 		wellFormed && !forwarded && f.forwardToPeers(ctx, l.policy.Peers, key):
 		f.stats.forwardedCancels.Inc()
 	case forwarded: // all but one of those asked end here
@@ -78,7 +81,7 @@ func (l *login) cancel(ctx context.Context, key []byte, forwarded bool) {
 // straight from the address of a peer. Nobody else may learn that a key matched.
 func (l *login) isFromAppliance(ctx context.Context) bool {
 	if local, ok := l.socket.(*net.UnixConn); ok {
-		return l.sibling && isOurUser(local)
+		return l.sibling && pipeline.IsOurUser(local)
 	}
 	remote, ok := l.socket.RemoteAddr().(*net.TCPAddr)
 	if !ok || l.proxied {
@@ -134,7 +137,7 @@ func askOwner(ctx context.Context, network, address string, request []byte) (own
 		return false, err
 	}
 	defer func() { _ = conn.Close() }()
-	if local, ok := conn.(*net.UnixConn); ok && !isOurUser(local) {
+	if local, ok := conn.(*net.UnixConn); ok && !pipeline.IsOurUser(local) {
 		return false, nil
 	}
 	defer context.AfterFunc(ctx, func() { _ = conn.SetDeadline(time.Unix(1, 0)) })()
@@ -144,11 +147,4 @@ func askOwner(ctx context.Context, network, address string, request []byte) (own
 	var answer [1]byte
 	_, _ = conn.Read(answer[:]) // the others just close
 	return answer[0] == cancelLanded, ctx.Err()
-}
-
-// isOurUser reports whether the far end of a Unix connection runs as our user.
-// Anybody may bind an abstract name.
-func isOurUser(conn *net.UnixConn) bool {
-	id, err := peerID(conn)
-	return err == nil && int(id) == os.Geteuid()
 }

@@ -17,8 +17,9 @@ type client struct {
 	heard   bool // since the read deadline was set; the reader's own
 
 	// Guarded by the roster's mutex.
-	active    bool          // its handler takes Cancel and Dismiss
-	dismissed bool          // by a drain
+	active    bool // its handler takes Cancel and Dismiss
+	dismissed bool // by a drain
+	halting   halting
 	since     time.Duration // when it was greeted
 }
 
@@ -42,7 +43,13 @@ func (c *client) readUntilParked(early []byte) (parked bool) {
 	for {
 		c.heard = false
 		// Should this undo the deadline of a Hangup, Conn.Serve still sees its flag.
-		if c.Conn.SetReadDeadline(time.Now().Add(parkingTime)) != nil || !errors.Is(c.Conn.Serve(c.receive), os.ErrDeadlineExceeded) {
+		err := c.Conn.SetReadDeadline(time.Now().Add(parkingTime))
+		if err == nil {
+			err = c.Conn.Serve(c.receive)
+		}
+		if errors.Is(err, pipeline.ErrInterrupted) && !c.move() {
+			continue
+		} else if !errors.Is(err, os.ErrDeadlineExceeded) {
 			return false
 		}
 		if c.heard {
@@ -59,7 +66,10 @@ func (c *client) readUntilParked(early []byte) (parked bool) {
 
 func (c *client) receive(p []byte) (settled bool) {
 	c.heard = true
-	flow := c.Handler.Receive(p)
+	return c.follow(c.Handler.Receive(p))
+}
+
+func (c *client) follow(flow pipeline.Flow) (settled bool) {
 	if flow.NeedsWorker {
 		c.front.intake <- &c.Session
 	}

@@ -4,10 +4,12 @@ package frontpool
 
 import (
 	"context"
-	"errors"
+	"fmt"
 	"log/slog"
 	"net"
+	"os"
 	"runtime/debug"
+	"strconv"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -15,20 +17,13 @@ import (
 	"github.com/VictoriaMetrics/metrics"
 
 	"pgtandem/conf"
+	"pgtandem/fleet"
 	"pgtandem/pipeline"
 	"pgtandem/pipeline/wire"
 )
 
-const (
-	// shutdownGrace is how long a dismissed client has to finish its turn.
-	shutdownGrace = time.Second
-	// newcomerGrace is how long a drain spares a client after its login. It has
-	// connected in order to do something, and few drivers would try again.
-	newcomerGrace = time.Second
-	// silenceGrace is how long a drain waits for a connection's first byte.
-	silenceGrace  = 2 * time.Second
-	drainInterval = 20 * time.Millisecond
-)
+// shutdownGrace is how long a dismissed client has to finish its turn.
+const shutdownGrace = time.Second
 
 var errShutdown = wire.Errorf("57P01", "terminating connection due to administrator command")
 
@@ -39,9 +34,14 @@ type Options struct {
 	Directory pipeline.Directory // needed only for databases with an auth_user
 	// ServerVersion, unless nil, returns the major version of a database's servers, or 0 if that is unknown.
 	ServerVersion func(database string) int
-	Intake        pipeline.Intake
-	Logger        *slog.Logger
-	Metrics       *metrics.Set
+	// These are needed only to hand clients over, and to take them. Ready says why no client could be served.
+	Fleet   *fleet.Fleet
+	Adopter pipeline.Adopter
+	Ready   func() error
+
+	Intake  pipeline.Intake
+	Logger  *slog.Logger
+	Metrics *metrics.Set
 }
 
 // A Front is a set of listeners and their clients.
@@ -64,6 +64,15 @@ type Front struct {
 	fromSiblings *listener // may be nil
 	siblings     []string
 	forwards     chan struct{} // a semaphore
+
+	fleet       *fleet.Fleet
+	adopter     pipeline.Adopter
+	ready       func() error
+	moveFormat  uint32
+	handOver    handOver
+	leaving     atomic.Bool // it takes no clients of siblings
+	failsChecks atomic.Bool // and nothing that looks like a health check
+	refusing    atomic.Bool // and no logins
 }
 
 // Listen opens the configured listeners. Serve accepts from them and closes them.
@@ -74,6 +83,7 @@ func Listen(o Options) (*Front, error) {
 		return nil, err
 	}
 	f := &Front{gate: o.Gate, serverVersion: o.ServerVersion, directory: o.Directory, intake: o.Intake, log: o.Logger, accepted: make(chan struct{}), forwards: make(chan struct{}, maxForwards)}
+	f.fleet, f.adopter, f.ready, f.moveFormat = o.Fleet, o.Adopter, o.Ready, pipeline.MoveFormat
 	f.policy.Store(p)
 	if f.log == nil {
 		f.log = slog.New(slog.DiscardHandler)
@@ -93,9 +103,30 @@ func Listen(o Options) (*Front, error) {
 		f.closeListeners()
 		return nil, err
 	}
+	f.takeRange(context.Background(), p.Peers)
 	f.listenForSiblings()
+	f.joinFleet(context.Background())
 	f.stats = newStats(o.Metrics, &f.roster)
 	return f, nil
+}
+
+// joinFleet names this process by its first address and its process id.
+func (f *Front) joinFleet(ctx context.Context) {
+	if f.fleet == nil || len(f.listeners) == 0 {
+		return
+	}
+	name, own := f.listeners[0].Addr().String(), ""
+	if tcp, ok := f.listeners[0].Addr().(*net.TCPAddr); ok && tcp.IP.IsUnspecified() {
+		host, _ := os.Hostname() // the port still helps
+		name = net.JoinHostPort(host, strconv.Itoa(tcp.Port))
+	}
+	if f.fromSiblings != nil {
+		own = f.fromSiblings.Addr().String()
+	}
+	idsInUse.Handle(f.fleet, f.roster.idsInUse)
+	f.fleet.OnOverlapEnd(func() { f.roster.setTaken(nil) })
+	f.fleet.Join(ctx, fmt.Sprintf("%s/%d", name, os.Getpid()), own, f.siblings)
+	f.avoidSiblingsIDs(ctx)
 }
 
 // Reload applies c to the logins that begin from now on, but for its listeners.
@@ -113,6 +144,7 @@ func (f *Front) applyLocked(ctx context.Context, c *conf.Config) error {
 		return err
 	}
 	p.deriveAll(ctx)
+	f.takeRange(ctx, p.Peers)
 	f.policy.Store(p)
 	return nil
 }
@@ -149,6 +181,7 @@ func (f *Front) Serve(ctx context.Context) {
 	}
 	f.policy.Load().deriveAll(ctx)
 	f.followFiles(ctx)
+	f.leaving.Store(true)
 	f.closeListeners()
 	accepting.Wait()
 
@@ -163,45 +196,6 @@ func (f *Front) Serve(ctx context.Context) {
 		f.dismiss(c)
 	}
 	f.running.Wait()
-}
-
-// Drain closes the listeners without losing a connection, lets logins finish,
-// and dismisses every client between turns. It returns when all are gone or ctx
-// ends. Serve must be running, and ends the rest when its own context does.
-//
-// Cancels still arrive if another process has taken over the listeners.
-func (f *Front) Drain(ctx context.Context) {
-	var closing sync.WaitGroup
-	for _, l := range f.listeners {
-		closing.Go(func() {
-			if err := l.Close(); err != nil && !errors.Is(err, net.ErrClosed) {
-				f.log.Warn("a listener did not close cleanly, so a new connection may have been reset", "listener", l.Addr().String(), "error", err)
-			}
-		})
-	}
-	closing.Wait()
-	select {
-	case <-f.accepted:
-	case <-ctx.Done():
-	}
-	tick := time.NewTicker(drainInterval)
-	defer tick.Stop()
-	silence := time.After(silenceGrace)
-	for {
-		for _, c := range f.roster.due(newcomerGrace) {
-			f.dismiss(c)
-		}
-		if clients, logins := f.roster.count(); clients+logins == 0 {
-			return
-		}
-		select {
-		case <-tick.C:
-		case <-silence:
-			f.roster.interruptSilent()
-		case <-ctx.Done():
-			return
-		}
-	}
 }
 
 func (f *Front) closeListeners() {

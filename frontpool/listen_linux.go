@@ -73,9 +73,9 @@ func dropPackets(fd int, drop bool) error {
 }
 
 // siblingNames are the abstract Unix sockets on which the processes that share
-// addr, one each, take each other's cancels.
+// addr, one each, reach each other.
 func siblingNames(addr net.Addr) (names []string) {
-	const processes = 4
+	const processes = 32 // each upgrade can leave one that lingers
 	// A listener on both families, whose address is [::], shares the port with one on 0.0.0.0.
 	if tcp, ok := addr.(*net.TCPAddr); ok && tcp.IP.Equal(net.IPv4zero) {
 		names = siblingNames(&net.TCPAddr{IP: net.IPv6unspecified, Port: tcp.Port})

@@ -17,6 +17,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgproto3"
 
+	"pgtandem/fleet"
 	"pgtandem/pipeline"
 	"pgtandem/pipeline/wire"
 )
@@ -118,6 +119,13 @@ func (l *login) run(ctx context.Context) (early []byte, greeted bool) {
 		l.cancel(ctx, body, code == forwardedCode)
 		return nil, false
 	}
+	if err == nil && code == fleet.Code {
+		l.serveMember(ctx)
+		return nil, false
+	}
+	if l.sibling && err == nil && code == moveCode {
+		return nil, l.adopt(ctx, body)
+	}
 	if l.sibling {
 		return nil, false
 	}
@@ -137,6 +145,17 @@ func (l *login) run(ctx context.Context) (early []byte, greeted bool) {
 		f.dismiss(l.client)
 	}
 	return l.takeBuffered(), true
+}
+
+// serveMember answers another process of the fleet, which can take as long as a PAUSE.
+func (l *login) serveMember(ctx context.Context) {
+	serve, err := l.front.fleet.Accept(l.socket, l.sibling)
+	if err != nil {
+		l.report(ctx, slog.LevelDebug, "refused a question from outside the fleet", slog.String("error", err.Error()))
+		return
+	}
+	l.front.roster.depart(l)
+	serve(ctx)
 }
 
 func (l *login) abort() {
@@ -178,6 +197,9 @@ func (l *login) logIn(ctx context.Context, version uint32, params []byte) error 
 	l.maybeCheck = s.version == version && looksLikeCheck(params)
 	if l.Replication != "" && l.policy.config.IsConsole(l.Database) { // or the rules for replication would open it
 		return wire.Errorf("0A000", "pgtandem's console takes no replication connections")
+	}
+	if l.front.refusing.Load() || l.maybeCheck && l.front.failsChecks.Load() {
+		return errClosing
 	}
 	if l.shed {
 		return errNoDescriptors

@@ -2,12 +2,11 @@ package frontpool
 
 import (
 	"container/list"
+	"context"
 	"crypto/rand"
 	"crypto/subtle"
-	"encoding/binary"
-	"math"
+	"errors"
 	"sync"
-	"time"
 
 	"pgtandem/pipeline"
 	"pgtandem/pipeline/wire"
@@ -16,9 +15,6 @@ import (
 const (
 	shortKeySize = 4 // all that protocol 3.0 has room for
 	longKeySize  = 32
-
-	// maxRealProcessID is the highest that Linux gives out. A client's id is above it, so that SQL can name both kinds.
-	maxRealProcessID = 1 << 22
 )
 
 var (
@@ -30,8 +26,10 @@ var (
 // A roster knows every connection: first as a login, then as a client.
 type roster struct {
 	mu      sync.Mutex
-	logins  list.List          // of *login, oldest first
-	clients map[uint32]*client // by process id
+	logins  list.List                // of *login, oldest first
+	clients map[uint32]*client       // by process id
+	moving  map[uint32]chan struct{} // clients on their way here or away; closed when that is settled
+	ids     processIDs
 	closing bool
 }
 
@@ -72,16 +70,100 @@ func (r *roster) admit(l *login, limit int) error {
 		return errTooManyClients
 	}
 	r.logins.Remove(l.place)
-	for c.ProcessID <= maxRealProcessID || r.clients[c.ProcessID] != nil {
-		var id [4]byte
-		rand.Read(id[:])
-		c.ProcessID = binary.BigEndian.Uint32(id[:]) & math.MaxInt32
+	for c.ProcessID == 0 || r.clients[c.ProcessID] != nil {
+		c.ProcessID = r.ids.draw()
 	}
+	r.addLocked(c)
+	return nil
+}
+
+func (r *roster) addLocked(c *client) {
 	if r.clients == nil {
 		r.clients = map[uint32]*client{}
 	}
 	r.clients[c.ProcessID] = c
+}
+
+// adopt is admit for a client that is moving here, and has its key. endMove must follow a success.
+func (r *roster) adopt(l *login) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if reason := l.interrupted.Load(); reason != nil {
+		return reason
+	}
+	if r.clients[l.ProcessID] != nil {
+		return errors.New("another client has its process id")
+	}
+	r.logins.Remove(l.place)
+	r.addLocked(l.client)
+	r.beginMoveLocked(l.client)
 	return nil
+}
+
+func (r *roster) beginMove(c *client) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.beginMoveLocked(c)
+}
+
+func (r *roster) beginMoveLocked(c *client) {
+	if r.moving == nil {
+		r.moving = map[uint32]chan struct{}{}
+	}
+	r.moving[c.ProcessID] = make(chan struct{})
+}
+
+// endMove says whether the client is now here, and whether it may be asked to move again.
+func (r *roster) endMove(c *client, here bool, next halting) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	c.active, c.halting = here, next
+	close(r.moving[c.ProcessID])
+	delete(r.moving, c.ProcessID)
+}
+
+// awaitMove waits until it is settled which process has a client, and reports whether it had to.
+func (r *roster) awaitMove(ctx context.Context, processID uint32) (waited bool) {
+	r.mu.Lock()
+	settled := r.moving[processID]
+	r.mu.Unlock()
+	if settled == nil {
+		return false
+	}
+	select {
+	case <-settled:
+	case <-ctx.Done():
+	}
+	return true
+}
+
+func (r *roster) countMoving() int {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return len(r.moving)
+}
+
+// pick returns the active clients that wanted accepts. It calls that with the roster locked.
+func (r *roster) pick(wanted func(*client) bool) (clients []*client) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, c := range r.clients {
+		if c.active && wanted(c) {
+			clients = append(clients, c)
+		}
+	}
+	return clients
+}
+
+// setHalting changes a client's place in a hand-over, if that is still from.
+func (r *roster) setHalting(c *client, from, to halting) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	changes := c.halting == from
+	if changes {
+		c.halting = to
+	}
+	return changes
 }
 
 // activate opens a greeted client to cancels and dismissal, and reports whether
@@ -102,7 +184,9 @@ func (r *roster) deactivate(c *client) {
 func (r *roster) remove(c *client) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	delete(r.clients, c.ProcessID)
+	if r.clients[c.ProcessID] == c { // one that could not move here may have another's id
+		delete(r.clients, c.ProcessID)
+	}
 }
 
 // find returns the active client that a cancel key belongs to, or nil.
@@ -120,20 +204,6 @@ func (r *roster) count() (clients, logins int) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return len(r.clients), r.logins.Len()
-}
-
-// due returns, once each, the clients that were greeted at least age ago.
-func (r *roster) due(age time.Duration) (clients []*client) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	latest := pipeline.Now() - age
-	for _, c := range r.clients {
-		if c.active && !c.dismissed && c.since <= latest {
-			c.dismissed = true
-			clients = append(clients, c)
-		}
-	}
-	return clients
 }
 
 // interruptSilent ends the logins whose clients have sent nothing.

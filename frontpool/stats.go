@@ -8,6 +8,7 @@ type stats struct {
 
 	cancels, forwardedCancels, unknownCancels *metrics.Counter
 	peerErrors, acceptErrors, panics          *metrics.Counter
+	handedOver, adopted, failedMoves          *metrics.Counter
 }
 
 func newStats(set *metrics.Set, r *roster) stats {
@@ -33,6 +34,9 @@ func newStats(set *metrics.Set, r *roster) stats {
 		unknownCancels:   set.GetOrCreateCounter(`pgtandem_cancel_requests_total{result="unknown_key"}`),
 		forwardedCancels: set.GetOrCreateCounter(`pgtandem_cancel_requests_total{result="forwarded"}`),
 		peerErrors:       set.GetOrCreateCounter("pgtandem_cancel_forward_errors_total"),
+		handedOver:       set.GetOrCreateCounter(`pgtandem_client_moves_total{result="handed_over"}`),
+		adopted:          set.GetOrCreateCounter(`pgtandem_client_moves_total{result="taken_over"}`),
+		failedMoves:      set.GetOrCreateCounter(`pgtandem_client_moves_total{result="failed"}`),
 		acceptErrors:     set.GetOrCreateCounter("pgtandem_accept_errors_total"),
 		panics:           set.GetOrCreateCounter("pgtandem_client_panics_total"),
 	}

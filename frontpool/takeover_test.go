@@ -29,7 +29,7 @@ func (r *rig) drain(ctx context.Context) <-chan struct{} {
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
-		r.Drain(ctx)
+		r.BeginDrain(nil).Finish(ctx)
 	}()
 	return done
 }

@@ -17,6 +17,9 @@ const (
 	lingerTime = 5 * time.Second
 )
 
+// ErrInterrupted is the answer to Interrupt. Serve may be called again, with a new deadline.
+var ErrInterrupted = errors.New("interrupted")
+
 var readBuffers = sync.Pool{New: func() any { return new([readSize]byte) }}
 
 // A Conn is a connection whose writes never block: what the kernel does not
@@ -81,7 +84,7 @@ func (c *Conn) Serve(receive func(p []byte) (settled bool)) error {
 	err := c.raw.Read(func(fd uintptr) bool {
 		buf := readBuffers.Get().(*[readSize]byte)
 		defer readBuffers.Put(buf)
-		for !c.hungUp.Load() {
+		for !c.hungUp.Load() && !c.interrupted.Load() {
 			n, err := readNow(fd, buf[:])
 			switch {
 			case wouldBlock(err):
@@ -104,6 +107,9 @@ func (c *Conn) Serve(receive func(p []byte) (settled bool)) error {
 	}
 	if failure != nil {
 		return failure
+	}
+	if c.interrupted.Swap(false) {
+		return ErrInterrupted
 	}
 	return err
 }

@@ -57,7 +57,7 @@ func (p *Parking) Run() {
 func (p *Parking) Close() { _ = p.poll.Close() } // nothing was written
 
 // Park takes the place of the connection's reader, unless it reports false. resume is then
-// called once, on a new goroutine, when there is something to read or the connection is hung up.
+// called once, on a new goroutine, when there is something to read or the connection is hung up or interrupted.
 func (p *Parking) Park(c *Conn, resume func()) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -72,7 +72,7 @@ func (p *Parking) Park(c *Conn, resume func()) bool {
 		p.mu.Unlock()
 		resume()
 	}))
-	if c.HungUp() {
+	if c.HungUp() || c.interrupted.Load() {
 		c.wake()
 	}
 	return true

@@ -15,13 +15,14 @@ import (
 // A socket is the part of a Conn below TLS.
 type socket struct {
 	net.Conn
-	raw     syscall.RawConn
-	hungUp  atomic.Bool
-	backlog atomic.Int64 // bytes accepted and not yet sent
-	onDrain func()
-	onClose func()
-	resume  atomic.Pointer[func()] // starts a reader; nil unless it is parked
-	muted   bool                   // Read times out at once, which crypto/tls survives; the reader's own
+	raw         syscall.RawConn
+	hungUp      atomic.Bool
+	interrupted atomic.Bool
+	backlog     atomic.Int64 // bytes accepted and not yet sent
+	onDrain     func()
+	onClose     func()
+	resume      atomic.Pointer[func()] // starts a reader; nil unless it is parked
+	muted       bool                   // Read times out at once, which crypto/tls survives; the reader's own
 
 	mu      sync.Mutex
 	queued  []byte        // what the sender has not picked up yet
@@ -129,6 +130,16 @@ func (s *socket) Hangup() {
 		s.wake()
 	}
 }
+
+// Interrupt makes the Serve of a connection without TLS return ErrInterrupted, once. It never blocks.
+func (s *socket) Interrupt() {
+	s.interrupted.Store(true)
+	_ = s.SetReadDeadline(time.Unix(1, 0)) // fails only on a closed connection
+	s.wake()
+}
+
+// Control calls f with the descriptor, which is valid only meanwhile.
+func (s *socket) Control(f func(fd uintptr)) error { return s.raw.Control(f) }
 
 // wake gives a parked connection a reader again, which is its owner's to wait for.
 func (s *socket) wake() {

@@ -14,6 +14,7 @@ import (
 	"github.com/VictoriaMetrics/metrics"
 
 	"pgtandem/conf"
+	"pgtandem/fleet"
 	"pgtandem/pipeline"
 	"pgtandem/pipeline/memory"
 	"pgtandem/pipeline/wire"
@@ -41,6 +42,7 @@ type Options struct {
 	Metrics *metrics.Set
 	// OnEvent, unless nil, is told of changes of role. It must not block.
 	OnEvent func(cluster.Event)
+	Fleet   *fleet.Fleet // may be nil
 }
 
 // A Router is the back stage. It implements pipeline.Gate.
@@ -78,6 +80,7 @@ func New(o Options) *Router {
 	r.env = &relay.Env{Config: r.config, Classifier: r.classifier, Intake: o.Intake, Tasks: pipeline.NewTasks(), Log: o.Logger, Stats: relay.NewStats(o.Metrics)}
 	r.env.Memory = memory.Divide(memory.Limit(o.Config.Router.MemoryLimit), o.Config.Router.ShapeCacheSize+catalogBytes+autoprepare.MaxMemory)
 	r.env.Statements = relay.NewStatementAccount(r.env.Memory.Statements)
+	r.joinFleet(o.Fleet)
 	r.publishGauges()
 	r.Reload(o.Config)
 	return r

@@ -41,6 +41,7 @@ type client struct {
 	own    []int64     // its last acknowledged write, if any
 	writes []write     // by sequence number; Verify reads it once the client has ended
 
+	heard     int       // guarded by load.mu; the number of its last notification
 	busySince time.Time // guarded by load.mu; zero between operations
 	servedAt  time.Time // guarded by load.mu; when its last successful operation began
 }
@@ -55,12 +56,20 @@ func (c *client) setting() string {
 func (c *client) connect(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	conn, err := open(ctx, c.load.configs[c.target%len(c.load.configs)])
+	config, o := c.load.configs[c.target%len(c.load.configs)].Copy(), &c.load.options
+	config.OnNotification = c.hear
+	conn, err := open(ctx, config)
 	if err != nil {
 		return err
 	}
 	if c.setting() != "" {
 		err = conn.Exec(ctx, "set checked.client = '"+c.setting()+"'").Close()
+	}
+	if err == nil && c.number < o.Listeners {
+		err = conn.Exec(ctx, "listen "+c.load.channel()).Close()
+	}
+	if err == nil && c.number >= o.Clients-o.Pinned {
+		err = conn.Exec(ctx, "select pg_advisory_lock_shared(1)").Close()
 	}
 	for _, s := range []statement{readStatement, writeStatement} {
 		if err == nil {

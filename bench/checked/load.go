@@ -31,6 +31,9 @@ type Options struct {
 	// Plain is how many of them make no setting. Their requests go to a server
 	// with no preparation, so that a fault meets more of them in flight.
 	Plain int
+	// Listeners is how many of the first also listen, and check that they get every notification once. Pinned is
+	// how many of the last hold an advisory lock. Neither kind can outlast the loss of a primary.
+	Listeners, Pinned int
 	// Seed decides each client's sequence of operations.
 	Seed uint64
 	// Think is a client's mean pause between operations.
@@ -50,6 +53,7 @@ type Load struct {
 	total, lap Stats
 	latest     []int64 // ids of the writes last acknowledged, oldest first
 	violations violations
+	notified   int // how many notifications have been sent
 }
 
 // Prepare creates the table, unless it exists. Loads can share it. Give it the
@@ -96,6 +100,9 @@ func Start(ctx context.Context, options Options) (*Load, error) {
 	l.stop = stop
 	for _, c := range l.clients {
 		l.running.Go(func() { c.work(ctx, stopping.Done()) })
+	}
+	if options.Listeners > 0 {
+		l.running.Go(func() { l.notify(ctx, stopping.Done()) })
 	}
 	return l, nil
 }

@@ -43,7 +43,7 @@ func (e usageError) Error() string { return string(e) }
 // errReported is a failure that the command has already described.
 var errReported = errors.New("already reported")
 
-var commands = []command{runCommand, checkCommand, importCommand, explainCommand, demoCommand, versionCommand}
+var commands = []command{runCommand, checkCommand, upgradeCommand, importCommand, explainCommand, demoCommand, versionCommand}
 
 // A signalError is why an action's context has ended.
 type signalError struct{ os.Signal }

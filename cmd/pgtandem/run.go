@@ -27,11 +27,13 @@ no server can be reached.
 
 SIGHUP reads the files again. If they have a mistake, nothing changes.
 SIGTERM drains: /readyz fails for front.drain_delay, the listeners close, and
-transactions get front.drain_timeout to finish. SIGINT drains without the delay.
+transactions get front.drain_timeout to finish. With front.drain_linger, clients
+first get that long to leave by themselves. SIGINT drains without the delay.
 A second SIGTERM or SIGINT ends the process at once.
 
-To replace a running process, start the new one on the same ports, as the same
-user, and then send SIGTERM to the old one.`,
+To replace a running process, use "pgtandem upgrade". Or start the new one on the
+same ports, as the same user, and then send SIGTERM to the old one, which hands
+its clients over.`,
 	setup: func(flags *flag.FlagSet) action {
 		files := configFlag(flags)
 		return func(ctx context.Context, _, stderr io.Writer) error {
@@ -46,7 +48,7 @@ user, and then send SIGTERM to the old one.`,
 			}
 			level := new(slog.LevelVar)
 			level.Set(cfg.Log.Level)
-			return serve(ctx, hangups, appliance.Options{
+			return serve(ctx, hangups, *files, appliance.Options{
 				Config: cfg, Logger: newLogger(stderr, level, cfg.Log.JSON), Level: level, Version: buildVersion(),
 				Load: func() (*conf.Config, error) { return conf.Load(*files...) },
 			})
@@ -54,7 +56,7 @@ user, and then send SIGTERM to the old one.`,
 	},
 }
 
-func serve(ctx context.Context, hangups <-chan os.Signal, o appliance.Options) error {
+func serve(ctx context.Context, hangups <-chan os.Signal, files configFiles, o appliance.Options) error {
 	logger := o.Logger
 	limitHeap(o.Config.Router.MemoryLimit)
 	tuning, stopTuning := context.WithCancel(context.WithoutCancel(ctx))
@@ -79,11 +81,14 @@ func serve(ctx context.Context, hangups <-chan os.Signal, o appliance.Options) e
 	if len(o.Config.Users) == 0 && !slices.ContainsFunc(slices.Collect(maps.Values(o.Config.Databases)), looksUp) {
 		logger.Warn("nobody can log in; add a user block to the configuration")
 	}
+	upgrades := listenForUpgrades(logger, files)
+	defer upgrades.close()
 	logger.Info("started", "version", buildVersion(), "pid", os.Getpid())
 	notify(logger, "READY=1")
 	stop := func(how console.Shutdown, cause string) error {
 		logger.Info("stopping", "cause", cause)
-		notify(logger, "STOPPING=1")
+		upgrades.close()
+		notify(logger, stoppingState(app.Config().Front))
 		app.Stop(context.WithoutCancel(ctx), how)
 		logger.Info("stopped")
 		return nil
@@ -94,6 +99,14 @@ func serve(ctx context.Context, hangups <-chan os.Signal, o appliance.Options) e
 			notify(logger, reloadingState())
 			_, _ = app.Reload() // it logs the outcome
 			notify(logger, "READY=1")
+		case asker := <-upgrades.requests:
+			if upgrades.run(ctx, app, asker) {
+				logger.Info("stopping", "cause", "an upgrade")
+				upgrades.close()
+				app.Retire(ctx)
+				logger.Info("stopped")
+				return nil
+			}
 		case how := <-app.Shutdowns():
 			return stop(how, "SHUTDOWN in the console")
 		case <-ctx.Done():

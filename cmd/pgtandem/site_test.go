@@ -24,12 +24,13 @@ type site struct {
 	ctx           context.Context
 	cluster       *sandbox.Cluster
 	base, overlay string
+	program       string // a link, which a test can replace as an installation would
 	front, admin  string
 }
 
 func newSite(t *testing.T, cluster *sandbox.Cluster, overlay string) *site {
 	t.Helper()
-	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
 	t.Cleanup(cancel)
 	s := &site{process: &process{t: t}, ctx: ctx, cluster: cluster, overlay: writeFile(t, overlay)}
 	for _, address := range []*string{&s.front, &s.admin} {
@@ -69,6 +70,8 @@ func newSite(t *testing.T, cluster *sandbox.Cluster, overlay string) *site {
 		}
 		user "app" { password = %q }`,
 		s.front, certificates.CertFile, certificates.KeyFile, s.admin, cluster.Nodes[0].Address(), sandbox.AppPassword), 0o600))
+	s.program = filepath.Join(dir, "pgtandem")
+	testkit.Must(t, os.Symlink(os.Args[0], s.program))
 	s.process = s.launch()
 	return s
 }
@@ -76,7 +79,7 @@ func newSite(t *testing.T, cluster *sandbox.Cluster, overlay string) *site {
 // launch starts a process on the site's files, and waits until it is ready.
 func (s *site) launch() *process {
 	s.t.Helper()
-	p := spawn(s.t, os.Args[0], "run", "-config", s.base, "-config", s.overlay)
+	p := spawn(s.t, s.program, "run", "-config", s.base, "-config", s.overlay)
 	p.await("msg=started")
 	testkit.Until(s.t, "ready", func() bool { return s.get("/readyz") == "ready\n" })
 	return p

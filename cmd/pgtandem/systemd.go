@@ -7,6 +7,8 @@ import (
 	"os"
 	"time"
 
+	"pgtandem/conf"
+
 	"golang.org/x/sys/unix"
 )
 
@@ -32,4 +34,13 @@ func reloadingState() string {
 	var now unix.Timespec
 	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &now) // this clock always exists
 	return fmt.Sprintf("RELOADING=1\nMONOTONIC_USEC=%d", now.Nano()/1000)
+}
+
+// stoppingState asks for the time that lingering takes, which may be far beyond the unit's own limit.
+func stoppingState(front conf.Front) string {
+	if front.DrainLinger == 0 {
+		return "STOPPING=1"
+	}
+	total := front.DrainDelay + front.DrainLinger + front.DrainTimeout + time.Minute
+	return fmt.Sprintf("STOPPING=1\nEXTEND_TIMEOUT_USEC=%d", total.Microseconds())
 }

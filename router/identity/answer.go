@@ -4,7 +4,7 @@ import (
 	"encoding/hex"
 	"encoding/json"
 	"fmt"
-	"net"
+	"net/netip"
 	"strconv"
 	"strings"
 	"time"
@@ -44,7 +44,7 @@ type Client struct {
 
 // A Session is what only some roles may see of a client. Times are zero if there are none.
 type Session struct {
-	Addr                                       net.Addr
+	Addr                                       netip.AddrPort // not valid for a Unix socket
 	Connected, Transaction, Statement, Changed time.Time
 	State, Query                               string
 }
@@ -203,8 +203,8 @@ const timeLayout = "2006-01-02T15:04:05.999999Z07:00"
 
 func (s *Session) details() *details {
 	d := &details{Port: -1, Connected: s.Connected.Format(timeLayout), Query: s.Query}
-	if tcp, ok := s.Addr.(*net.TCPAddr); ok {
-		d.Address, d.Port = new(tcp.IP.String()), tcp.Port
+	if s.Addr.IsValid() {
+		d.Address, d.Port = new(s.Addr.Addr().Unmap().WithZone("").String()), int(s.Addr.Port())
 	}
 	return d
 }

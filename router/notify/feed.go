@@ -87,6 +87,13 @@ func (f *Feed) Sync(done func()) {
 	f.queryLocked("", done)
 }
 
+// Send notifies a channel.
+func (f *Feed) Send(channel string) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.queryLocked("NOTIFY "+wire.Identifier(channel), nil)
+}
+
 func (f *Feed) queryLocked(sql string, answered func()) {
 	f.answers = append(f.answers, answered)
 	f.unsent = wire.Append(f.unsent, &pgproto3.Query{String: sql})

@@ -2,6 +2,7 @@ package relay
 
 import (
 	"cmp"
+	"net"
 	"time"
 
 	"pgtandem/pipeline"
@@ -48,8 +49,11 @@ func (c *Client) activity() (application string, d *identity.Session) {
 		return pipeline.TimeOf(t)
 	}
 	d = &identity.Session{
-		Addr: c.front.Addr, Connected: timeOf(c.connected), Statement: timeOf(a.began), Changed: timeOf(cmp.Or(a.ended, c.connected)),
+		Connected: timeOf(c.connected), Statement: timeOf(a.began), Changed: timeOf(cmp.Or(a.ended, c.connected)),
 		Query: s.Dialect.UTF8(a.text), State: "idle",
+	}
+	if tcp, ok := c.front.Addr.(*net.TCPAddr); ok {
+		d.Addr = tcp.AddrPort()
 	}
 	switch {
 	case c.req.arrived != 0:

@@ -33,16 +33,17 @@ type Client struct {
 	mu   sync.Mutex
 	room *sync.Cond // signalled when the inbox can take more; nil until a reader has waited for that
 
-	ex     exchange
-	server *server   // the connection that it owns; ex.server is that one's state
-	req    placement // of the present request
-	turn   turnRecord
-	streak streak
-	ddl    *ddl // nil unless the turn has any
-	shown  activity
-	wait   wait
-	timer  clientTimer
-	memory *clientMemory // nil while it holds too little to count
+	ex      exchange
+	server  *server   // the connection that it owns; ex.server is that one's state
+	req     placement // of the present request
+	turn    turnRecord
+	streak  streak
+	ddl     *ddl // nil unless the turn has any
+	shown   activity
+	wait    wait
+	leaving leaving
+	timer   clientTimer
+	memory  *clientMemory // nil while it holds too little to count
 
 	share    uint16 // its place among the replicas' weights; see home
 	pinPlace pinPlace
@@ -75,14 +76,20 @@ func (g *Group) Admit(s *pipeline.Session, p *session.Profile, own pipeline.Sett
 }
 
 func (g *Group) newClient(s *pipeline.Session, conn conn, state session.State) *Client {
+	state.Statements.OpenAccount(g.Cluster.env.Statements)
+	c := g.makeClient(s, conn, state)
+	g.addClient(c)
+	return c
+}
+
+// makeClient returns a client that nobody else knows of yet.
+func (g *Group) makeClient(s *pipeline.Session, conn conn, state session.State) *Client {
 	c := &Client{
 		env: g.Cluster.env, group: g, front: s, conn: conn, id: pipeline.NextID(), connected: pipeline.Now(),
 		ex: exchange{session: state, tally: g.tally}, share: nextShare(g.admitted.Add(1)),
 	}
-	c.ex.session.Statements.OpenAccount(c.env.Statements)
 	s.Handler = c
 	conn.OnDrain(c.resume)
-	g.addClient(c)
 	return c
 }
 
@@ -111,7 +118,7 @@ func (c *Client) Receive(p []byte) pipeline.Flow {
 func (c *Client) AwaitRoom() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for c.ex.in.full() {
+	for !c.hasRoom() {
 		if c.room == nil {
 			c.room = sync.NewCond(&c.mu)
 		}
@@ -119,8 +126,11 @@ func (c *Client) AwaitRoom() {
 	}
 }
 
+// hasRoom is true for a client that has halted, whose reader has to move it.
+func (c *Client) hasRoom() bool { return !c.ex.in.full() || c.wait == forHandOver }
+
 func (c *Client) signalRoom() {
-	if c.room != nil && !c.ex.in.full() {
+	if c.room != nil && c.hasRoom() {
 		c.room.Signal()
 	}
 }

@@ -12,6 +12,8 @@ import (
 // consistency returns the client's level, with auto resolved.
 func (c *Client) consistency() conf.Consistency {
 	switch level := c.ex.session.Settings.Consistency(c.group.rules()); {
+	case (level == conf.ConsistencyAuto || level == conf.ConsistencyAppliance) && c.env.Fleet.Overlaps():
+		return conf.ConsistencyGlobal // the appliance is two processes for now
 	case level != conf.ConsistencyAuto:
 		return level
 	case len(c.env.Config().Front.Peers) > 0, c.group.Cluster.HasPeers():

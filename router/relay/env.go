@@ -4,9 +4,11 @@ import (
 	"crypto/tls"
 	"log/slog"
 	"net"
+	"sync/atomic"
 	"time"
 
 	"pgtandem/conf"
+	"pgtandem/fleet"
 	"pgtandem/pipeline"
 	"pgtandem/pipeline/memory"
 	"pgtandem/router/autoprepare"
@@ -27,6 +29,9 @@ type Env struct {
 	Forms      autoprepare.Cache
 	Memory     memory.Shares
 	Statements session.Account // counts prepared ones in Memory
+	Fleet      *fleet.Fleet
+	// Lingering means that the process is left with a few clients, and should keep few connections.
+	Lingering atomic.Bool
 }
 
 // A Classifier finds the facts of SQL. Its methods are those of classify.Classifier.

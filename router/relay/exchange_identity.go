@@ -4,7 +4,6 @@ import (
 	"github.com/jackc/pgx/v5/pgproto3"
 
 	"pgtandem/pipeline/wire"
-	"pgtandem/router/catalog"
 	"pgtandem/router/classify"
 	"pgtandem/router/identity"
 	"pgtandem/router/plan"
@@ -16,12 +15,13 @@ import (
 type inquiry struct {
 	answer   identity.Answer // for the message at hand
 	gathered bool            // its clients are there
-	// allowed are the signals that the client has a right to, for all the clients that it was told of.
-	allowed  map[identity.Signal]bool
-	clients  map[uint32]*Client
-	rights   *catalog.FoundRights
-	reported []identity.Signal // and have yet to be sent
-	sending  int               // goroutines that are doing that
+	// allowed are the signals that the client has a right to, each with the role of its target.
+	allowed  map[identity.Signal]uint32
+	reported []signalFor // and have yet to be sent
+	// These are about a database that it wants vacant, as in catalog.FoundRights. The pools count as occupying it too.
+	foreign, occupied bool
+
+	sending int // goroutines that are doing that
 }
 
 func (ex *exchange) openInquiry() *inquiry {
@@ -61,8 +61,8 @@ func (ex *exchange) identityEdits(sql []byte, j *plan.Judgement, i int) (edits [
 // takeReport reports whether a warning was the server's way to tell us of a signal.
 func (ex *exchange) takeReport(warning *wire.Error) bool {
 	signal, ok := identity.Reported(warning)
-	if ok = ok && ex.inquiry != nil && ex.inquiry.allowed[signal]; ok {
-		ex.inquiry.reported = append(ex.inquiry.reported, signal)
+	if ok = ok && ex.inquiry != nil && ex.inquiry.allowed[signal] != 0; ok {
+		ex.inquiry.reported = append(ex.inquiry.reported, signalFor{signal, ex.inquiry.allowed[signal]})
 		ex.req.retry.giveUp()
 	}
 	return ok

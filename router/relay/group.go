@@ -99,7 +99,8 @@ func (g *Group) hasReplica() bool {
 	return slices.ContainsFunc(g.pools(), func(p *pool) bool { return p.node.TakesReads() })
 }
 
-func (g *Group) applyLimits() {
+// ApplyLimits passes a change of the limits on to the pools.
+func (g *Group) ApplyLimits() {
 	g.limiting.Lock()
 	defer g.limiting.Unlock()
 	for _, p := range g.pools() {
@@ -110,7 +111,7 @@ func (g *Group) applyLimits() {
 // Reconfigure takes the database's new block, and the user's unless that is nil.
 func (g *Group) Reconfigure(db *conf.Database, user *conf.User) {
 	g.Account.SetRules(db, user)
-	g.applyLimits()
+	g.ApplyLimits()
 }
 
 // Retire is for a group whose database or user now leads elsewhere. It starts no

@@ -80,7 +80,7 @@ func (g *Group) watchLogin() {
 // not log in again.
 func (g *Group) keepIfLockedOut() {
 	if keep := g.Account.LockedOut() && g.hasClients(); g.keeping.Swap(keep) != keep {
-		g.applyLimits()
+		g.ApplyLimits()
 	}
 }
 

@@ -4,7 +4,6 @@ import (
 	"context"
 	"maps"
 	"slices"
-	"sync"
 	"time"
 
 	"pgtandem/conf"
@@ -31,15 +30,17 @@ func (c *Client) inquire(m plan.Message) (waiting bool) {
 	}
 	a := &ex.openInquiry().answer
 	a.Untranslated = chosen || shared || s.Pins&session.PinProcessID != 0 || asks&classify.AsksBackends != 0
-	if needsClients := asks&classify.AsksToSignal != 0 || asks&classify.AsksActivity != 0 && !a.Untranslated; !needsClients {
-		a.Clients = nil
-	} else if _, waiting := c.awaitClients(""); waiting {
-		return true
-	}
-	a.ID, a.Channels, a.ServerUTF8, a.Version = c.front.ProcessID, s.Channels.Listening(), s.ServerUTF8(), c.group.Cluster.Version()
-	if asks&(classify.AsksActivity|classify.AsksProcesses) != 0 {
+	// A process's id is known only to the member of the fleet that has it.
+	needsClients := asks&classify.AsksToSignal != 0 || asks&classify.AsksActivity != 0 && !a.Untranslated ||
+		asks&classify.AsksProcesses != 0 && c.env.Fleet.HasOthers()
+	if needsClients {
+		if _, waiting := c.awaitClients(""); waiting {
+			return true
+		}
+	} else if a.Clients = nil; asks&(classify.AsksActivity|classify.AsksProcesses) != 0 {
 		a.Backends, a.Pooled = c.server.pool.node.processes()
 	}
+	a.ID, a.Channels, a.ServerUTF8, a.Version = c.front.ProcessID, s.Channels.Listening(), s.ServerUTF8(), c.group.Cluster.Version()
 	return false
 }
 
@@ -54,54 +55,47 @@ func (c *Client) awaitClients(database string) (in *inquiry, waiting bool) {
 	return in, waiting
 }
 
-// processes returns the process of each client that has one on the node, and all of the pools' processes.
-func (n *node) processes() (backends map[uint32]uint32, pooled []uint32) {
-	n.mu.Lock()
-	servers := slices.Collect(maps.Keys(n.servers))
-	n.mu.Unlock()
-	backends = map[uint32]uint32{}
-	for _, s := range servers {
-		if _, c := s.owner.get(); c != nil && !s.held.Load() {
-			backends[c.front.ProcessID] = s.processID
-		}
-		pooled = append(pooled, s.processID)
-	}
-	return backends, pooled
-}
-
 // gather describes the cluster's clients, as far as this one may know them. No client may be locked.
 func (c *Client) gather(ctx context.Context, t ticket, database string) {
-	groups := c.group.Cluster.Groups()
-	rights := c.group.rightsOver(ctx, groups, database)
-	var described []identity.Client
-	allowed, clients := map[identity.Signal]bool{}, map[uint32]*Client{}
-	for _, g := range groups {
-		role := g.Account.Role()
-		may := rights.Over[role]
-		for _, other := range g.Clients() {
-			id := other.front.ProcessID
-			d := identity.Client{ID: id, Role: role, Database: g.Account.Database.Name, Superuser: may.Superuser, Signalled: may.Cancels || may.Terminates}
-			if d.Application, d.Session = other.activity(); !may.Sees {
-				d.Session = nil
-			}
-			described, clients[id] = append(described, d), other
-			allowed[identity.Signal{ID: id}], allowed[identity.Signal{ID: id, Terminate: true}] = may.Cancels, may.Terminates
+	// The rights come first, so that what is said of the server's processes is as recent as can be.
+	roles := map[uint32]bool{c.group.Account.Role(): true}
+	for _, g := range c.group.Cluster.Groups() {
+		roles[g.Account.Role()] = true
+	}
+	rights := c.group.rightsOver(ctx, roles, database)
+	found, asked := c.group.Cluster.census(ctx, database), len(roles)
+	for _, other := range found.Clients {
+		roles[other.Role] = true
+	}
+	if len(roles) > asked {
+		rights = c.group.rightsOver(ctx, roles, database)
+	}
+	allowed := map[identity.Signal]uint32{}
+	for i := range found.Clients {
+		other := &found.Clients[i]
+		may := rights.Over[other.Role]
+		if other.Superuser, other.Signalled = may.Superuser, may.Cancels || may.Terminates; !may.Sees {
+			other.Session = nil
+		}
+		if may.Cancels {
+			allowed[identity.Signal{ID: other.ID}] = other.Role
+		}
+		if may.Terminates {
+			allowed[identity.Signal{ID: other.ID, Terminate: true}] = other.Role
 		}
 	}
 	if t.lock() {
 		in := c.ex.inquiry
-		in.answer.Clients, in.allowed, in.clients, in.rights, in.gathered = described, allowed, clients, rights, true
+		in.answer.Clients, in.answer.Backends, in.answer.Pooled = found.Clients, found.Backends, found.Pooled
+		in.allowed, in.foreign, in.occupied, in.gathered = allowed, rights.Foreign, rights.Occupied || found.Occupied, true
 		c.stopWaiting()
 		c.advanceAndUnlock()
 	}
 }
 
-// rightsOver asks the server, by role. If that fails, the group has no right but to see its own role.
-func (g *Group) rightsOver(ctx context.Context, others []*Group, database string) *catalog.FoundRights {
-	request := &catalog.RightsRequest{Of: g.Account.Role(), Database: database}
-	for _, other := range others {
-		request.Over = append(request.Over, other.Account.Role())
-	}
+// rightsOver asks the server. If that fails, the group has no right but to see its own role.
+func (g *Group) rightsOver(ctx context.Context, roles map[uint32]bool, database string) *catalog.FoundRights {
+	request := &catalog.RightsRequest{Of: g.Account.Role(), Over: slices.Collect(maps.Keys(roles)), Database: database}
 	done := make(chan struct{})
 	if g.catalog.Learn([]catalog.Question{{Rights: request}}, func() { close(done) }) {
 		select {
@@ -121,18 +115,10 @@ func (c *Client) sendSignals() {
 	if in == nil || len(in.reported) == 0 {
 		return
 	}
-	signals, clients := in.reported, in.clients
+	list := in.reported
 	in.reported, in.sending = nil, in.sending+1
 	c.env.Tasks.Go(func(ctx context.Context) {
-		var sent sync.WaitGroup
-		for _, signal := range signals {
-			if target := clients[signal.ID]; signal.Terminate {
-				sent.Go(func() { target.terminate(ctx) })
-			} else {
-				sent.Go(func() { target.Cancel(ctx) })
-			}
-		}
-		sent.Wait()
+		c.group.Cluster.signal(ctx, list)
 		c.mu.Lock()
 		if in.sending--; in.sending == 0 && c.wait == forSignals {
 			c.stopWaiting()

@@ -79,7 +79,7 @@ func (c *Client) Notify(n *fanout.Notification, write topology.Mark) {
 	case held > pipeline.MaxBacklog && c.env.Memory.Notifications.Free() < 0:
 		c.env.Stats.memoryRefusals.Inc()
 		c.close(errListenerMemory)
-	case c.ex.stage == between && c.wait != notWaiting && c.wait != forBatch: // it takes no steps
+	case c.ex.stage == between && c.wait != notWaiting && c.wait != forBatch && c.wait != forHandOver: // it takes no steps
 		c.sendNotifications()
 	}
 }

@@ -83,7 +83,7 @@ func (g *Group) fitPinned() {
 		extra = g.pinned.Load()
 	}
 	if g.extra.Swap(extra) != extra {
-		g.applyLimits()
+		g.ApplyLimits()
 	}
 }
 

@@ -55,6 +55,9 @@ func (p *pool) limits() backend.Limits {
 	if p.group.keeping.Load() {
 		return backend.Limits{Size: p.size()}
 	}
+	if p.env.Lingering.Load() {
+		return backend.Limits{Size: p.size(), IdleTimeout: time.Second}
+	}
 	return backend.Limits{Size: p.size(), IdleTimeout: p.group.rules().ServerIdleTimeout}
 }
 

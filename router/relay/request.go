@@ -76,6 +76,9 @@ func (c *Client) next() (m plan.Message, ok bool) {
 // nextRequest takes the step for a request that has yet to start on a server.
 func (c *Client) nextRequest() bool {
 	ex := &c.ex
+	if c.leaving != staying && c.leave() {
+		return true
+	}
 	if c.dismissal != nil && ex.session.Status == wire.Idle && c.req.arrived == 0 {
 		c.close(c.dismissal)
 		return true

@@ -35,22 +35,30 @@ func (c *Client) allowVacating(m plan.Message, st *classify.Statement) bool {
 	if c.ex.req.inBlock || st.Kind == classify.DropDatabase && st.Name == c.group.Account.Database.Name || !c.runsAlone(m) {
 		return true // the server refuses it, or is not yet asked to run it
 	}
-	now, others := pipeline.Now(), c.othersIn(st.Name)
+	now := pipeline.Now()
 	c.req.vacating = &vacating{database: st.Name}
-	if len(others) > 0 || st.Force {
+	if st.Force || c.env.Fleet.HasOthers() || c.sharesDatabase(st.Name) {
 		in, waiting := c.awaitClients(st.Name)
 		if waiting {
 			return false
 		}
+		var others []signalFor
+		for _, other := range in.answer.Clients {
+			if signal := (identity.Signal{ID: other.ID, Terminate: true}); other.Database == st.Name && other.ID != c.front.ProcessID {
+				others = append(others, signalFor{signal, in.allowed[signal]})
+			}
+		}
 		var refusal *wire.Error
 		switch patient := now-c.req.started < vacancyPatience; {
-		case in.rights.Foreign:
-		case st.Force && slices.ContainsFunc(others, in.mayNotTerminate):
+		case in.foreign:
+		case st.Force && slices.ContainsFunc(others, func(s signalFor) bool { return s.Role == 0 }):
 			refusal = errMayNotTerminate
 		case st.Force:
 			// The server would refuse to end those of our connections that are not the user's.
-			c.terminateAll(slices.DeleteFunc(others, func(other *Client) bool { return in.clients[other.front.ProcessID] == nil }))
-			waiting = (c.group.Cluster.vacate(st.Name) || in.rights.Occupied) && patient
+			c.env.Tasks.Go(func(ctx context.Context) { c.group.Cluster.signal(ctx, others) })
+			c.group.Cluster.vacate(st.Name)
+			waiting = (len(others) > 0 || in.occupied) && patient
+		case len(others) == 0:
 		case patient:
 			waiting = true
 		default:
@@ -84,26 +92,11 @@ func (c *Client) runsAlone(m plan.Message) bool {
 	return false
 }
 
-func (in *inquiry) mayNotTerminate(other *Client) bool {
-	return !in.allowed[identity.Signal{ID: other.front.ProcessID, Terminate: true}] && in.clients[other.front.ProcessID] != nil
-}
-
-func (c *Client) terminateAll(others []*Client) {
-	c.env.Tasks.Go(func(context.Context) {
-		for _, other := range others {
-			other.Kill(errTerminated)
-		}
+// sharesDatabase reports whether this process has another client in a database.
+func (c *Client) sharesDatabase(database string) bool {
+	return slices.ContainsFunc(c.group.Cluster.Groups(), func(g *Group) bool {
+		return g.Account.Database.Name == database && slices.ContainsFunc(g.Clients(), func(other *Client) bool { return other != c })
 	})
-}
-
-// othersIn returns the other clients of a database.
-func (c *Client) othersIn(database string) (others []*Client) {
-	for _, g := range c.group.Cluster.Groups() {
-		if g.Account.Database.Name == database {
-			others = append(others, g.Clients()...)
-		}
-	}
-	return slices.DeleteFunc(others, func(other *Client) bool { return other == c })
 }
 
 // checkVacate makes way for such a statement, once it is seen to wait.
@@ -117,18 +110,4 @@ func (c *Client) checkVacate(now time.Duration) {
 	case c.ex.mayRunRequest():
 		c.group.Cluster.vacate(v.database)
 	}
-}
-
-// vacate closes our idle connections to a database, and reports whether its pools had any connection.
-func (cl *Cluster) vacate(database string) (had bool) {
-	for _, g := range cl.Groups() {
-		if g.Account.Database.Name == database {
-			had = had || slices.ContainsFunc(g.pools(), func(p *pool) bool { return p.Stats().Open > 0 })
-			g.Account.ExpireProfiles()
-			g.catalog.Disconnect()
-			g.catalog.Invalidate()
-			g.CloseIdle()
-		}
-	}
-	return had
 }

@@ -16,13 +16,14 @@ const (
 	forPrimary
 	forResume // the end of an operator's PAUSE
 	forPool
-	forBatch   // its answer from one
-	forPin     // a place among the pinned clients
-	forClients // a description of the others
-	forSignals // to reach them
-	forVacancy // of a database
-	forFeed    // the connection that listens for it
-	forProbe   // the monitor's word on a server that was lost
+	forBatch    // its answer from one
+	forPin      // a place among the pinned clients
+	forClients  // a description of the others
+	forSignals  // to reach them
+	forVacancy  // of a database
+	forHandOver // its move between processes to be settled
+	forFeed     // the connection that listens for it
+	forProbe    // the monitor's word on a server that was lost
 )
 
 // A ticket stands for one wait of one client, and lapses when that wait ends. So

@@ -210,6 +210,13 @@ func (c *Channels) Queued() int {
 	return c.queue.Size()
 }
 
+// DropQueued forgets all that is held.
+func (c *Channels) DropQueued() {
+	for channel := range c.listening {
+		c.queue.Drop(channel)
+	}
+}
+
 // DropEarly forgets what came on channels whose LISTEN has yet to commit.
 func (c *Channels) DropEarly() {
 	if c == nil {

@@ -33,6 +33,7 @@ var families = []family{
 	{"accept_errors_total", counter, "", "Failures to accept a connection, as for lack of descriptors."},
 	{"cancel_requests_total", counter, "result", "Cancel requests: delivered, forwarded to peers, or unknown_key."},
 	{"cancel_forward_errors_total", counter, "", "Failures to pass a cancel request to a peer."},
+	{"client_moves_total", counter, "result", "Clients that moved between processes in an upgrade: handed_over, taken_over, or failed to move."},
 	{"client_panics_total", counter, "", "Clients that were disconnected by a bug in pgtandem."},
 
 	{"intake_turns", gauge, "", "Requests that wait for a worker."},

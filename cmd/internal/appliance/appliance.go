@@ -15,9 +15,11 @@ import (
 	"pgtandem/cmd/internal/admin"
 	"pgtandem/cmd/internal/console"
 	"pgtandem/conf"
+	"pgtandem/fleet"
 	"pgtandem/frontpool"
 	"pgtandem/pipeline"
 	"pgtandem/router"
+	"pgtandem/router/cluster"
 )
 
 var errClosing = errors.New("shutting down")
@@ -40,6 +42,7 @@ type Appliance struct {
 	level *slog.LevelVar
 	load  func() (*conf.Config, error)
 
+	fleet   *fleet.Fleet
 	front   *frontpool.Front
 	console *console.Console
 	back    *router.Router
@@ -50,6 +53,9 @@ type Appliance struct {
 	config                   atomic.Pointer[conf.Config] // as it is in force
 	reloading                sync.Mutex
 	reloaded, reloadsRefused *metrics.Counter
+	unready                  atomic.Bool // a drain has begun, and no other process takes over
+	lingering                atomic.Bool
+	replaced                 atomic.Bool // another process has the ports
 	closing                  atomic.Bool
 	shutdowns                chan console.Shutdown
 }
@@ -73,12 +79,18 @@ func Start(ctx context.Context, o Options) (_ *Appliance, err error) {
 
 	// Each part outlives those that feed it: departing clients give their servers
 	// back to the router. The admin listener reports on all to the end.
+	a.fleet = fleet.New(a.config.Load)
+	reloadTopic.Handle(a.fleet, a.followReload)
 	hooks := newHooks(a.config.Load, logger, set)
 	intake := make(pipeline.Intake, cfg.Front.MaxClients)
-	a.back = router.New(router.Options{Config: cfg, Intake: intake, Logger: logger, Metrics: set, OnEvent: hooks.enqueue})
+	a.back = router.New(router.Options{Config: cfg, Intake: intake, Logger: logger, Metrics: set, Fleet: a.fleet, OnEvent: func(e cluster.Event) {
+		if !a.replaced.Load() {
+			hooks.enqueue(e)
+		}
+	}})
 	gauge := func(name string) int { return int(set.GetOrCreateGauge(name, nil).Get()) }
 	a.console = console.New(console.Options{
-		Config: cfg, Router: a.back, Logger: logger, Version: o.Version, Reread: a.Reload, Shutdown: a.askToStop,
+		Config: cfg, Router: a.back, Logger: logger, Version: o.Version, Reread: a.Reload, Shutdown: a.askToStop, Fleet: a.fleet,
 		Census: func() (int, int) { return gauge("pgtandem_clients_connected"), gauge("pgtandem_logins_pending") },
 	})
 	a.stops = []func(){launch(ctx, a.console.Run), launch(ctx, a.back.Run), launch(ctx, hooks.run)}
@@ -93,7 +105,7 @@ func Start(ctx context.Context, o Options) (_ *Appliance, err error) {
 	}
 	a.front, err = frontpool.Listen(frontpool.Options{
 		Config: cfg, Gate: a.console, Directory: a.back.NewDirectory(), ServerVersion: a.back.ServerVersion,
-		Intake: intake, Logger: logger, Metrics: set,
+		Fleet: a.fleet, Adopter: a.back, Ready: a.back.Ready, Intake: intake, Logger: logger, Metrics: set,
 	})
 	if err != nil {
 		if a.web != nil {
@@ -101,7 +113,8 @@ func Start(ctx context.Context, o Options) (_ *Appliance, err error) {
 		}
 		return nil, err
 	}
-	a.stops = append([]func(){launch(ctx, a.front.Serve)}, a.stops...)
+	a.back.InheritHolds(ctx)
+	a.stops = append([]func(){launch(ctx, a.front.Serve), launch(ctx, a.fleet.Run)}, a.stops...)
 	if a.web != nil {
 		a.stopWeb = launch(ctx, a.web.Serve)
 		a.stops = append(a.stops, a.stopWeb)
@@ -132,6 +145,9 @@ func launch(ctx context.Context, run func(context.Context)) (stop func()) {
 	}
 }
 
+// Config returns the configuration in force.
+func (a *Appliance) Config() *conf.Config { return a.config.Load() }
+
 // Addrs returns where clients connect, in the order of front.listen.
 func (a *Appliance) Addrs() []net.Addr { return a.front.Addrs() }
 
@@ -146,7 +162,7 @@ func (a *Appliance) AdminAddr() net.Addr {
 // Ready says why new clients should go elsewhere, or returns nil. It reads
 // cached state and never blocks.
 func (a *Appliance) Ready() error {
-	if a.closing.Load() {
+	if a.closing.Load() || a.unready.Load() {
 		return errClosing
 	}
 	return a.back.Ready()

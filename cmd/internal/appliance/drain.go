@@ -2,9 +2,12 @@ package appliance
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"pgtandem/cmd/internal/console"
+	"pgtandem/frontpool"
+	"pgtandem/pipeline"
 )
 
 // Shutdowns delivers the console's SHUTDOWN, for the appliance's owner to pass to Stop.
@@ -29,39 +32,81 @@ func (a *Appliance) Stop(ctx context.Context, how console.Shutdown) {
 	}
 }
 
-// Drain fails readiness, goes on accepting for front.drain_delay, gives the
-// running transactions front.drain_timeout, and closes the appliance. When ctx
+// Drain gives the clients to another process on the same ports, if there is one. Otherwise it fails
+// readiness, and goes on accepting for front.drain_delay. The clients that are left get front.drain_linger
+// to leave, and their transactions front.drain_timeout to finish. Then it closes the appliance. When ctx
 // ends it waits no longer.
 //
-// A successor on the same ports gets all new connections, those for /readyz too,
-// so a load balancer hears nothing of the drain and keeps the machine.
-func (a *Appliance) Drain(ctx context.Context) { a.drain(ctx, a.config.Load().Front.DrainDelay) }
+// A successor gets all new connections, those for /readyz too, so a load balancer hears nothing of the
+// drain and keeps the machine.
+func (a *Appliance) Drain(ctx context.Context) { a.drain(ctx, ctx, a.config.Load().Front.DrainDelay) }
 
 // DrainNow is Drain without the delay. It gives up the admin port at once, so
 // that after backing out of a takeover the older process answers /readyz.
 func (a *Appliance) DrainNow(ctx context.Context) {
-	a.closing.Store(true)
+	a.unready.Store(true)
 	a.stopWeb()
-	a.drain(ctx, 0)
+	a.drain(ctx, ctx, 0)
 }
 
-func (a *Appliance) drain(ctx context.Context, delay time.Duration) {
-	a.closing.Store(true)
-	defer a.Close()
-	timeout := a.config.Load().Front.DrainTimeout
-	a.log.Info("draining", "delay", delay, "timeout", timeout)
+// Retire is Drain after HandOver. When lingering ends, the rest of the drain still follows.
+func (a *Appliance) Retire(lingering context.Context) {
+	a.drain(context.WithoutCancel(lingering), lingering, 0)
+}
 
-	select {
-	case <-time.After(delay):
-	case <-ctx.Done():
+// FindSuccessor is that of frontpool.Front.
+func (a *Appliance) FindSuccessor(ctx context.Context) (frontpool.Successor, error) {
+	return a.front.FindSuccessor(ctx)
+}
+
+// HandOver gives a successor the clients that can move now. After an error the appliance goes on as
+// before, and takes them back if they are offered.
+func (a *Appliance) HandOver(ctx context.Context, to frontpool.Successor) (moved int, longestPause time.Duration, err error) {
+	before, _ := a.front.Moved()
+	if err = a.front.HandOver(ctx, to); err == nil {
+		_, err = a.front.FindSuccessor(ctx)
 	}
-	if timeout > 0 {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, timeout)
-		defer cancel()
+	if err != nil {
+		a.front.CallOff()
 	}
-	a.front.Drain(ctx)
-	if ctx.Err() != nil {
+	moved, longestPause = a.front.Moved()
+	return moved - before, longestPause, err
+}
+
+func (a *Appliance) drain(ctx, lingering context.Context, delay time.Duration) {
+	defer a.Close()
+	limits := a.config.Load().Front
+	successor, err := a.front.FindSuccessor(ctx)
+	if err == nil {
+		delay = 0 // which is for the load balancer to notice
+	} else {
+		a.unready.Store(true)
+	}
+	a.log.Info("draining", "delay", delay, "linger", limits.DrainLinger, "timeout", limits.DrainTimeout, "hand_over", err == nil)
+	if err == nil {
+		_ = a.front.HandOver(ctx, successor) // the drain tries again, and logs what fails
+	} else if !errors.Is(err, frontpool.ErrAlone) {
+		a.log.Warn("clients cannot be handed over, so they will have to connect again", "error", err)
+	}
+	d := a.front.BeginDrain(func() {
+		a.replaced.Store(true)
+		a.stopWeb()
+	})
+	d.Delay(ctx, delay, err != nil && limits.DrainLinger > 0) // whose open port would not tell
+
+	if limits.DrainLinger > 0 {
+		lingering, stop := context.WithTimeout(lingering, limits.DrainLinger)
+		defer stop()
+		a.lingering.Store(true)
+		a.back.Linger()
+		d.Linger(lingering)
+	}
+	ctx, stop := pipeline.WithTimeout(ctx, limits.DrainTimeout)
+	defer stop()
+	if d.Finish(ctx); ctx.Err() != nil {
 		a.log.Warn("the drain ran out of time; disconnecting the remaining clients")
+	}
+	if moved, longest := a.front.Moved(); moved > 0 {
+		a.log.Info("handed clients over", "clients", moved, "longest_pause", longest)
 	}
 }

@@ -1,20 +1,42 @@
 package appliance
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"maps"
 	"reflect"
 	"slices"
 	"strings"
+	"time"
 
 	"pgtandem/conf"
+	"pgtandem/fleet"
 )
 
 // Reload switches to what Options.Load returns, and touches only what differs.
 // After an error it touches nothing. It returns the keys that keep their old values
 // until a restart, and logs the outcome.
 func (a *Appliance) Reload() (needRestart []string, err error) {
+	if needRestart, err = a.reload(); err == nil {
+		ctx, stop := context.WithTimeout(context.Background(), 5*time.Second)
+		defer stop()
+		reloadTopic.Ask(ctx, a.fleet, fleet.Siblings, true) // each logs its own outcome
+	}
+	return needRestart, err
+}
+
+// reloadTopic reaches the processes that linger, to which nobody sends signals any more.
+var reloadTopic = fleet.Topic[bool, bool]("reload")
+
+func (a *Appliance) followReload(context.Context, bool) bool {
+	if a.lingering.Load() {
+		_, _ = a.reload() // it logs the outcome
+	}
+	return true
+}
+
+func (a *Appliance) reload() (needRestart []string, err error) {
 	if a.load == nil {
 		return nil, errors.New("the configuration did not come from files")
 	}

@@ -5,8 +5,6 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/jackc/pgx/v5/pgproto3"
-
 	"pgtandem/pipeline/wire"
 )
 
@@ -75,10 +73,7 @@ func reload(_ context.Context, d *dialogue, _ []string) ([]row, error) {
 		return nil, wire.Errorf("F0000", "%s", text(err.Error())).WithHint("The running configuration stays in force.")
 	}
 	if len(needRestart) > 0 {
-		d.send(&pgproto3.NoticeResponse{
-			Severity: "NOTICE", SeverityUnlocalized: "NOTICE", Code: "55P02",
-			Message: "these keys keep their old values until a restart: " + strings.Join(needRestart, ", "),
-		})
+		d.notice("NOTICE", "55P02", "these keys keep their old values until a restart: "+strings.Join(needRestart, ", "))
 	}
 	return nil, nil
 }
@@ -99,6 +94,6 @@ func (d *dialogue) passShutdown() {
 }
 
 func refuseTakeover(context.Context, *dialogue, []string) ([]row, error) {
-	return nil, wire.Errorf("0A000", "pgtandem does not hand its connections to another process").
-		WithHint("Start the new process on the same ports, and then stop the old one.")
+	return nil, wire.Errorf("0A000", "pgtandem hands its connections over by itself").
+		WithHint(`Run "pgtandem upgrade", or start the new process on the same ports and then stop the old one.`)
 }

@@ -10,10 +10,14 @@ import (
 
 // A command is one that the console understands.
 type command struct {
-	name    string // its keywords
-	takes   string // its arguments, in brackets if optional; or anything
-	help    string // empty for what only drivers send, and what is refused
-	acts    bool   // it changes the appliance, so it is for admins and is logged
+	name  string // its keywords
+	takes string // its arguments, in brackets if optional; or anything
+	help  string // empty for what only drivers send, and what is refused
+	acts  bool   // it changes the appliance, so it is for admins and is logged
+	// shared means that it concerns all the processes that serve this port.
+	shared bool
+	// single means that it makes no sense for the whole fleet.
+	single  bool
 	columns []column
 	run     runner
 }
@@ -26,8 +30,11 @@ const anything = "..."
 
 // commands returns the table. The first whose keywords match is taken.
 func commands() []*command {
-	act := func(name, takes string, run runner, help string) *command {
-		return &command{name: name, takes: takes, help: help, acts: true, run: run}
+	share := func(name, takes string, run runner, help string) *command {
+		return &command{name: name, takes: takes, help: help, acts: true, shared: true, run: run}
+	}
+	stop := func(name string, how Shutdown, help string) *command {
+		return &command{name: name, help: help, acts: true, single: true, run: shutdown(how)}
 	}
 	show := func(name string, list func(*Console) []row, help string, columns ...[]column) *command {
 		run := func(_ context.Context, d *dialogue, _ []string) ([]row, error) { return list(d.console), nil }
@@ -35,21 +42,21 @@ func commands() []*command {
 	}
 	none := func(*Console) []row { return nil }
 	return []*command{
-		act("PAUSE", "[database]", onDatabase(Router.Pause), "Hold new transactions, wait for the running ones, and close the server connections."),
-		act("RESUME", "[database]", onDatabase(Router.Resume), "Look at the nodes afresh, and let held transactions go on."),
-		act("RELOAD", "", reload, "Read the configuration again."),
-		act("RECONNECT", "[database]", onDatabase(reconnect), "Close each server connection when it is next free."),
-		act("WAIT_CLOSE", "[database]", onDatabase(Router.WaitClose), "Wait until the connections marked close_needed are gone."),
-		act("KILL", "database", onDatabase(kill), "Disconnect the database's clients and servers, and pause it."),
-		act("KILL_CLIENT", "id", killClient, "Disconnect one client."),
-		act("DISABLE", "database", onDatabase(disable(true)), "Refuse new clients."),
-		act("ENABLE", "database", onDatabase(disable(false)), "Admit new clients again."),
-		act("DRAIN NODE", "[cluster] node", onNode(Router.DrainNode), "Take a replica out of use, and wait for its connections to close."),
-		act("ATTACH NODE", "[cluster] node", onNode(attachNode), "Use a drained node again."),
-		act("ACCEPT CLUSTER", "cluster", acceptCluster, "Use the one node that answers as a primary, though its system identifier or timeline is refused."),
-		act("SHUTDOWN WAIT_FOR_CLIENTS", "", shutdown(DrainLater), "Stop as on SIGTERM: after front.drain_delay, when transactions have finished."),
-		act("SHUTDOWN WAIT_FOR_SERVERS", "", shutdown(DrainNow), "Stop as on SIGINT: when transactions have finished."),
-		act("SHUTDOWN", "", shutdown(AtOnce), "Stop at once."),
+		share("PAUSE", "[database]", onDatabase(Router.Pause), "Hold new transactions, wait for the running ones, and close the server connections."),
+		share("RESUME", "[database]", onDatabase(Router.Resume), "Look at the nodes afresh, and let held transactions go on."),
+		{name: "RELOAD", acts: true, run: reload, help: "Read the configuration again."},
+		share("RECONNECT", "[database]", onDatabase(reconnect), "Close each server connection when it is next free."),
+		share("WAIT_CLOSE", "[database]", onDatabase(Router.WaitClose), "Wait until the connections marked close_needed are gone."),
+		share("KILL", "database", onDatabase(kill), "Disconnect the database's clients and servers, and pause it."),
+		share("KILL_CLIENT", "id", killClient, "Disconnect one client."),
+		share("DISABLE", "database", onDatabase(disable(true)), "Refuse new clients."),
+		share("ENABLE", "database", onDatabase(disable(false)), "Admit new clients again."),
+		share("DRAIN NODE", "[cluster] node", onNode(Router.DrainNode), "Take a replica out of use, and wait for its connections to close."),
+		share("ATTACH NODE", "[cluster] node", onNode(attachNode), "Use a drained node again."),
+		share("ACCEPT CLUSTER", "cluster", acceptCluster, "Use the one node that answers as a primary, though its system identifier or timeline is refused."),
+		stop("SHUTDOWN WAIT_FOR_CLIENTS", DrainLater, "Stop as on SIGTERM: after front.drain_delay, when transactions have finished."),
+		stop("SHUTDOWN WAIT_FOR_SERVERS", DrainNow, "Stop as on SIGINT: when transactions have finished."),
+		stop("SHUTDOWN", AtOnce, "Stop at once."),
 
 		show("STATS", showStats, "Totals and averages of each database.", statsColumns),
 		show("STATS_TOTALS", showStatsTotals, "The totals alone.", statsTotalsColumns),
@@ -102,7 +109,7 @@ func (c *command) accepts(arguments []string) bool {
 
 // tag returns what CommandComplete says.
 func (c *command) tag() string {
-	first, _, _ := strings.Cut(c.name, " ")
+	first, _, _ := strings.Cut(strings.TrimPrefix(c.name, fleetWord+" "), " ")
 	return first
 }
 
@@ -112,7 +119,7 @@ func showHelp(*Console) (rows []row) {
 			rows = append(rows, row{text(c.usage()), text(c.help)})
 		}
 	}
-	return rows
+	return append(rows, row{text(fleetWord + " command"), text("Give a command to every appliance in front.peers, and name those that do not answer.")})
 }
 
 // driverSettings are the words after SET that drivers and frameworks send on

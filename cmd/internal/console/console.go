@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"pgtandem/conf"
+	"pgtandem/fleet"
 	"pgtandem/pipeline"
 	"pgtandem/pipeline/wire"
 	"pgtandem/router"
@@ -81,6 +82,7 @@ type Options struct {
 	Reread func() (needRestart []string, err error)
 	// Shutdown must not wait for the process to stop.
 	Shutdown func(Shutdown)
+	Fleet    *fleet.Fleet // may be nil
 	// Census counts the clients that have logged in, and those that are doing so.
 	Census func() (clients, logins int)
 }
@@ -103,6 +105,9 @@ func New(o Options) *Console {
 	start := sample{at: time.Now()}
 	c.samples.Store(&[2]sample{start, start})
 	c.Reload(o.Config)
+	if o.Fleet != nil {
+		orderTopic.Handle(o.Fleet, c.obey)
+	}
 	return c
 }
 

@@ -316,7 +316,7 @@ func TestAWaitingPauseEnds(t *testing.T) {
 	}{
 		"cancel":   {func(r *rig, conn *pgconn.PgConn) { testkit.Must(r.t, conn.CancelRequest(r.ctx)) }, "57014"},
 		"leaving":  {func(_ *rig, conn *pgconn.PgConn) { conn.Conn().Close() }, ""},
-		"drain":    {func(r *rig, _ *pgconn.PgConn) { r.front.Drain(r.ctx) }, "fatal 57P01"},
+		"drain":    {func(r *rig, _ *pgconn.PgConn) { r.front.BeginDrain(nil).Finish(r.ctx) }, "fatal 57P01"},
 		"demotion": {func(r *rig, _ *pgconn.PgConn) { r.console.Reload(r.config("")) }, "fatal 57P01"},
 		// The write may fail, since the console hangs up.
 		"too much input": {func(_ *rig, conn *pgconn.PgConn) { _, _ = conn.Conn().Write(make([]byte, maxUnanswered+1)) }, "fatal 54000"},

@@ -8,7 +8,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgproto3"
 
-	"pgtandem/pipeline"
+	"pgtandem/fleet"
 	"pgtandem/pipeline/wire"
 )
 
@@ -19,14 +19,14 @@ var errCanceled = wire.Errorf("57014", "canceling statement due to user request"
 
 // A dialogue is the protocol state of one client. It does no I/O.
 type dialogue struct {
-	console    *Console
-	client     *pipeline.Session
-	out        []byte // the answer so far
-	status     byte   // of ReadyForQuery
-	skipping   bool   // to the next Sync, after an error
-	statements map[string]call
-	portals    map[string]*portal
-	shutdown   Shutdown // asked for, and due once the client has its answer
+	console       *Console
+	user, address string // of its client
+	out           []byte // the answer so far
+	status        byte   // of ReadyForQuery
+	skipping      bool   // to the next Sync, after an error
+	statements    map[string]call
+	portals       map[string]*portal
+	shutdown      Shutdown // asked for, and due once the client has its answer
 }
 
 // A portal is a call, and how far its result has been sent.
@@ -37,8 +37,8 @@ type portal struct {
 	rows    []row // still to send
 }
 
-func newDialogue(c *Console, client *pipeline.Session) *dialogue {
-	return &dialogue{console: c, client: client, status: wire.Idle, statements: map[string]call{}, portals: map[string]*portal{}}
+func newDialogue(c *Console, user, address string) *dialogue {
+	return &dialogue{console: c, user: user, address: address, status: wire.Idle, statements: map[string]call{}, portals: map[string]*portal{}}
 }
 
 func (d *dialogue) send(m pgproto3.BackendMessage) { d.out = wire.Append(d.out, m) }
@@ -218,6 +218,22 @@ func (d *dialogue) close(_ context.Context, m *pgproto3.Close) error {
 	return nil
 }
 
+// permit refuses a command that the user may not give, and logs one that acts.
+func (d *dialogue) permit(c call) error {
+	if !c.acts {
+		return nil
+	}
+	if !slices.Contains(d.console.config.Load().Admin.Users, d.user) {
+		return wire.Errorf("42501", "permission denied to run %s", c.name).WithHint("The users in admin.stats_users may only SHOW.")
+	}
+	d.console.log.Info("console command", "command", c.name, "argument", strings.Join(c.arguments, " "), "user", d.user, "client", d.address)
+	return nil
+}
+
+func (d *dialogue) notice(severity, code, message string) {
+	d.send(&pgproto3.NoticeResponse{Severity: severity, SeverityUnlocalized: severity, Code: code, Message: message})
+}
+
 // fetch runs the portal's command if it has not run, and sends rows: at most
 // limit, if that is positive.
 func (d *dialogue) fetch(ctx context.Context, p *portal, limit int) (err error) {
@@ -229,14 +245,15 @@ func (d *dialogue) fetch(ctx context.Context, p *portal, limit int) (err error) 
 		return errCanceled
 	}
 	if !p.ran {
-		if p.acts {
-			if !slices.Contains(d.console.config.Load().Admin.Users, d.client.User) {
-				return wire.Errorf("42501", "permission denied to run %s", p.name).WithHint("The users in admin.stats_users may only SHOW.")
-			}
-			d.console.log.Info("console command", "command", p.name, "argument", strings.Join(p.arguments, " "),
-				"user", d.client.User, "client", d.client.Addr.String())
+		if err := d.permit(p.call); err != nil {
+			return err
 		}
-		if p.rows, err = p.run(ctx, d, p.arguments); err != nil {
+		if p.shared && d.console.options.Fleet.Overlaps() {
+			_, err = d.runEverywhere(ctx, fleet.Siblings, p.call)
+		} else {
+			p.rows, err = p.run(ctx, d, p.arguments)
+		}
+		if err != nil {
 			return err
 		}
 		p.ran = true

@@ -69,6 +69,13 @@ func split(text string) (statements [][]word, err error) {
 }
 
 func parseCall(words []word) (call, error) {
+	if len(words) > 1 && words[0].is(fleetWord) && !words[1].is(fleetWord) {
+		c, err := parseCall(words[1:])
+		if err == nil {
+			c.command, err = c.forFleet()
+		}
+		return c, err
+	}
 	for _, c := range commands() {
 		keywords := strings.Fields(c.name)
 		if len(words) < len(keywords) || !slices.EqualFunc(words[:len(keywords)], keywords, word.is) {

@@ -60,7 +60,7 @@ func (s *session) run(ctx context.Context) {
 		}
 		conn.Hangup()
 	}()
-	d := newDialogue(s.console, s.client)
+	d := newDialogue(s.console, s.client.User, s.client.Addr.String())
 	defer d.passShutdown()
 	for ctx.Err() == nil {
 		running, interrupt := context.WithCancel(ctx)

@@ -95,7 +95,7 @@ func globalSettings(c *conf.Config) []setting {
 		live("front.auth_file", f.AuthFile), live("front.hba_file", f.HBAFile),
 		live("front.login_timeout", f.LoginTimeout), live("front.queue_timeout", f.QueueTimeout), live("front.stall_timeout", f.StallTimeout),
 		live("front.proxy_protocol_from", list(f.ProxyProtocolFrom)), live("front.peers", list(f.Peers)),
-		live("front.drain_delay", f.DrainDelay), live("front.drain_timeout", f.DrainTimeout),
+		live("front.drain_delay", f.DrainDelay), live("front.drain_timeout", f.DrainTimeout), live("front.drain_linger", f.DrainLinger),
 		fixed("router.workers", r.Workers), fixed("router.memory_limit", r.MemoryLimit), fixed("router.shape_cache_size", r.ShapeCacheSize),
 		live("router.max_statement_size", r.MaxStatementSize), live("router.max_client_statements", r.MaxClientStatements),
 		live("router.max_server_statements", r.MaxServerStatements), live("router.max_batch", r.MaxBatch),

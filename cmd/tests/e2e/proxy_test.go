@@ -73,6 +73,7 @@ func startOn(t *testing.T, cluster *sandbox.Cluster, overrides ...string) *proxy
 		paths = append(paths, filepath.Join(dir, fmt.Sprint(i, ".hcl")))
 		testkit.Must(t, os.WriteFile(paths[i], []byte(text), 0o600))
 	}
+	p.paths = paths
 	cfg, err := conf.Load(paths...)
 	testkit.Must(t, err)
 	logger := slog.New(slog.NewTextHandler(p.log, &slog.HandlerOptions{Level: slog.LevelDebug}))

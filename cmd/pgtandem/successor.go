@@ -1,0 +1,204 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"log/slog"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"strconv"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"pgtandem/cmd/internal/appliance"
+	"pgtandem/frontpool"
+	"pgtandem/pipeline"
+)
+
+// This file has the running process's side of "pgtandem upgrade".
+
+const (
+	checkTimeout = 30 * time.Second
+	// startTimeout is how long the new process has to open its ports and find a server.
+	startTimeout = 15 * time.Second
+	// backOutTimeout is how long it then has to react to a SIGINT.
+	backOutTimeout = 5 * time.Second
+)
+
+// An upgrader starts this process's successor when it is asked to.
+type upgrader struct {
+	log      *slog.Logger
+	program  string   // the path that we were started by, which a new version has replaced
+	files    []string // as arguments
+	requests chan *net.UnixConn
+	close    func() // may be called twice
+}
+
+func listenForUpgrades(logger *slog.Logger, files configFiles) *upgrader {
+	u := &upgrader{log: logger, requests: make(chan *net.UnixConn), close: func() {}}
+	for _, file := range files {
+		u.files = append(u.files, "-config", file)
+	}
+	var listener *net.UnixListener
+	path, err := exec.LookPath(os.Args[0])
+	if err == nil {
+		u.program, err = filepath.Abs(path)
+	}
+	if err == nil && runtime.GOOS == "linux" {
+		listener, err = net.ListenUnix("unix", upgradeAddress(os.Getpid()))
+	}
+	if err != nil {
+		logger.Warn(`"pgtandem upgrade" will not work for this process`, "error", err)
+	}
+	if listener == nil {
+		return u
+	}
+	ctx, stop := context.WithCancel(context.Background())
+	var accepting sync.WaitGroup
+	accepting.Go(func() { u.accept(ctx, listener) })
+	u.close = func() {
+		stop()
+		listener.Close()
+		accepting.Wait()
+	}
+	return u
+}
+
+func (u *upgrader) accept(ctx context.Context, listener *net.UnixListener) {
+	for ctx.Err() == nil {
+		conn, err := listener.AcceptUnix()
+		if err != nil {
+			pipeline.Sleep(ctx, 100*time.Millisecond) // we may be out of descriptors
+			continue
+		}
+		refusal := "only root and pgtandem's own user may upgrade it"
+		if user, _, err := pipeline.PeerOf(conn); err == nil && (user == 0 || int(user) == os.Geteuid()) {
+			select {
+			case u.requests <- conn:
+				continue
+			case <-time.After(time.Second):
+				refusal = "it is busy with another upgrade or a reload"
+			}
+		}
+		fmt.Fprintln(conn, upgradeFailed+refusal)
+		conn.Close()
+	}
+}
+
+// run reports whether another process has taken over.
+func (u *upgrader) run(ctx context.Context, app *appliance.Appliance, asker *net.UnixConn) bool {
+	defer asker.Close()
+	u.log.Info("upgrading", "program", u.program)
+	pid, err := u.replace(ctx, app, asker)
+	if err != nil {
+		u.log.Error("the upgrade failed; this process goes on serving", "error", err)
+		fmt.Fprintf(asker, "%s%s; the old process goes on serving\n", upgradeFailed, strings.ReplaceAll(err.Error(), "\n", "; "))
+		return false
+	}
+	notify(u.log, "MAINPID="+strconv.Itoa(pid))
+	fmt.Fprintf(asker, "%sProcess %d has taken over. Process %d ends when its last client has moved or left.\n", upgradeDone, pid, os.Getpid())
+	return true
+}
+
+func (u *upgrader) replace(ctx context.Context, app *appliance.Appliance, report io.Writer) (pid int, err error) {
+	if os.Getpid() == 1 {
+		return 0, errors.New("it is a container's first process, whose end would end the new one too")
+	}
+	if _, err := app.FindSuccessor(ctx); !errors.Is(err, frontpool.ErrAlone) {
+		return 0, errors.New("another process serves the same ports; let that takeover end first")
+	}
+	if err := u.check(ctx, report); err != nil {
+		return 0, err
+	}
+	if pid, err = u.start(ctx); err != nil {
+		return 0, err
+	}
+	fmt.Fprintf(report, "Started %s as process %d.\n", u.program, pid)
+	successor, err := awaitSuccessor(ctx, app, pid)
+	if errors.Is(err, frontpool.ErrIncompatible) {
+		fmt.Fprintf(report, "Clients will have to connect again, since %v.\n", err)
+		return pid, nil
+	}
+	if err == nil {
+		var moved int
+		var longest time.Duration
+		if moved, longest, err = app.HandOver(ctx, successor); err == nil {
+			fmt.Fprintf(report, "Handed over %d clients. The longest pause was %v.\n", moved, longest.Round(time.Millisecond))
+			return pid, nil
+		}
+	}
+	backOut(ctx, app, pid)
+	return 0, err
+}
+
+func (u *upgrader) check(ctx context.Context, report io.Writer) error {
+	ctx, stop := context.WithTimeout(ctx, checkTimeout)
+	defer stop()
+	out, err := exec.CommandContext(ctx, u.program, append([]string{"check"}, u.files...)...).CombinedOutput()
+	_, _ = report.Write(out) // the operator may have left
+	if err != nil {
+		return fmt.Errorf("the check of the configuration with %s failed: %w", u.program, err)
+	}
+	return nil
+}
+
+// start leaves the process to the system, since systemd notices the end only of its own children.
+func (u *upgrader) start(ctx context.Context) (pid int, err error) {
+	shell := exec.CommandContext(ctx, "/bin/sh", append([]string{"-c", `"$@" >&2 & echo $!`, "sh", u.program, "run"}, u.files...)...)
+	shell.Stderr = os.Stderr
+	out, err := shell.Output()
+	if err != nil {
+		return 0, fmt.Errorf("cannot start %s: %w", u.program, err)
+	}
+	return strconv.Atoi(strings.TrimSpace(string(out)))
+}
+
+// awaitSuccessor waits until the new process is as ready as we are.
+func awaitSuccessor(ctx context.Context, app *appliance.Appliance, pid int) (s frontpool.Successor, err error) {
+	ctx, stop := context.WithTimeout(ctx, startTimeout)
+	defer stop()
+	ended := false
+	settled := pipeline.Poll(ctx, func() bool {
+		s, err = app.FindSuccessor(ctx)
+		ended = hasEnded(pid)
+		return ended || err == nil && (s.Ready || app.Ready() != nil) || errors.Is(err, frontpool.ErrIncompatible)
+	})
+	switch {
+	case ended:
+		return s, errors.New("the new process has ended; the log says why")
+	case !settled:
+		return s, fmt.Errorf("the new process did not take over the first address in front.listen and find a server within %v; the log says why", startTimeout)
+	}
+	return s, err
+}
+
+// hasEnded is true also for a process that nobody has waited for yet.
+func hasEnded(pid int) bool {
+	stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
+	return errors.Is(err, fs.ErrNotExist) || strings.Contains(string(stat), ") Z ")
+}
+
+// backOut has the new process give back its clients and the ports. One that hangs would keep the ports.
+func backOut(ctx context.Context, app *appliance.Appliance, pid int) {
+	if hasEnded(pid) {
+		return
+	}
+	_ = syscall.Kill(pid, syscall.SIGINT) // it may just have ended
+	ctx, stop := context.WithTimeout(context.WithoutCancel(ctx), backOutTimeout)
+	defer stop()
+	stopping := func() bool {
+		_, err := app.FindSuccessor(ctx)
+		return errors.Is(err, frontpool.ErrAlone)
+	}
+	if !pipeline.Poll(ctx, stopping) {
+		_ = syscall.Kill(pid, syscall.SIGKILL) // likewise
+	}
+}
