@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"syscall"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -16,8 +17,11 @@ import (
 // This file finds the sibling that is to have our clients, and asks them to move there.
 
 const (
-	// maxMoving is how many clients are asked to stand still at a time. More would only wait for each other.
-	maxMoving = 4
+	// Clients are asked to halt one by one, and only while few are moving. More would wait for
+	// each other, and take the processors from those that are being served.
+	haltInterval  = time.Millisecond
+	maxMoving     = 2
+	maxRehearsals = 4
 	// retryPause follows a move that has failed.
 	retryPause = time.Second
 )
@@ -111,6 +115,9 @@ func (f *Front) FindSuccessor(ctx context.Context) (Successor, error) {
 	failure := ErrAlone
 	for _, address := range f.siblings {
 		said, err := f.askStance(ctx, address)
+		if err == nil && said == tooOld || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE) {
+			said, err = f.askStance(ctx, address) // one that is just ending hangs up too, but only once
+		}
 		switch {
 		case errors.Is(err, fleet.ErrNoSibling):
 		case said == stopping:
@@ -176,9 +183,9 @@ func (f *Front) askToMove(ctx context.Context, address string, how halting) erro
 		return false
 	})
 	refusals, err := f.rehearse(ctx, address, clients)
-	for i, c := range clients {
-		for wait := i%maxMoving == 0; wait; wait = f.roster.countMoving() >= maxMoving {
-			if !pipeline.Sleep(ctx, time.Millisecond) {
+	for _, c := range clients {
+		for wait := true; wait; wait = f.roster.countMoving() >= maxMoving {
+			if !pipeline.Sleep(ctx, haltInterval) {
 				return ctx.Err()
 			}
 		}
@@ -213,7 +220,7 @@ func (f *Front) rehearse(ctx context.Context, address string, clients []*client)
 	}
 	var mu sync.Mutex
 	var rehearsals errgroup.Group
-	rehearsals.SetLimit(maxMoving)
+	rehearsals.SetLimit(maxRehearsals)
 	refusals := map[userInDatabase]error{}
 	for key, c := range examples {
 		rehearsals.Go(func() error {

@@ -15,6 +15,7 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -46,8 +47,9 @@ type rig struct {
 	dir     string
 	metrics *metrics.Set
 	logged  testkit.Log
-	cancels chan chan struct{} // each Cancel waits until its channel is closed
-	stop    func()             // returns when Serve has
+	cancels chan chan struct{}                      // each Cancel waits until its channel is closed
+	onStep  atomic.Pointer[func(step string) error] // of a move
+	stop    func()                                  // returns when Serve has
 
 	mu       sync.Mutex
 	sessions map[uint32]*pipeline.Session // opened and not gone
@@ -55,6 +57,11 @@ type rig struct {
 
 // start runs a front, with TLS unless mode is empty.
 func start(t testing.TB, auth conf.Auth, mode conf.SSLMode, tweaks ...func(*conf.Front)) *rig {
+	t.Helper()
+	return startWith(t, func(*rig) pipeline.Adopter { return nil }, auth, mode, tweaks...)
+}
+
+func startWith(t testing.TB, adopter func(*rig) pipeline.Adopter, auth conf.Auth, mode conf.SSLMode, tweaks ...func(*conf.Front)) *rig {
 	t.Helper()
 	r := &rig{t: t, dir: shortDir(t), metrics: metrics.NewSet(), cancels: make(chan chan struct{}), sessions: map[uint32]*pipeline.Session{}}
 	config := &conf.Config{
@@ -78,7 +85,7 @@ func start(t testing.TB, auth conf.Auth, mode conf.SSLMode, tweaks ...func(*conf
 	r.config = config
 	intake := make(pipeline.Intake)
 	var err error
-	r.Front, err = Listen(Options{Config: config, Gate: r, Intake: intake, Logger: slog.New(slog.NewTextHandler(&r.logged, nil)), Metrics: r.metrics})
+	r.Front, err = Listen(Options{Config: config, Gate: r, Adopter: adopter(r), Intake: intake, Logger: slog.New(slog.NewTextHandler(&r.logged, nil)), Metrics: r.metrics})
 	testkit.Must(t, err)
 
 	ctx, cancel := context.WithCancel(context.Background())

@@ -211,7 +211,7 @@ func (r *roster) interruptSilent() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for e := r.logins.Front(); e != nil; e = e.Next() {
-		if l, ok := e.Value.(*login); ok && !l.spoke.Load() {
+		if l, ok := e.Value.(*login); ok && !l.sibling && !l.spoke.Load() {
 			l.interrupt(errClosing)
 		}
 	}

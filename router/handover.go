@@ -29,6 +29,7 @@ func (r *Router) joinFleet(f *fleet.Fleet) {
 		return
 	}
 	holdsTopic.Handle(f, r.holds)
+	poolsTopic.Handle(f, r.poolSizes)
 	relay.AnswerFleet(f, func(name string) *relay.Cluster {
 		r.mu.Lock()
 		defer r.mu.Unlock()
@@ -88,7 +89,34 @@ func (r *Router) Linger() {
 
 // Expect implements pipeline.Adopter.
 func (r *Router) Expect(ctx context.Context, s *pipeline.Session) error {
-	return r.logInAgain(ctx, s, func(*relay.Group, *session.Profile) error { return nil })
+	return r.logInAgain(ctx, s, func(g *relay.Group, _ *session.Profile) error {
+		ctx, stop := context.WithTimeout(ctx, warmUpTime)
+		defer stop()
+		sizes := map[string]int{}
+		for _, a := range poolsTopic.Ask(ctx, r.env.Fleet, fleet.Siblings, [2]string{g.Database, g.Account.User}) {
+			for node, size := range a.Value {
+				sizes[node] = max(sizes[node], size)
+			}
+		}
+		g.WarmUp(ctx, sizes)
+		return nil
+	})
+}
+
+// warmUpTime leaves time to answer the process that waits for Expect.
+const warmUpTime = time.Second
+
+// poolsTopic asks for the connections of a database and a user, by node.
+var poolsTopic = fleet.Topic[[2]string, map[string]int]("pools")
+
+func (r *Router) poolSizes(_ context.Context, key [2]string) map[string]int {
+	r.mu.Lock()
+	g := r.groups[groupKey{key[0], key[1]}]
+	r.mu.Unlock()
+	if g == nil {
+		return map[string]int{}
+	}
+	return g.PoolSizes()
 }
 
 // Adopt implements pipeline.Adopter.

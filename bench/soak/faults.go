@@ -11,6 +11,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 	"golang.org/x/sync/errgroup"
 
+	"pgtandem/bench/checked"
 	"pgtandem/deploy/sandbox"
 )
 
@@ -34,6 +35,7 @@ var faults = []fault{
 	{"primary cut off", onPrimary(cut, heal)},
 	{"switchover", switchover},
 	{"reload", reload},
+	{upgradeName, upgrade},
 	{"backends terminated", terminate},
 	{"clients vanished", vanish},
 	{"commit default", changeCommitDefault},
@@ -170,6 +172,40 @@ func reload(ctx context.Context, s *soak, _ *result) error {
 		}
 	}
 	return nil
+}
+
+const upgradeName = "upgrade"
+
+// upgrade replaces the process three times, with listeners among its clients. One of them is in a pause.
+func upgrade(ctx context.Context, s *soak, _ *result) error {
+	const listeners = 20
+	listening, err := checked.Start(ctx, checked.Options{DSNs: []string{s.appDSN()}, Clients: listeners, Listeners: listeners, Think: 100 * time.Millisecond})
+	if err != nil {
+		return err
+	}
+	defer listening.Stop()
+	order := func(command string) error {
+		console, err := pgconn.Connect(ctx, s.consoleDSN())
+		if err != nil {
+			return err
+		}
+		return errors.Join(console.Exec(ctx, command).Close(), console.Close(ctx))
+	}
+	replace := func() error {
+		old := s.proxy
+		err := s.launch(ctx)
+		if s.proxy != old {
+			err = errors.Join(err, end(old))
+		}
+		return err
+	}
+	for _, step := range []func() error{replace, func() error { return order("PAUSE") }, replace, func() error { return order("RESUME") }, replace} {
+		if err := step(); err != nil {
+			return err
+		}
+	}
+	_, err = listening.AwaitNotifications(ctx)
+	return errors.Join(err, tolerance{}.check(listening.Stop()), listening.Verify(ctx, s.primaryDSN()))
 }
 
 // terminate ends a node's pooled connections, several times over. As on a direct

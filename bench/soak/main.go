@@ -177,6 +177,10 @@ func (s *soak) injectFaults(ctx context.Context) error {
 			if time.Since(began) >= s.duration {
 				return nil
 			}
+			// The rest of the run needs one process, for a leak to show.
+			if s.faults[i].name == upgradeName && len(s.faults) > 1 && time.Since(began) > s.duration/4 {
+				continue
+			}
 			if err := s.inject(ctx, s.faults[i]); err != nil {
 				return fmt.Errorf("%s: %w", s.faults[i].name, err)
 			}

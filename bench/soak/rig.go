@@ -37,6 +37,7 @@ type rig struct {
 	cluster          *sandbox.Cluster
 	primary          *sandbox.Node
 	relays           map[*sandbox.Node]*checked.Relay
+	binary           string
 	proxy            *exec.Cmd
 	port, statusPort int
 }
@@ -62,21 +63,41 @@ func (r *rig) start(ctx context.Context, binary string) (err error) {
 	if err := r.configure(poolSize, false); err != nil {
 		return err
 	}
-	log, err := os.Create(r.logFile())
+	r.binary = binary
+	return r.launch(ctx)
+}
+
+// launch starts a process, which takes the ports of any other, and waits until it is ready.
+func (r *rig) launch(ctx context.Context) error {
+	log, err := os.OpenFile(r.logFile(), os.O_CREATE|os.O_APPEND|os.O_WRONLY, 0o600)
 	if err != nil {
 		return err
 	}
 	defer log.Close()
-	proxy := exec.Command(binary, "run", "-config", r.configFile())
+	proxy := exec.Command(r.binary, "run", "-config", r.configFile())
 	proxy.Stdout, proxy.Stderr = log, log
 	if err := proxy.Start(); err != nil {
 		return err
 	}
 	r.proxy = proxy
 	return until(ctx, "pgtandem to start", func(ctx context.Context) (bool, error) {
-		_, err := r.get(ctx, "/readyz")
+		written, err := os.ReadFile(r.logFile())
+		if !bytes.Contains(written, fmt.Appendf(nil, " pid=%d\n", proxy.Process.Pid)) {
+			return false, err
+		}
+		_, err = r.get(ctx, "/readyz")
 		return err == nil, nil
 	})
+}
+
+// end stops a process.
+func end(proxy *exec.Cmd) error {
+	overdue := time.AfterFunc(patience, func() { _ = proxy.Process.Signal(syscall.SIGQUIT) }) // dumps the stacks
+	defer overdue.Stop()
+	if err := errors.Join(proxy.Process.Signal(syscall.SIGTERM), proxy.Wait()); err != nil {
+		return fmt.Errorf("stopping pgtandem: %w", err)
+	}
+	return nil
 }
 
 func (r *rig) logFile() string    { return filepath.Join(r.dir, "pgtandem.log") }
@@ -129,11 +150,7 @@ func (r *rig) configure(pool int, otherUser bool) error {
 func (r *rig) close() error {
 	var errs []error
 	if r.proxy != nil {
-		overdue := time.AfterFunc(patience, func() { _ = r.proxy.Process.Signal(syscall.SIGQUIT) }) // dumps the stacks
-		if err := errors.Join(r.proxy.Process.Signal(syscall.SIGTERM), r.proxy.Wait()); err != nil {
-			errs = append(errs, fmt.Errorf("stopping pgtandem: %w", err))
-		}
-		overdue.Stop()
+		errs = append(errs, end(r.proxy))
 		log, err := os.ReadFile(r.logFile())
 		if errs = append(errs, err); bytes.Contains(log, []byte("panic")) {
 			errs = append(errs, errors.New("pgtandem's log has a panic"))
@@ -185,6 +202,7 @@ func (r *rig) get(ctx context.Context, path string) (string, error) {
 	if err != nil {
 		return "", err
 	}
+	request.Close = true // so that the next reaches whichever process has the port
 	response, err := http.DefaultClient.Do(request)
 	if err != nil {
 		return "", err

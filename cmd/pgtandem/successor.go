@@ -113,7 +113,7 @@ func (u *upgrader) replace(ctx context.Context, app *appliance.Appliance, report
 		return 0, errors.New("it is a container's first process, whose end would end the new one too")
 	}
 	if _, err := app.FindSuccessor(ctx); !errors.Is(err, frontpool.ErrAlone) {
-		return 0, errors.New("another process serves the same ports; let that takeover end first")
+		return 0, errors.Join(errors.New("another process serves the same ports, so let that takeover end first"), err)
 	}
 	if err := u.check(ctx, report); err != nil {
 		return 0, err

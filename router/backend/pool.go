@@ -215,6 +215,16 @@ func (p *Pool[S, W]) Return(s S, now time.Duration) (w W, ok bool) {
 	return w, false
 }
 
+// Grow opens a connection that nobody waits for yet, unless the pool has size of them or a limit forbids it.
+func (p *Pool[S, W]) Grow(size int) (opens bool) {
+	p.lock()
+	defer p.unlock()
+	if opens = p.open < min(size, p.limits.Size) && p.pausedUntil == 0 && p.node.open < p.node.roomLocked(); opens {
+		p.openLocked(false)
+	}
+	return opens
+}
+
 // Opened reports a new connection, which the caller then passes to Return.
 func (p *Pool[S, W]) Opened(s S, spare bool) {
 	p.lock()

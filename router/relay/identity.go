@@ -96,13 +96,7 @@ func (c *Client) gather(ctx context.Context, t ticket, database string) {
 // rightsOver asks the server. If that fails, the group has no right but to see its own role.
 func (g *Group) rightsOver(ctx context.Context, roles map[uint32]bool, database string) *catalog.FoundRights {
 	request := &catalog.RightsRequest{Of: g.Account.Role(), Over: slices.Collect(maps.Keys(roles)), Database: database}
-	done := make(chan struct{})
-	if g.catalog.Learn([]catalog.Question{{Rights: request}}, func() { close(done) }) {
-		select {
-		case <-done:
-		case <-ctx.Done():
-		}
-	}
+	g.ask(ctx, catalog.Question{Rights: request})
 	if found := request.Found.Load(); found != nil {
 		return found
 	}
