@@ -21,7 +21,7 @@ var ErrClientGone = errors.New("the client has gone")
 
 // A Mover is a Handler whose client can move.
 type Mover interface {
-	// Halt has the client stop as soon as it is between turns and not pinned, and then interrupt its Conn.
+	// Halt has the client stop as soon as it has nothing on a server, and then interrupt its Conn.
 	// The reader must then call Depart. With endIfPinned, a pinned client is dismissed instead of being waited for.
 	Halt(endIfPinned bool)
 	Depart() Departure

@@ -191,18 +191,21 @@ func upgrade(ctx context.Context, s *soak, _ *result) error {
 		}
 		return errors.Join(console.Exec(ctx, command).Close(), console.Close(ctx))
 	}
-	replace := func() error {
+	// A listener's transaction does not move, so the old process may not end before the pause does.
+	replace := func(meanwhile func() error) error {
 		old := s.proxy
 		err := s.launch(ctx)
-		if s.proxy != old {
-			err = errors.Join(err, end(old))
-		}
-		return err
-	}
-	for _, step := range []func() error{replace, func() error { return order("PAUSE") }, replace, func() error { return order("RESUME") }, replace} {
-		if err := step(); err != nil {
+		if s.proxy == old {
 			return err
 		}
+		ended := make(chan error)
+		go func() { ended <- end(old) }()
+		return errors.Join(err, meanwhile(), <-ended)
+	}
+	nothing := func() error { return nil }
+	resume := func() error { return errors.Join(s.linger(ctx, 4*time.Second), order("RESUME")) }
+	if err := errors.Join(replace(nothing), order("PAUSE"), replace(resume), replace(nothing)); err != nil {
+		return err
 	}
 	_, err = listening.AwaitNotifications(ctx)
 	return errors.Join(err, tolerance{}.check(listening.Stop()), listening.Verify(ctx, s.primaryDSN()))

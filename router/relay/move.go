@@ -35,7 +35,8 @@ type Moved struct {
 	Session   session.Export
 	Marker    string // the channel of that, if it listens
 	Connected time.Time
-	Statement []byte // its last
+	BlockFrom time.Duration // how long after that its latest turn began
+	Statement []byte        // its last
 }
 
 // DecodeMoved reads what a Departure's State has returned.
@@ -50,15 +51,15 @@ func (c *Client) Halt(endIfPinned bool) {
 	if c.leaving = leavesOnceUnpinned; endIfPinned {
 		c.leaving = leavesOrEnds
 	}
-	if (c.wait == forResume || c.wait == forPrimary || c.wait == forPin) && c.betweenTurns() {
+	if (c.wait == forResume || c.wait == forPrimary || c.wait == forPin) && c.canHalt() {
 		c.stopWaiting() // such a wait can be long
 	}
 	c.advanceAndUnlock()
 }
 
-// betweenTurns is true also while a turn's first request has yet to get a server.
-func (c *Client) betweenTurns() bool {
-	return c.ex.stage == between && c.ex.session.Status == wire.Idle && c.server == nil && c.ex.in.passing == 0
+// canHalt is true also while a request has yet to get a server, and in a transaction that has none.
+func (c *Client) canHalt() bool {
+	return c.ex.stage == between && c.server == nil && c.ex.in.passing == 0 && len(c.ex.portals) == 0 && c.ex.session.Exportable()
 }
 
 // leave takes the step of a client that has been asked to halt, and reports whether there was one.
@@ -68,7 +69,7 @@ func (c *Client) leave() (stepped bool) {
 		c.close(errTerminated)
 		return true
 	}
-	if !c.betweenTurns() || c.gone {
+	if !c.canHalt() || c.gone {
 		return false
 	}
 	if c.flush(); c.conn.Backlog() > 0 {
@@ -101,7 +102,7 @@ func (d *departure) State() ([]byte, error) {
 	s, account := &d.ex.session, d.group.Account
 	m := Moved{
 		Cluster: d.group.Cluster.Name, Database: account.Database.Name, User: account.User, Role: account.Role(),
-		Session: s.Export(), Connected: pipeline.TimeOf(d.connected), Statement: d.shown.text,
+		Session: s.Export(), Connected: pipeline.TimeOf(d.connected), BlockFrom: d.shown.blockFrom - d.connected, Statement: d.shown.text,
 	}
 	if s.Channels.Len() > 0 {
 		m.Marker = newMarkerChannel()
@@ -179,6 +180,7 @@ func (g *Group) Adopt(ctx context.Context, s *pipeline.Session, m *Moved, p *ses
 	c := g.makeClient(s, s.Conn, state)
 	c.wait, c.gone, c.shown.text = forHandOver, true, m.Statement
 	c.connected = cmp.Or(pipeline.Now()-time.Since(m.Connected), 1)
+	c.shown.blockFrom = c.connected + m.BlockFrom
 	g.addClient(c)
 
 	a := &arrival{Client: c}
@@ -224,6 +226,9 @@ func (a *arrival) Await(ctx context.Context) error {
 func (a *arrival) Start(unsent []byte) {
 	a.mu.Lock()
 	a.lastWrite = a.group.Cluster.CountWrite(true) // it may just have written, or been notified
+	if a.ex.session.Status != wire.Idle {
+		a.turn.seen = a.group.Cluster.AllWrites() // its next read must not see less than its last
+	}
 	a.goOn(unsent)
 	a.advanceAndUnlock()
 }

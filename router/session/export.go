@@ -10,7 +10,7 @@ import (
 	"pgtandem/router/classify"
 )
 
-// This file copies a session that is between turns and has no pins, for another process.
+// This file copies a session that has nothing on a server, for another process.
 
 // An Export is such a copy. Its fields are a part of pipeline.MoveFormat.
 type Export struct {
@@ -20,6 +20,51 @@ type Export struct {
 	Statements        []ExportedStatement // oldest first
 	Channels          []string
 	Sequences         string
+	Block             *ExportedBlock // nil between turns
+}
+
+// An ExportedBlock is a transaction that has only read, and what its turn has done.
+type ExportedBlock struct {
+	Status                                                  byte
+	Transaction                                             Transaction
+	Queried, Undone, AsyncCommit, PathChanged, SetsAnything bool
+	Touched                                                 pipeline.Settings // each with its touch as one byte
+	Locals, Reported                                        []string
+}
+
+// Exportable reports whether Export would have all of a session that has no server. A listener's
+// notifications, which wait for the end of its transaction, are not a part of that.
+func (s *State) Exportable() bool {
+	t := &s.Turn
+	return s.Pins == 0 && (s.Status == wire.Idle ||
+		s.Channels == nil && t.Effects == 0 && !t.Wrote && t.parseKey == 0 && len(t.noted().restores)+len(t.Prepared()) == 0)
+}
+
+func (s *State) exportBlock() *ExportedBlock {
+	t := &s.Turn
+	if s.Status == wire.Idle {
+		return nil
+	}
+	b := &ExportedBlock{
+		Status: s.Status, Transaction: s.Transaction, Queried: s.Transaction.queried, Undone: t.Undone, AsyncCommit: t.AsyncCommit,
+		PathChanged: t.pathChanged, SetsAnything: t.setsAnything, Locals: t.noted().locals, Reported: t.noted().reported,
+	}
+	for _, setting := range t.noted().touched {
+		b.Touched = append(b.Touched, pipeline.Setting{Name: setting.name, Value: string([]byte{byte(setting.how)})})
+	}
+	return b
+}
+
+func (b *ExportedBlock) importInto(s *State) {
+	s.Status, s.Transaction = b.Status, b.Transaction
+	s.Transaction.queried = b.Queried
+	s.Turn = Turn{
+		Undone: b.Undone, AsyncCommit: b.AsyncCommit, pathChanged: b.PathChanged, setsAnything: b.SetsAnything,
+		names: &turnNames{locals: b.Locals, reported: b.Reported},
+	}
+	for _, setting := range b.Touched {
+		s.Turn.names.touched = append(s.Turn.names.touched, touched{setting.Name, touch(setting.Value[0])})
+	}
 }
 
 // An ExportedStatement is a Statement without what follows from its text.
@@ -39,7 +84,7 @@ type ExportedStatement struct {
 func (s *State) Export() Export {
 	e := Export{
 		Settings: s.Settings.list, Startup: s.startup.list, Parameters: s.Parameters(), Given: s.given,
-		Channels: s.Channels.Listening(), Sequences: s.sequences,
+		Channels: s.Channels.Listening(), Sequences: s.sequences, Block: s.exportBlock(),
 	}
 	statements := s.Statements.OldestFirst()
 	if st := s.Statements.unnamed; st != nil {
@@ -70,6 +115,9 @@ func (e *Export) Import(p *Profile) State {
 			s.told.Set(told.Name, told.Value)
 			s.followDialect(told.Name, told.Value)
 		}
+	}
+	if e.Block != nil {
+		e.Block.importInto(&s)
 	}
 	if len(e.Channels) > 0 {
 		s.Channels = new(Channels)

@@ -89,6 +89,29 @@ func TestASessionMovesWhole(t *testing.T) {
 	})
 }
 
+func TestATransactionThatHasOnlyReadMoves(t *testing.T) {
+	t.Parallel()
+	p := start(t, replicasAlways)
+	p.setup("CREATE TABLE t (who text); CREATE SCHEMA two; CREATE TABLE two.t AS SELECT 'two' who")
+	p.reachReplica(p.connect(), whichNode)
+	p.clients[0].close()
+	moves := false
+	p.same(func(connect func(...string) *client) {
+		plain, setting, failed := connect(), connect(), connect()
+		queries("BEGIN", "TABLE t")(plain)
+		queries("BEGIN", "SET work_mem = '7MB'", "SET LOCAL application_name = 'local'", "SELECT set_config('app.who', 'a', true)", "SAVEPOINT a", "SET LOCAL search_path = two")(setting)
+		queries("BEGIN", "SAVEPOINT a", "SELECT 1/0")(failed)
+		if moves {
+			p.successor()
+			testkit.Await(t, p.drain())
+		}
+		moves = true
+		queries("SET TRANSACTION ISOLATION LEVEL SERIALIZABLE", "ROLLBACK")(plain)
+		queries("TABLE t", "ROLLBACK TO a", "INSERT INTO t VALUES (current_setting('app.who')) RETURNING who", "DELETE FROM t", "COMMIT", "SHOW work_mem")(setting)
+		queries("TABLE t", "ROLLBACK TO a", "TABLE t", "COMMIT")(failed)
+	})
+}
+
 func TestAHandOverWaitsForTransactionsAndPins(t *testing.T) {
 	t.Parallel()
 	p := start(t, front(`drain_linger = "1h"`), admins)
