@@ -68,6 +68,8 @@ func TestEveryKeyReachesItsField(t *testing.T) {
 		  peers = ["a:07000", "[::1]:7000"]
 		  drain_delay = "18s"
 		  drain_timeout = "19s"
+		  drain_linger  = "4h"
+		  peer_secret   = "sixteen characters"
 		}
 		router {
 		  workers = "4"
@@ -139,6 +141,7 @@ func TestEveryKeyReachesItsField(t *testing.T) {
 		Listen: []string{":7000", "[::1]:7001"}, Auth: AuthMD5, MaxClients: 1, LoginTimeout: 2 * s, StallTimeout: 180 * s,
 		ProxyProtocolFrom: []netip.Prefix{netip.MustParsePrefix("10.1.0.0/16"), netip.MustParsePrefix("::1/128"), netip.MustParsePrefix("10.0.0.9/32")},
 		Peers:             []string{"a:7000", "[::1]:7000"}, DrainDelay: 18 * s, DrainTimeout: 19 * s,
+		DrainLinger: 4 * time.Hour, PeerSecret: "sixteen characters",
 	})
 	equal(t, cfg.Router, Router{Workers: 4, ShapeCacheSize: 5120, MaxStatementSize: 1 << 30, MaxClientStatements: 6, MaxServerStatements: 7, MaxBatch: 8})
 	cluster := cfg.Clusters["main"]

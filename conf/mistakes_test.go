@@ -87,6 +87,7 @@ func TestMistakesSayWhatToDo(t *testing.T) {
 		`front { peers = ["*:6432"] }`:                         `write host:port`,
 		`front { peers = ["a:0"] }`:                            `write host:port`,
 		`front { drain_delay = 5 }`:                            `such as "30s"`,
+		`front { peer_secret = "short" }`:                      "shorter than 16",
 		`front { drain_timeout = "-1s" }`:                      `such as "30s"`,
 		`database "app" { statement_timeout = 500 }`:           `such as "30s"`,
 		`database "app" { idle_transaction_timeout = "soon" }`: `such as "30s"`,

@@ -44,6 +44,8 @@ type request struct {
 type reply struct {
 	Member, Failure string
 	Body            []byte
+	Repeat          bool // the member has had the question by another way
+	Old             bool // the failure is ErrOldSibling
 }
 
 // Handle has answer take the questions of the other processes. Its context ends if the asker leaves.
@@ -71,9 +73,14 @@ func (t Topic[Q, A]) Ask(ctx context.Context, f *Fleet, scope Scope, question Q)
 	f.isNew(r.ID) // we may be among our own peers
 	for _, got := range f.send(ctx, scope, r) {
 		a := Answer[A]{Member: got.Member}
-		if got.Failure != "" {
+		switch {
+		case got.Repeat:
+			continue
+		case got.Old:
+			a.Err = ErrOldSibling
+		case got.Failure != "":
 			a.Err = errors.New(got.Failure)
-		} else {
+		default:
 			a.Err = gob.NewDecoder(bytes.NewReader(got.Body)).Decode(&a.Value)
 		}
 		answers = append(answers, a)
@@ -102,20 +109,31 @@ func (f *Fleet) send(ctx context.Context, scope Scope, r request) []reply {
 			switch replies[i], err = f.call(ctx, address, i < siblings, r); {
 			case err == nil, errors.Is(err, ErrNoSibling):
 			case i < siblings:
-				replies[i] = []reply{{Member: "another process beside " + f.name, Failure: err.Error()}}
+				replies[i] = []reply{{Member: "another process beside " + f.name, Failure: err.Error(), Old: errors.Is(err, errNoGreeting)}}
 			default:
 				replies[i] = []reply{{Member: address, Failure: err.Error()}}
 			}
 		})
 	}
 	asking.Wait()
+	// An address that leads to the wrong member would hide that the right one was missed.
+	reachedBy := map[string]string{}
+	for i, list := range replies[siblings:] {
+		if address := addresses[siblings+i]; len(list) > 0 {
+			member := list[len(list)-1].Member
+			if other := reachedBy[member]; other != "" {
+				replies[siblings+i] = append(list, reply{Member: address, Failure: "it leads to the same process as " + other})
+			}
+			reachedBy[member] = address
+		}
+	}
 	return slices.Concat(replies...)
 }
 
-// answer serves a request. One from a peer goes on to our siblings, which it cannot reach.
+// answer serves a request. One from a peer goes on to our siblings, which it cannot reach. Our own reply is the last.
 func (f *Fleet) answer(ctx context.Context, r request, fromSibling bool) []reply {
 	if !f.isNew(r.ID) {
-		return nil
+		return []reply{{Member: f.name, Repeat: true}}
 	}
 	var others []reply
 	var passing sync.WaitGroup

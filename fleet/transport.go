@@ -34,6 +34,9 @@ const (
 // ErrNoSibling means that no process of our user has an address.
 var ErrNoSibling = errors.New("no such process")
 
+// ErrOldSibling is the answer of one that is from before there were questions.
+var ErrOldSibling = errors.New("its version takes no such questions")
+
 var (
 	errNoGreeting  = errors.New("it has no front.peer_secret, or its version takes no such questions")
 	errOtherSecret = errors.New("it has another front.peer_secret")

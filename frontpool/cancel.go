@@ -58,10 +58,12 @@ func (l *login) cancel(ctx context.Context, key []byte, forwarded bool) {
 		moved = f.roster.awaitMove(ctx, binary.BigEndian.Uint32(key))
 		target = f.roster.find(binary.BigEndian.Uint32(key), key[4:])
 	}
-	switch {
-	case target != nil:
+	if target != nil {
 		f.stats.cancels.Inc()
-		target.Handler.Cancel(ctx)
+		moved = !target.cancelHere(ctx)
+	}
+	switch {
+	case target != nil && !moved:
 	case wellFormed && (!l.sibling || moved) && f.forward(ctx, "unix", f.siblings, key),
 		wellFormed && !forwarded && f.forwardToPeers(ctx, l.policy.Peers, key):
 		f.stats.forwardedCancels.Inc()
@@ -75,6 +77,14 @@ func (l *login) cancel(ctx context.Context, key []byte, forwarded bool) {
 	if forwarded && l.isFromAppliance(ctx) {
 		_, _ = l.Conn.Write([]byte{cancelLanded}) // the sender may be gone
 	}
+}
+
+func (c *client) cancelHere(ctx context.Context) bool {
+	if mover, ok := c.Handler.(pipeline.Mover); ok {
+		return mover.CancelHere(ctx)
+	}
+	c.Handler.Cancel(ctx)
+	return true
 }
 
 // isFromAppliance reports whether the connection comes from a sibling, or

@@ -66,10 +66,7 @@ func (c *client) readUntilParked(early []byte) (parked bool) {
 
 func (c *client) receive(p []byte) (settled bool) {
 	c.heard = true
-	return c.follow(c.Handler.Receive(p))
-}
-
-func (c *client) follow(flow pipeline.Flow) (settled bool) {
+	flow := c.Handler.Receive(p)
 	if flow.NeedsWorker {
 		c.front.intake <- &c.Session
 	}

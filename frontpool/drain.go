@@ -48,7 +48,7 @@ func (d *Drain) Delay(ctx context.Context, delay time.Duration, failChecks bool)
 }
 
 // Linger goes on serving the clients that cannot move, until they have left or ctx ends. Without a
-// successor it refuses logins, but keeps the listeners open for those clients' cancels.
+// successor it refuses logins other than to the console, but keeps the listeners open for those clients' cancels.
 func (d *Drain) Linger(ctx context.Context) { d.run(ctx, true) }
 
 // Finish closes the listeners without losing a connection, lets logins finish, and dismisses the
@@ -71,7 +71,11 @@ func (d *Drain) run(ctx context.Context, lingers bool) {
 		if pipeline.Now()-began > silenceGrace && d.closed {
 			f.roster.interruptSilent()
 		}
-		if clients, logins := f.roster.count(); clients == 0 && (logins == 0 || !d.closed) {
+		clients, logins := f.roster.count()
+		if lingers {
+			clients -= len(f.roster.pick((*client).isOperator))
+		}
+		if clients <= 0 && (logins == 0 || !d.closed) {
 			if lingers || d.closed {
 				return
 			}
@@ -80,10 +84,12 @@ func (d *Drain) run(ctx context.Context, lingers bool) {
 	}
 }
 
+func (c *client) isOperator() bool { return c.front.policy.Load().config.IsConsole(c.Database) }
+
 // dismisses marks the client, which is in a locked roster, if it is to end.
 func (d *Drain) dismisses(c *client, lingers bool) bool {
 	if lingers {
-		c.dismissed = c.halting == unwelcome || d.front.policy.Load().config.IsConsole(c.Database)
+		c.dismissed = c.halting == unwelcome || d.closed && c.isOperator() // who can use the successor's console
 	} else {
 		c.dismissed = !d.awaited || !c.canMove()
 	}
@@ -98,6 +104,9 @@ func (d *Drain) search(ctx context.Context) {
 	found, err := d.front.FindSuccessor(ctx)
 	if err != nil && d.successor != "" && ctx.Err() == nil {
 		d.front.log.Warn("the process that was taking over has gone", "error", err)
+		if !d.closed {
+			d.front.ReclaimSockets()
+		}
 	}
 	d.successor, d.searched = found.address, pipeline.Now()
 	d.awaited = err == nil || d.awaited && !errors.Is(err, ErrIncompatible) && !errors.Is(err, errAllStopping)

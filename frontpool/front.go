@@ -182,6 +182,13 @@ func (f *Front) Serve(ctx context.Context) {
 	f.policy.Load().deriveAll(ctx)
 	f.followFiles(ctx)
 	f.leaving.Store(true)
+	if f.fromSiblings != nil {
+		// Siblings must know of us for as long as a client of ours can commit.
+		local, _ := f.fromSiblings.socketListener.(*net.UnixListener)
+		if kept, err := local.File(); err == nil {
+			defer kept.Close()
+		}
+	}
 	f.closeListeners()
 	accepting.Wait()
 

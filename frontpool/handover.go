@@ -33,6 +33,7 @@ var (
 )
 
 var (
+	errLockedOut   = errors.New("this process cannot log in for them either")
 	errCalledOff   = errors.New("the hand-over was called off")
 	errAllStopping = fmt.Errorf("%w: it is stopping too", ErrAlone)
 )
@@ -44,6 +45,7 @@ const (
 	notHalting    halting = iota
 	haltingOrStay         // it has been asked to move, and stays for as long as it is pinned
 	haltingOrEnd          // it has been asked to move, and ends if it is pinned
+	lockedOut             // no process can log in for it any more, so it needs the connections of this one
 	unwelcome             // the successor's configuration has no place for it
 )
 
@@ -160,16 +162,26 @@ func (f *Front) HandOver(ctx context.Context, to Successor) error {
 // CallOff undoes HandOver for the clients that are still here.
 func (f *Front) CallOff() {
 	f.handOver.setAddress("")
-	for _, c := range f.roster.pick(func(c *client) bool { return c.halting == unwelcome }) {
-		f.roster.setHalting(c, unwelcome, notHalting)
-	}
+	f.roster.pick(func(c *client) bool {
+		if c.halting >= lockedOut {
+			c.halting = notHalting
+		}
+		return false
+	})
 	f.leaving.Store(false)
+}
+
+// ReclaimSockets undoes what a successor that has died did to the paths of Unix sockets.
+func (f *Front) ReclaimSockets() {
+	for _, l := range f.listeners {
+		l.reclaim()
+	}
 }
 
 // canMove is for a client in a locked roster. Go cannot export the state of TLS.
 func (c *client) canMove() bool {
 	_, ok := c.Handler.(pipeline.Mover)
-	return ok && c.Conn.TLS() == nil && c.halting != unwelcome && !c.dismissed
+	return ok && c.Conn.TLS() == nil && c.halting < lockedOut && !c.dismissed
 }
 
 // askToMove takes the clients who have not been asked so much yet.
@@ -195,6 +207,8 @@ func (f *Front) askToMove(ctx context.Context, address string, how halting) erro
 		switch refusal := refusals[userInDatabase{c.User, c.Database}]; {
 		case errors.Is(refusal, pipeline.ErrNotServed):
 			f.roster.setHalting(c, was[c], unwelcome)
+		case errors.Is(refusal, errLockedOut):
+			f.roster.setHalting(c, was[c], lockedOut)
 		case refusal == nil && f.roster.setHalting(c, was[c], how):
 			f.halt(c, how == haltingOrEnd)
 		}
@@ -224,15 +238,13 @@ func (f *Front) rehearse(ctx context.Context, address string, clients []*client)
 	refusals := map[userInDatabase]error{}
 	for key, c := range examples {
 		rehearsals.Go(func() error {
-			ctx, stop := context.WithTimeout(ctx, moveTimeout)
-			defer stop()
-			m, err := c.offer(ctx, address, nil)
+			err := c.rehearse(ctx, address)
 			if err == nil {
-				return m.Close()
+				return nil
 			}
 			mu.Lock()
 			defer mu.Unlock()
-			if refusals[key] = err; errors.Is(err, pipeline.ErrNotServed) {
+			if refusals[key] = err; errors.Is(err, pipeline.ErrNotServed) || errors.Is(err, errLockedOut) {
 				f.log.Warn("the other process does not take some clients", "user", key.user, "database", key.database, "error", err)
 				return nil
 			}
@@ -241,4 +253,21 @@ func (f *Front) rehearse(ctx context.Context, address string, clients []*client)
 	}
 	err := rehearsals.Wait()
 	return refusals, err
+}
+
+func (c *client) rehearse(ctx context.Context, address string) error {
+	offering, stop := context.WithTimeout(ctx, moveTimeout)
+	defer stop()
+	m, err := c.offer(offering, address, nil)
+	if err == nil {
+		return m.Close()
+	}
+	if own := c.front.adopter; own != nil && !errors.Is(err, pipeline.ErrNotServed) {
+		trying, stop := context.WithTimeout(ctx, moveTimeout)
+		defer stop()
+		if own.Expect(trying, &c.Session) != nil && trying.Err() == nil {
+			return fmt.Errorf("%w: %w", errLockedOut, err)
+		}
+	}
+	return err
 }

@@ -215,6 +215,22 @@ func (l *listener) unlink() {
 	})
 }
 
+// reclaim puts our Unix socket back if a successor has died with its path. That has left a link to ours.
+func (l *listener) reclaim() {
+	path := l.addr.String()
+	if l.file == nil {
+		return
+	} else if served, err := checkSocketFile(&net.UnixAddr{Net: "unix", Name: path}); served || err != nil {
+		return
+	}
+	entries, _ := os.ReadDir(filepath.Dir(path)) // without them there is nothing to do
+	for _, entry := range entries {
+		if info, err := entry.Info(); err == nil && os.SameFile(info, l.file) && strings.HasPrefix(entry.Name(), socketPrefix) {
+			_ = os.Rename(filepath.Join(filepath.Dir(path), entry.Name()), path) // likewise
+		}
+	}
+}
+
 // hasQueue reports whether a connection waits to be accepted.
 func (l *listener) hasQueue() bool {
 	var ready int

@@ -198,7 +198,7 @@ func (l *login) logIn(ctx context.Context, version uint32, params []byte) error 
 	if l.Replication != "" && l.policy.config.IsConsole(l.Database) { // or the rules for replication would open it
 		return wire.Errorf("0A000", "pgtandem's console takes no replication connections")
 	}
-	if l.front.refusing.Load() || l.maybeCheck && l.front.failsChecks.Load() {
+	if l.front.refusing.Load() && !l.policy.config.IsConsole(l.Database) || l.maybeCheck && l.front.failsChecks.Load() {
 		return errClosing
 	}
 	if l.shed {

@@ -231,12 +231,8 @@ func (l *login) adopt(ctx context.Context, format []byte) bool {
 		_ = out.Encode(verdictOf(err)) // the sibling finds out
 		return false
 	}
-	var flow pipeline.Flow
 	started := false
-	defer func() {
-		f.roster.endMove(l.client, started, notHalting)
-		l.follow(flow)
-	}()
+	defer func() { f.roster.endMove(l.client, started, notHalting) }()
 	arrival, err := f.adopter.Adopt(ctx, &l.Session, o.State)
 	l.opened = err == nil
 	var rest pipeline.Remainder
@@ -248,18 +244,16 @@ func (l *login) adopt(ctx context.Context, format []byte) bool {
 	}
 	started = true
 	f.stats.adopted.Inc()
-	if arrival.Start(rest.Unsent); len(rest.Unread) > 0 {
-		flow = l.Handler.Receive(rest.Unread) // before a cancel can find the client, since that may be for this request
-	}
+	arrival.Start(rest)
 	return true
 }
 
 func (f *Front) stance(format []byte) stance {
 	switch {
-	case len(format) != 4 || binary.BigEndian.Uint32(format) != f.moveFormat:
-		return otherFormat
 	case f.adopter == nil || f.leaving.Load():
 		return stopping
+	case len(format) != 4 || binary.BigEndian.Uint32(format) != f.moveFormat:
+		return otherFormat
 	case f.ready != nil && f.ready() != nil:
 		return notReady
 	}

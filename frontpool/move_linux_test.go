@@ -20,21 +20,19 @@ import (
 	"pgtandem/pipeline"
 )
 
-// The rig's back stage can move too. It calls the rig's onStep, if any, with the name of each step.
-
-func (r *rig) step(name string) error {
-	if f := r.onStep.Load(); f != nil {
-		return (*f)(name)
-	}
-	return nil
-}
+// The rig's back stage can move too.
 
 func (e *echo) Halt(bool)                  { e.Conn.Interrupt() }
 func (e *echo) Depart() pipeline.Departure { return e }
 func (e *echo) State() ([]byte, error)     { return []byte("state"), e.rig.step("state") }
 func (e *echo) Stay()                      { _ = e.rig.step("stay") }
 func (e *echo) Moved() bool                { return e.rig.step("moved") != nil }
-func (e *echo) Start([]byte)               { _ = e.rig.step("start") }
+func (e *echo) Start(pipeline.Remainder)   { _ = e.rig.step("start") }
+
+func (e *echo) CancelHere(ctx context.Context) bool {
+	e.Cancel(ctx)
+	return true
+}
 
 func (e *echo) Await(context.Context) error { return e.rig.step("await") }
 
@@ -135,6 +133,21 @@ func TestAnUnknownFormatFallsBackToADrain(t *testing.T) {
 	old.BeginDrain(nil).Finish(t.Context())
 	_, err = conn.ReceiveMessage(t.Context())
 	testkit.WantEqual(t, "the client's end", testkit.SQLState(err), "57P01")
+}
+
+func TestSiblingsKnowOfAProcessUntilItsLastClientHasGone(t *testing.T) {
+	r := startMoving(t)
+	r.connect("")
+	found := errors.New("no client has gone")
+	r.onStep.Store(new(func(string) error {
+		var conn net.Conn
+		if conn, found = net.Dial("unix", r.fromSiblings.Addr().String()); found == nil {
+			conn.Close()
+		}
+		return nil
+	}))
+	r.stop()
+	testkit.Must(t, found)
 }
 
 // asStranger runs f on a thread of another user, which ends with it.

@@ -48,7 +48,7 @@ type rig struct {
 	metrics *metrics.Set
 	logged  testkit.Log
 	cancels chan chan struct{}                      // each Cancel waits until its channel is closed
-	onStep  atomic.Pointer[func(step string) error] // of a move
+	onStep  atomic.Pointer[func(step string) error] // is told of each step of a move, and of a client's end
 	stop    func()                                  // returns when Serve has
 
 	mu       sync.Mutex
@@ -198,7 +198,15 @@ func (e *echo) Dismiss(reason *wire.Error) {
 	}
 }
 
+func (r *rig) step(name string) error {
+	if f := r.onStep.Load(); f != nil {
+		return (*f)(name)
+	}
+	return nil
+}
+
 func (e *echo) Gone() {
+	_ = e.rig.step("gone")
 	e.rig.mu.Lock()
 	defer e.rig.mu.Unlock()
 	delete(e.rig.sessions, e.ProcessID)

@@ -25,6 +25,8 @@ type Mover interface {
 	// The reader must then call Depart. With endIfPinned, a pinned client is dismissed instead of being waited for.
 	Halt(endIfPinned bool)
 	Depart() Departure
+	// CancelHere is Cancel, once any move is settled. It reports false if another process has the client.
+	CancelHere(ctx context.Context) bool
 }
 
 // A Departure is a client that has halted. The last call must be Stay or Moved.
@@ -58,7 +60,7 @@ type Arrival interface {
 	// Await follows the other side's Cut. After an error the client must not be started.
 	Await(ctx context.Context) error
 	// Start may be called only once the other process is sure to let go.
-	Start(unsent []byte)
+	Start(rest Remainder)
 }
 
 // IsOurUser reports whether the far end of a connection is a process of our own user.

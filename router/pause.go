@@ -121,7 +121,14 @@ func (r *Router) setPaused(database string, paused bool) (groups []*relay.Group,
 // knowsLocked reports whether a database has a block or clients. One that only
 // "*" would match is probably mistyped, and a command must not seem to succeed.
 func (r *Router) knowsLocked(database string) bool {
-	return r.config().Databases[database] != nil || database != "" && len(r.groupsLocked(database)) > 0
+	return r.config().Databases[database] != nil || database != "" && (len(r.groupsLocked(database)) > 0 || database == r.vouched && r.config().Database(database) != nil)
+}
+
+// Vouch says that another process knows a database, so that a command about it is no mistake.
+func (r *Router) Vouch(database string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.vouched = database
 }
 
 func errNoDatabase(name string) error {

@@ -62,6 +62,7 @@ type Router struct {
 	tallies   map[string]*relay.Tally         // by database
 	paused    map[string]bool                 // by database; "" means all
 	disabled  map[string]bool                 // by database
+	vouched   string                          // see Vouch
 }
 
 // New returns a router that has begun to watch the nodes. Run must follow.

@@ -89,7 +89,7 @@ func serve(ctx context.Context, hangups <-chan os.Signal, files configFiles, o a
 		logger.Info("stopping", "cause", cause)
 		upgrades.close()
 		notify(logger, stoppingState(app.Config().Front))
-		app.Stop(context.WithoutCancel(ctx), how)
+		reloadDuring(app, hangups, func() { app.Stop(context.WithoutCancel(ctx), how) })
 		logger.Info("stopped")
 		return nil
 	}
@@ -103,7 +103,7 @@ func serve(ctx context.Context, hangups <-chan os.Signal, files configFiles, o a
 			if upgrades.run(ctx, app, asker) {
 				logger.Info("stopping", "cause", "an upgrade")
 				upgrades.close()
-				app.Retire(ctx)
+				reloadDuring(app, hangups, func() { app.Retire(ctx) })
 				logger.Info("stopped")
 				return nil
 			}
@@ -115,6 +115,25 @@ func serve(ctx context.Context, hangups <-chan os.Signal, files configFiles, o a
 				return stop(console.DrainLater, cause.Error())
 			}
 			return stop(console.DrainNow, cause.Error())
+		}
+	}
+}
+
+// reloadDuring runs stop, and follows SIGHUP while that lingers, which can take hours.
+func reloadDuring(app *appliance.Appliance, hangups <-chan os.Signal, stop func()) {
+	stopped := make(chan struct{})
+	go func() {
+		defer close(stopped)
+		stop()
+	}()
+	for {
+		select {
+		case <-stopped:
+			return
+		case <-hangups:
+			if app.Lingers() {
+				_, _ = app.Reload() // it logs the outcome
+			}
 		}
 	}
 }

@@ -12,6 +12,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -115,7 +116,7 @@ func (u *upgrader) replace(ctx context.Context, app *appliance.Appliance, report
 	if _, err := app.FindSuccessor(ctx); !errors.Is(err, frontpool.ErrAlone) {
 		return 0, errors.Join(errors.New("another process serves the same ports, so let that takeover end first"), err)
 	}
-	if err := u.check(ctx, report); err != nil {
+	if err := u.check(ctx, report, nil); err != nil {
 		return 0, err
 	}
 	if pid, err = u.start(ctx); err != nil {
@@ -123,11 +124,13 @@ func (u *upgrader) replace(ctx context.Context, app *appliance.Appliance, report
 	}
 	fmt.Fprintf(report, "Started %s as process %d.\n", u.program, pid)
 	successor, err := awaitSuccessor(ctx, app, pid)
+	found := err == nil
 	if errors.Is(err, frontpool.ErrIncompatible) {
 		fmt.Fprintf(report, "Clients will have to connect again, since %v.\n", err)
-		return pid, nil
-	}
-	if err == nil {
+		if err = u.check(ctx, report, []string{"-connect"}); err == nil { // since we cannot ask it whether it can serve
+			return pid, nil
+		}
+	} else if found {
 		var moved int
 		var longest time.Duration
 		if moved, longest, err = app.HandOver(ctx, successor); err == nil {
@@ -135,14 +138,14 @@ func (u *upgrader) replace(ctx context.Context, app *appliance.Appliance, report
 			return pid, nil
 		}
 	}
-	backOut(ctx, app, pid)
+	backOut(ctx, app, pid, found)
 	return 0, err
 }
 
-func (u *upgrader) check(ctx context.Context, report io.Writer) error {
+func (u *upgrader) check(ctx context.Context, report io.Writer, flags []string) error {
 	ctx, stop := context.WithTimeout(ctx, checkTimeout)
 	defer stop()
-	out, err := exec.CommandContext(ctx, u.program, append([]string{"check"}, u.files...)...).CombinedOutput()
+	out, err := exec.CommandContext(ctx, u.program, slices.Concat([]string{"check"}, flags, u.files)...).CombinedOutput()
 	_, _ = report.Write(out) // the operator may have left
 	if err != nil {
 		return fmt.Errorf("the check of the configuration with %s failed: %w", u.program, err)
@@ -186,19 +189,26 @@ func hasEnded(pid int) bool {
 	return errors.Is(err, fs.ErrNotExist) || strings.Contains(string(stat), ") Z ")
 }
 
-// backOut has the new process give back its clients and the ports. One that hangs would keep the ports.
-func backOut(ctx context.Context, app *appliance.Appliance, pid int) {
-	if hasEnded(pid) {
-		return
-	}
-	_ = syscall.Kill(pid, syscall.SIGINT) // it may just have ended
-	ctx, stop := context.WithTimeout(context.WithoutCancel(ctx), backOutTimeout)
-	defer stop()
-	stopping := func() bool {
+// backOut has the new process give back its clients and the ports. It is killed unless it ends, or is
+// known to be stopping, since it could keep the ports or take them later. found says that it has answered us.
+func backOut(ctx context.Context, app *appliance.Appliance, pid int, found bool) {
+	defer app.ReclaimSockets()
+	ctx = context.WithoutCancel(ctx)
+	stopped := func() bool {
+		if ended := hasEnded(pid); ended || !found {
+			return ended
+		}
 		_, err := app.FindSuccessor(ctx)
 		return errors.Is(err, frontpool.ErrAlone)
 	}
-	if !pipeline.Poll(ctx, stopping) {
-		_ = syscall.Kill(pid, syscall.SIGKILL) // likewise
+	for _, signal := range []syscall.Signal{syscall.SIGINT, syscall.SIGKILL} {
+		if !hasEnded(pid) {
+			_ = syscall.Kill(pid, signal) // it may just have ended
+		}
+		waiting, stop := context.WithTimeout(ctx, backOutTimeout)
+		done := pipeline.Poll(waiting, stopped)
+		if stop(); done {
+			return
+		}
 	}
 }

@@ -48,6 +48,7 @@ func TestUpgrades(t *testing.T) {
 			  pinned_beyond_pool = true
 			}`, upgradeBehindHAProxy},
 		{"that fail", "", failedUpgrades},
+		{"on a Unix socket", "", upgradeOnAUnixSocket},
 		{"with a process killed", `front { drain_timeout = "0" }`, killDuringHandOver},
 		{"from and to a release", "", takeOverWithRelease},
 	} {
@@ -168,6 +169,31 @@ func failedUpgrades(s *site) {
 	s.await("msg=stopped")
 	testkit.Until(s.t, "the old process has ended", func() bool { return hasEnded(old) })
 	testkit.WantEqual(s.t, "the client that has moved", s.value(c, "SHOW work_mem"), "7MB")
+}
+
+func upgradeOnAUnixSocket(s *site) {
+	dir, err := os.MkdirTemp("", "upgrade") // t.TempDir can be too long for a socket
+	testkit.Must(s.t, err)
+	defer os.RemoveAll(dir) //nolint:errcheck // a process may still be using it
+	s.stop(syscall.SIGTERM, "msg=stopped")
+	testkit.Must(s.t, os.WriteFile(s.overlay, fmt.Appendf(nil, "front { listen = [%q, %q] }", s.front, dir+"/.s.PGSQL.5432"), 0o600))
+	s.process = s.launch()
+	local := "port=5432 host=" + dir
+	c := s.connect(local, "SET work_mem = '7MB'")
+
+	// This one takes the socket, is killed, and cannot be a successor, since its first address differs.
+	other := writeFile(s.t, fmt.Sprintf("front { listen = %q }", dir+"/.s.PGSQL.5432"))
+	s.install(`[ "$1" = check ] && exit; "$PGTANDEM" "$@" -config ` + other + ` 2>&1 | grep -m 1 -o 'msg=started.*' | { read -r line; kill -9 "${line##*=}"; }`)
+	said, _, code := s.upgrade(s.cmd.Process.Pid)
+	testkit.MustEqual(s.t, said, code, exitFailure)
+	s.connect(local, "SELECT 1")
+
+	s.install(`exec "$PGTANDEM" "$@"`)
+	said, _, code = s.upgrade(s.cmd.Process.Pid)
+	testkit.MustEqual(s.t, said, code, 0)
+	s.await("msg=stopped")
+	testkit.WantEqual(s.t, "the client that has moved", s.value(c, "SHOW work_mem"), "7MB")
+	s.connect(local, "SELECT 1")
 }
 
 func TestAnUpgradeTellsSystemd(t *testing.T) {

@@ -7,13 +7,19 @@ import (
 )
 
 // Cancel implements pipeline.Handler.
-func (c *Client) Cancel(ctx context.Context) {
-	c.mu.Lock()
+func (c *Client) Cancel(ctx context.Context) { c.CancelHere(ctx) }
+
+// CancelHere implements pipeline.Mover.
+func (c *Client) CancelHere(ctx context.Context) bool {
+	if !c.lockHere(ctx) {
+		return false
+	}
 	s := c.interrupt(errCancelled)
 	c.advanceAndUnlock()
 	if s != nil {
 		c.sendCancel(ctx, s)
 	}
+	return true
 }
 
 // interrupt stops the client's request. If that takes a cancel request, it

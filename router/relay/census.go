@@ -58,7 +58,8 @@ func AnswerFleet(f *fleet.Fleet, find func(name string) *Cluster) {
 	})
 	signalTopic.Handle(f, func(ctx context.Context, q signals) bool {
 		if cl := find(q.Cluster); cl != nil {
-			cl.signalOwn(ctx, q.List)
+			_, moved := cl.signalOwn(ctx, q.List)
+			cl.passOn(ctx, fleet.Siblings, moved)
 		}
 		return true
 	})
@@ -132,20 +133,25 @@ func (n *node) processes() (backends map[uint32]uint32, pooled []uint32) {
 
 // signal returns when the signals have arrived.
 func (cl *Cluster) signal(ctx context.Context, list []signalFor) {
-	if list = cl.signalOwn(ctx, list); len(list) == 0 {
+	unknown, moved := cl.signalOwn(ctx, list)
+	cl.passOn(ctx, fleet.Everyone, append(unknown, moved...))
+}
+
+func (cl *Cluster) passOn(ctx context.Context, scope fleet.Scope, list []signalFor) {
+	if len(list) == 0 {
 		return
 	}
 	ctx, stop := context.WithTimeout(ctx, signalTimeout)
 	defer stop()
-	for _, a := range signalTopic.Ask(ctx, cl.env.Fleet, fleet.Everyone, signals{cl.Name, list}) {
+	for _, a := range signalTopic.Ask(ctx, cl.env.Fleet, scope, signals{cl.Name, list}) {
 		if a.Err != nil {
 			cl.env.Log.Warn("cannot pass a signal on", "member", a.Member, "error", a.Err)
 		}
 	}
 }
 
-// signalOwn returns the signals whose clients may be in another process.
-func (cl *Cluster) signalOwn(ctx context.Context, list []signalFor) (rest []signalFor) {
+// signalOwn returns the signals whose clients it does not know, and those whose clients have just gone to a sibling.
+func (cl *Cluster) signalOwn(ctx context.Context, list []signalFor) (unknown, moved []signalFor) {
 	clients := map[uint32]*Client{}
 	for _, g := range cl.Groups() {
 		for _, c := range g.Clients() {
@@ -153,21 +159,23 @@ func (cl *Cluster) signalOwn(ctx context.Context, list []signalFor) (rest []sign
 		}
 	}
 	var sent sync.WaitGroup
-	defer sent.Wait()
+	var mu sync.Mutex
 	for _, s := range list {
 		target := clients[s.ID]
-		if target == nil || target.isMoving() {
-			rest = append(rest, s)
+		if target == nil || target.group.Account.Role() != s.Role {
+			unknown = append(unknown, s)
+			continue
 		}
-		switch {
-		case target == nil || target.group.Account.Role() != s.Role:
-		case s.Terminate:
-			sent.Go(func() { target.terminate(ctx) })
-		default:
-			sent.Go(func() { target.Cancel(ctx) })
-		}
+		sent.Go(func() {
+			if s.Terminate && !target.terminate(ctx) || !s.Terminate && !target.CancelHere(ctx) {
+				mu.Lock()
+				defer mu.Unlock()
+				moved = append(moved, s)
+			}
+		})
 	}
-	return rest
+	sent.Wait()
+	return unknown, moved
 }
 
 // vacate has every process close its idle connections to a database. It does not wait for that.

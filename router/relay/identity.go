@@ -122,15 +122,17 @@ func (c *Client) sendSignals() {
 }
 
 // terminate ends the client as pg_terminate_backend does. If it has a server, that process is terminated, since it
-// could outlive a cancel and go on to commit. Its locks are gone when this returns.
-func (c *Client) terminate(ctx context.Context) {
+// could outlive a cancel and go on to commit. Its locks are gone when this returns. It reports false if another process has the client.
+func (c *Client) terminate(ctx context.Context) (here bool) {
 	const patience = 5 * time.Second
+	if !c.lockHere(ctx) {
+		return false
+	}
 	defer c.Kill(errTerminated)
-	c.mu.Lock()
 	s := c.server
 	if s == nil || c.closed || c.wait == forBatch {
 		c.mu.Unlock()
-		return
+		return true
 	}
 	c.ex.req.interrupted = errTerminated
 	s.cancels++ // for good, so that it is sent nothing more and never lent again
@@ -140,10 +142,11 @@ func (c *Client) terminate(ctx context.Context) {
 	defer stop()
 	if err := c.group.Account.Terminate(ctx, s.pool.node.Node, s.processID); err != nil {
 		c.env.Log.Debug("cannot terminate a server process, so it is only cancelled", "client", c.front.Addr, "error", err)
-		return
+		return true
 	}
 	select {
 	case <-s.ended:
 	case <-ctx.Done():
 	}
+	return true
 }

@@ -24,6 +24,7 @@ const (
 	staying leaving = iota
 	leavesOnceUnpinned
 	leavesOrEnds
+	elsewhere // another process has it
 )
 
 // A Moved is a client's state on its way. Its fields are a part of pipeline.MoveFormat.
@@ -48,8 +49,8 @@ func DecodeMoved(state []byte) (*Moved, error) {
 // Halt implements pipeline.Mover.
 func (c *Client) Halt(endIfPinned bool) {
 	c.mu.Lock()
-	if c.leaving = leavesOnceUnpinned; endIfPinned {
-		c.leaving = leavesOrEnds
+	if c.leaving = max(c.leaving, leavesOnceUnpinned); endIfPinned {
+		c.leaving = max(c.leaving, leavesOrEnds)
 	}
 	if (c.wait == forResume || c.wait == forPrimary || c.wait == forPin) && c.canHalt() {
 		c.stopWaiting() // such a wait can be long
@@ -144,7 +145,7 @@ func (d *departure) Stay() {
 
 func (d *departure) Moved() (ended bool) {
 	d.mu.Lock()
-	ended = d.closed
+	ended, d.leaving = d.closed, elsewhere
 	d.marker.drop()
 	d.close(nil)
 	d.advanceAndUnlock()
@@ -178,7 +179,7 @@ func (g *Group) Adopt(ctx context.Context, s *pipeline.Session, m *Moved, p *ses
 		return g.Cluster.env.Classifier.ClassifyWhile(sql, d, func() bool { return true })
 	})
 	c := g.makeClient(s, s.Conn, state)
-	c.wait, c.gone, c.shown.text = forHandOver, true, m.Statement
+	c.wait, c.leaving, c.gone, c.shown.text = forHandOver, elsewhere, true, m.Statement
 	c.connected = cmp.Or(pipeline.Now()-time.Since(m.Connected), 1)
 	c.shown.blockFrom = c.connected + m.BlockFrom
 	g.addClient(c)
@@ -223,18 +224,31 @@ func (a *arrival) Await(ctx context.Context) error {
 	return nil
 }
 
-func (a *arrival) Start(unsent []byte) {
+func (a *arrival) Start(rest pipeline.Remainder) {
 	a.mu.Lock()
 	a.lastWrite = a.group.Cluster.CountWrite(true) // it may just have written, or been notified
 	if a.ex.session.Status != wire.Idle {
 		a.turn.seen = a.group.Cluster.AllWrites() // its next read must not see less than its last
 	}
-	a.goOn(unsent)
+	if a.leaving = staying; len(rest.Unread) > 0 && !a.closed {
+		a.timer.heard = pipeline.Now()
+		a.ex.in.add(rest.Unread)
+	}
+	a.goOn(rest.Unsent)
 	a.advanceAndUnlock()
 }
 
-func (c *Client) isMoving() bool {
+// lockHere waits until any move is settled, and then locks the client if this process has it.
+func (c *Client) lockHere(ctx context.Context) bool {
 	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.wait == forHandOver
+	for c.wait == forHandOver && ctx.Err() == nil {
+		c.mu.Unlock()
+		pipeline.Sleep(ctx, time.Millisecond)
+		c.mu.Lock()
+	}
+	if c.leaving == elsewhere {
+		c.mu.Unlock()
+		return false
+	}
+	return true
 }

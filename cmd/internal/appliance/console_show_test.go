@@ -121,7 +121,7 @@ func TestEveryViewServesAStatsUser(t *testing.T) {
 	d.value(d.reader(), "SELECT pg_advisory_lock(2)")
 	watcher := d.connect("watcher", "pgbouncer")
 	for usage := range strings.SplitSeq(d.show("HELP", "command"), "; ") {
-		command := strings.NewReplacer("[database]", "", "database", "app", "[cluster] node", "b", " id", " 1", "[count]", "").Replace(usage)
+		command := strings.NewReplacer("FLEET command", "FLEET PAUSE", "[database]", "", "database", "app", "[cluster] node", "b", " id", " 1", "[count]", "").Replace(usage)
 		if !strings.HasPrefix(command, "SHOW ") {
 			testkit.WantEqual(t, command, d.try(watcher, command), "42501")
 			continue

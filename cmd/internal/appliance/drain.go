@@ -59,6 +59,9 @@ func (a *Appliance) FindSuccessor(ctx context.Context) (frontpool.Successor, err
 	return a.front.FindSuccessor(ctx)
 }
 
+// ReclaimSockets is that of frontpool.Front.
+func (a *Appliance) ReclaimSockets() { a.front.ReclaimSockets() }
+
 // HandOver gives a successor the clients that can move now. After an error the appliance goes on as
 // before, and takes them back if they are offered.
 func (a *Appliance) HandOver(ctx context.Context, to frontpool.Successor) (moved int, longestPause time.Duration, err error) {

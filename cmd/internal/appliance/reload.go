@@ -29,6 +29,9 @@ func (a *Appliance) Reload() (needRestart []string, err error) {
 // reloadTopic reaches the processes that linger, to which nobody sends signals any more.
 var reloadTopic = fleet.Topic[bool, bool]("reload")
 
+// Lingers reports whether a drain has come to wait for clients to leave by themselves.
+func (a *Appliance) Lingers() bool { return a.lingering.Load() }
+
 func (a *Appliance) followReload(context.Context, bool) bool {
 	if a.lingering.Load() {
 		_, _ = a.reload() // it logs the outcome

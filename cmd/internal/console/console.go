@@ -52,6 +52,7 @@ type Router interface {
 	DrainNode(ctx context.Context, cluster, name string) error
 	AttachNode(cluster, name string) error
 	AcceptCluster(name string) error
+	Vouch(database string)
 
 	PausedAll() bool
 	Nodes() []router.NodeReport

@@ -18,7 +18,8 @@ import (
 // This file gives one command to several processes.
 
 const (
-	fleetWord = "FLEET"
+	fleetWord            = "FLEET"
+	noDatabase, noClient = "3D000", "42704"
 	// showTimeout is how long a SHOW waits for a member. A command that acts waits until it is cancelled.
 	showTimeout = 10 * time.Second
 )
@@ -28,6 +29,7 @@ type order struct {
 	Name          string
 	Arguments     []string
 	User, Address string
+	Vouched       bool // some member knows the database that it names
 }
 
 // An outcome is what has come of an order.
@@ -70,7 +72,14 @@ func (c *Console) obey(ctx context.Context, o order) outcome {
 	if err := d.permit(asked); err != nil {
 		return d.outcome(nil, err)
 	}
-	return d.outcome(asked.run(ctx, d, o.Arguments))
+	return d.carryOut(ctx, asked, o.Vouched)
+}
+
+func (d *dialogue) carryOut(ctx context.Context, c call, vouched bool) outcome {
+	if vouched {
+		d.console.router.Vouch(strings.Join(c.arguments, ""))
+	}
+	return d.outcome(c.run(ctx, d, c.arguments))
 }
 
 func (d *dialogue) outcome(rows []row, err error) outcome {
@@ -92,15 +101,13 @@ func (d *dialogue) runEverywhere(ctx context.Context, scope fleet.Scope, c call)
 		ctx, stop = context.WithTimeout(ctx, showTimeout)
 		defer stop()
 	}
-	members := d.console.options.Fleet
-	var answers []fleet.Answer[outcome]
-	var asking sync.WaitGroup
-	asking.Go(func() { answers = orderTopic.Ask(ctx, members, scope, order{c.name, c.arguments, d.user, d.address}) })
-	here := newDialogue(d.console, d.user, d.address)
-	own := here.outcome(c.run(ctx, here, c.arguments))
-	asking.Wait()
-	answers = append(answers, fleet.Answer[outcome]{Member: members.Name(), Value: own})
-	slices.SortStableFunc(answers, func(a, b fleet.Answer[outcome]) int { return strings.Compare(a.Member, b.Member) })
+	answers := d.askAll(ctx, scope, c, false)
+	lacksDatabase := func(a fleet.Answer[outcome]) bool {
+		return a.Value.Failure != nil && a.Value.Failure.Code == noDatabase
+	}
+	if slices.ContainsFunc(answers, lacksDatabase) && slices.ContainsFunc(answers, succeeded) {
+		answers = d.askAll(ctx, scope, c, true) // clients may yet come to a member that has had none for it
+	}
 
 	var rows []row
 	var silent []string
@@ -108,18 +115,35 @@ func (d *dialogue) runEverywhere(ctx context.Context, scope fleet.Scope, c call)
 		d.out = append(d.out, a.Value.Notices...)
 		theirs, err := decodeRows(a.Member, a.Value.Rows, len(c.columns))
 		if rows, err = append(rows, theirs...), errors.Join(a.Err, err); err != nil {
-			silent = append(silent, a.Member)
+			if !errors.Is(a.Err, fleet.ErrOldSibling) || scope == fleet.Everyone {
+				silent = append(silent, a.Member)
+			}
 			d.notice("WARNING", "08006", fmt.Sprintf("%s did not answer: %v", a.Member, err))
 		}
 	}
-	if err := firstFailure(answers); err != nil {
+	if err := firstFailure(c, answers); err != nil {
 		return nil, err
 	}
-	if c.acts && scope == fleet.Everyone && silent != nil {
+	if c.acts && silent != nil {
 		return nil, wire.Errorf("08006", "%s may not have reached %s", c.name, strings.Join(silent, ", ")).WithHint("The other members have carried it out.")
 	}
 	return rows, nil
 }
+
+func (d *dialogue) askAll(ctx context.Context, scope fleet.Scope, c call, vouched bool) (answers []fleet.Answer[outcome]) {
+	members := d.console.options.Fleet
+	var asking sync.WaitGroup
+	asking.Go(func() {
+		answers = orderTopic.Ask(ctx, members, scope, order{c.name, c.arguments, d.user, d.address, vouched})
+	})
+	own := newDialogue(d.console, d.user, d.address).carryOut(ctx, c, vouched)
+	asking.Wait()
+	answers = append(answers, fleet.Answer[outcome]{Member: members.Name(), Value: own})
+	slices.SortStableFunc(answers, func(a, b fleet.Answer[outcome]) int { return strings.Compare(a.Member, b.Member) })
+	return answers
+}
+
+func succeeded(a fleet.Answer[outcome]) bool { return a.Err == nil && a.Value.Failure == nil }
 
 func decodeRows(member string, messages [][]byte, columns int) (rows []row, err error) {
 	for _, message := range messages {
@@ -133,10 +157,10 @@ func decodeRows(member string, messages [][]byte, columns int) (rows []row, err 
 }
 
 // firstFailure leaves out that a member lacks a client or a database, if another has it.
-func firstFailure(answers []fleet.Answer[outcome]) error {
-	succeeded := slices.ContainsFunc(answers, func(a fleet.Answer[outcome]) bool { return a.Err == nil && a.Value.Failure == nil })
+func firstFailure(c call, answers []fleet.Answer[outcome]) error {
+	someHaveIt := slices.ContainsFunc(answers, succeeded)
 	for _, a := range answers {
-		if e := a.Value.Failure; e != nil && (!succeeded || e.Code != "3D000" && e.Code != "42704") {
+		if e := a.Value.Failure; e != nil && (!someHaveIt || e.Code != noDatabase && (c.name != "KILL_CLIENT" || e.Code != noClient)) {
 			named := *e
 			named.Message = a.Member + ": " + e.Message
 			return &named

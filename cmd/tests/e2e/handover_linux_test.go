@@ -215,13 +215,60 @@ func TestNoReadIsStaleAcrossAHandOver(t *testing.T) {
 	testkit.WantEqual(t, "a client's own write", p.ranAt(atPrimary, own, count), "2")
 }
 
+// Its cluster is its own, because it changes a role.
+func TestALockedOutRoleHoldsNoHandOverUp(t *testing.T) {
+	t.Parallel()
+	p := startOn(t, ownCluster(t, sandbox.Options{}), front(`drain_timeout = "0"`))
+	locked, plain := p.dial(p.dsn("other")), p.connect()
+	locked.value("SELECT 1")
+	p.inspect("ALTER ROLE other NOLOGIN")
+	testkit.Until(t, "it is locked out", func() bool { return tryLogin(t.Context(), p.dsn("other")) != "" })
+	p.successor()
+	testkit.Await(t, p.drain())
+	locked.until("EOF").fails(t, "57P01", "administrator command")
+	plain.value("SELECT 1")
+}
+
+func TestNoCancelIsLostInAMove(t *testing.T) {
+	t.Parallel()
+	p := start(t, admins)
+	clients := []*client{p.connect(), p.connect(), p.connect()}
+	p.operator().value("PAUSE")
+	for range 3 {
+		next := p.successor()
+		console := next.operator()
+		for ended, done := p.drain(), false; !done; {
+			for _, c := range clients {
+				c.send(query("SELECT 1"))
+			}
+			testkit.Until(t, "all wait", func() bool {
+				rows := console.query("FLEET SHOW CLIENTS").String()
+				return !slices.ContainsFunc(clients, func(c *client) bool {
+					return !strings.Contains(rows, "|waiting|"+strings.Replace(c.conn.LocalAddr().String(), ":", "|", 1)+"|")
+				})
+			})
+			for _, c := range clients {
+				c.cancel()
+				c.collect(1).fails(t, "57014", "user request")
+			}
+			select {
+			case <-ended:
+				done = true
+			default:
+			}
+		}
+		p = next
+	}
+}
+
 func TestAnApplianceLingersWithoutASuccessor(t *testing.T) {
 	t.Parallel()
-	p := start(t, front(`drain_linger = "1h"`))
+	p := start(t, front(`drain_linger = "1h"`), admins)
 	c := p.connect()
 	ended := p.drain()
 	testkit.Until(t, "logins are refused", func() bool { return strings.HasPrefix(tryLogin(t.Context(), p.dsn("app")), "57P03") })
 	testkit.WantError(t, p.Ready(), "shutting down")
+	p.operator().value("PAUSE; RESUME") // and it does not keep the appliance
 	c.send(query("SELECT pg_sleep(3600)"))
 	p.awaitSleepers(1)
 	c.cancel()

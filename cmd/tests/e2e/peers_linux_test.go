@@ -130,6 +130,20 @@ func TestTheConsoleCommandsTheFleet(t *testing.T) {
 	console.query("FLEET SHUTDOWN").fails(t, "0A000", "whole fleet")
 }
 
+func TestAPauseReachesAMemberThatHasNoClientsOfTheDatabase(t *testing.T) {
+	t.Parallel()
+	a, b := pair(t, shared, nil, peerSecret, `database "*" { cluster = "main" }`)
+	enter := func(p *proxy) *client { return p.dial(strings.Replace(p.dsn("app"), "/app?", "/"+a.dbname+"?", 1)) }
+	enter(a)
+	console := b.operator()
+	console.query("FLEET PAUSE mistyped").fails(t, "3D000", "no such database")
+	console.value("FLEET PAUSE " + a.dbname)
+	held := enter(b).send(query("SELECT 1"))
+	testkit.Until(t, "it waits", func() bool { return strings.Contains(console.query("SHOW CLIENTS").String(), "|waiting|") })
+	console.value("FLEET RESUME " + a.dbname)
+	held.collect(1).value(t)
+}
+
 func TestTheConsoleNamesAMemberThatIsDown(t *testing.T) {
 	t.Parallel()
 	down := unusedAddress(t)
