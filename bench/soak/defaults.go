@@ -64,29 +64,33 @@ func readOwnWrites(ctx context.Context, conn *pgx.Conn, mode string) error {
 	})
 }
 
-// changeIsolationDefault raises and lowers the default isolation of a connected
-// client, whose transactions may move from a replica at their first write.
+// changeIsolationDefault raises and lowers the default isolation of a role, whose transactions may
+// move from a replica at their first write. Each client must keep the level of its login.
 func changeIsolationDefault(ctx context.Context, s *soak, _ *result) error {
-	conn, err := pgx.Connect(ctx, s.witnessDSN())
-	if err != nil {
-		return err
-	}
-	defer conn.Close(ctx)
+	clients := map[pgx.TxIsoLevel]*pgx.Conn{}
+	defer func() {
+		for _, conn := range clients {
+			conn.Close(ctx)
+		}
+	}()
 	for _, level := range []pgx.TxIsoLevel{pgx.RepeatableRead, pgx.ReadCommitted} {
 		err := s.primary.Exec(ctx, "postgres", fmt.Sprintf("alter role %s set default_transaction_isolation = '%s'", witnessUser, level))
 		if err := errors.Join(err, s.cluster.CatchUp(ctx), execute(ctx, s.consoleDSN(), "RECONNECT "+narrowDatabase)); err != nil {
 			return err
 		}
-		seen := 0
-		err = until(ctx, "transactions at "+string(level), func(ctx context.Context) (bool, error) {
-			used, err := s.contend(ctx, conn)
-			if used == level {
-				seen++
-			}
-			return seen == 5, err
-		})
+		conn, err := pgx.Connect(ctx, s.witnessDSN())
 		if err != nil {
 			return err
+		}
+		clients[level] = conn
+		for range 5 {
+			for want, conn := range clients {
+				if used, err := s.contend(ctx, conn); err != nil {
+					return err
+				} else if used != want {
+					return fmt.Errorf("a client that logged in at %s ran at %s", want, used)
+				}
+			}
 		}
 	}
 	return nil
