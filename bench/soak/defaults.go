@@ -18,10 +18,20 @@ func changeCommitDefault(ctx context.Context, s *soak, _ *result) error {
 	if err != nil {
 		return err
 	}
-	defer writer.Close(ctx)
-	// A reload changes open connections, and a role's default only new ones.
+	defer func() { writer.Close(ctx) }()
+	// A reload changes open connections, and a role's default only new logins.
 	reloadServer := func() error { return s.primary.Exec(ctx, "postgres", "select pg_reload_conf()") }
-	reconnect := func() error { return execute(ctx, s.consoleDSN(), "RECONNECT") }
+	reconnect := func() error {
+		if err := execute(ctx, s.consoleDSN(), "RECONNECT"); err != nil {
+			return err
+		}
+		next, err := pgx.Connect(ctx, s.appDSN())
+		if err == nil {
+			writer.Close(ctx)
+			writer = next
+		}
+		return err
+	}
 	for _, scope := range []struct {
 		alter string
 		apply func() error
