@@ -5,6 +5,9 @@ front {
   max_clients         = 10000 # each must be able to take the other's clients too
   proxy_protocol_from = ["192.0.2.10"] # HAProxy
   peers               = ["192.0.2.11:6432", "192.0.2.12:6432"] # every appliance
+  # With these, the appliances act as one, and TLS clients outlast an upgrade.
+  # peer_secret  = file("/etc/pgtandem/peer-secret")
+  # drain_linger = "4h"
 
   # Writes wait this long for a new primary. Patroni's default ttl is 30 seconds.
   queue_timeout = "60s"

@@ -49,7 +49,7 @@ its clients over.`,
 			level := new(slog.LevelVar)
 			level.Set(cfg.Log.Level)
 			return serve(ctx, hangups, *files, appliance.Options{
-				Config: cfg, Logger: newLogger(stderr, level, cfg.Log.JSON), Level: level, Version: buildVersion(),
+				Config: cfg, Logger: newLogger(stderr, level, cfg.Log.JSON), Level: level, Version: buildVersion(), AwaitServer: os.Getenv(awaitServer) != "",
 				Load: func() (*conf.Config, error) { return conf.Load(*files...) },
 			})
 		}

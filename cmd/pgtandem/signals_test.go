@@ -30,7 +30,7 @@ func TestSignals(t *testing.T) {
 		name, overlay string
 		test          func(*site)
 	}{
-		{"unchanged and invalid files", "", reloadNothing},
+		{"unchanged and invalid files", unbatched, reloadNothing},
 		{"certificate, password and log level", "", reloadLogins},
 		{"pool size", "", reloadPoolSize},
 		{"nodes and their events", "", reloadNodes},
@@ -57,6 +57,9 @@ func (s *site) awaitExit() {
 	testkit.Must(s.t, s.cmd.Wait())
 }
 
+// unbatched is for a test that counts on its connections, since a batch that is slow costs one.
+const unbatched = "router { max_batch = 1 }"
+
 func reloadNothing(s *site) {
 	// These are the pool's and the monitor's. Others, such as a spare, end by themselves.
 	holders := []*pgconn.PgConn{s.connect("", "BEGIN; SELECT 1"), s.connect("", "BEGIN; SELECT 1")}
@@ -65,10 +68,10 @@ func reloadNothing(s *site) {
 		testkit.Must(s.t, conn.Exec(s.ctx, "COMMIT").Close())
 	}
 	load := s.load()
-	s.reload("", reloaded)
+	s.reload(unbatched, reloaded)
 	s.reload("user \"app\" { password = \"new\" }\nfrnt {}", `level=ERROR msg="reload failed.*pgtandem.hcl:2:1: unknown block`)
 	s.connect("", "SELECT 1")
-	s.reload("router { workers = 7 }", `need a restart" keys=router.workers`)
+	s.reload("router {\nmax_batch = 1\nworkers = 7\n}", `need a restart" keys=router.workers`)
 	testkit.Must(s.t, load.Await(s.ctx, 50, 20))
 	after := s.servers("true")
 	if len(before) < 3 || slices.ContainsFunc(before, func(pid string) bool { return !slices.Contains(after, pid) }) {

@@ -20,6 +20,7 @@ import (
 	"time"
 
 	"pgtandem/cmd/internal/appliance"
+	"pgtandem/conf"
 	"pgtandem/frontpool"
 	"pgtandem/pipeline"
 )
@@ -34,20 +35,22 @@ const (
 	backOutTimeout = 5 * time.Second
 )
 
+var errEnded = errors.New("the new process has ended; the log may say why")
+
+// awaitServer, in the new process's environment, has it leave the ports to us until it can serve.
+const awaitServer = "PGTANDEM_AWAIT_SERVER"
+
 // An upgrader starts this process's successor when it is asked to.
 type upgrader struct {
 	log      *slog.Logger
-	program  string   // the path that we were started by, which a new version has replaced
-	files    []string // as arguments
+	program  string // the path that we were started by, which a new version has replaced
+	files    configFiles
 	requests chan *net.UnixConn
 	close    func() // may be called twice
 }
 
 func listenForUpgrades(logger *slog.Logger, files configFiles) *upgrader {
-	u := &upgrader{log: logger, requests: make(chan *net.UnixConn), close: func() {}}
-	for _, file := range files {
-		u.files = append(u.files, "-config", file)
-	}
+	u := &upgrader{log: logger, requests: make(chan *net.UnixConn), files: files, close: func() {}}
 	var listener *net.UnixListener
 	path, err := exec.LookPath(os.Args[0])
 	if err == nil {
@@ -119,7 +122,11 @@ func (u *upgrader) replace(ctx context.Context, app *appliance.Appliance, report
 	if err := u.check(ctx, report, nil); err != nil {
 		return 0, err
 	}
-	if pid, err = u.start(ctx); err != nil {
+	// The processes find each other by that address. We may not be able to read the files of a later version.
+	if next, err := conf.Load(u.files...); err == nil && next.Front.Listen[0] != app.Config().Front.Listen[0] {
+		return 0, fmt.Errorf("the first address in front.listen would change from %s to %s, which takes a restart", app.Config().Front.Listen[0], next.Front.Listen[0])
+	}
+	if pid, err = u.start(ctx, app.Ready() == nil); err != nil {
 		return 0, err
 	}
 	fmt.Fprintf(report, "Started %s as process %d.\n", u.program, pid)
@@ -138,14 +145,26 @@ func (u *upgrader) replace(ctx context.Context, app *appliance.Appliance, report
 			return pid, nil
 		}
 	}
+	if found && hasEnded(pid) {
+		err = errEnded
+	} else if errors.Is(err, os.ErrDeadlineExceeded) {
+		err = fmt.Errorf("the new process does not answer in time (%w)", err)
+	}
 	backOut(ctx, app, pid, found)
 	return 0, err
+}
+
+func (files *configFiles) arguments() (list []string) {
+	for _, file := range *files {
+		list = append(list, "-config", file)
+	}
+	return list
 }
 
 func (u *upgrader) check(ctx context.Context, report io.Writer, flags []string) error {
 	ctx, stop := context.WithTimeout(ctx, checkTimeout)
 	defer stop()
-	out, err := exec.CommandContext(ctx, u.program, slices.Concat([]string{"check"}, flags, u.files)...).CombinedOutput()
+	out, err := exec.CommandContext(ctx, u.program, slices.Concat([]string{"check"}, flags, u.files.arguments())...).CombinedOutput()
 	_, _ = report.Write(out) // the operator may have left
 	if err != nil {
 		return fmt.Errorf("the check of the configuration with %s failed: %w", u.program, err)
@@ -154,9 +173,12 @@ func (u *upgrader) check(ctx context.Context, report io.Writer, flags []string) 
 }
 
 // start leaves the process to the system, since systemd notices the end only of its own children.
-func (u *upgrader) start(ctx context.Context) (pid int, err error) {
-	shell := exec.CommandContext(ctx, "/bin/sh", append([]string{"-c", `"$@" >&2 & echo $!`, "sh", u.program, "run"}, u.files...)...)
-	shell.Stderr = os.Stderr
+func (u *upgrader) start(ctx context.Context, mustFindServer bool) (pid int, err error) {
+	shell := exec.CommandContext(ctx, "/bin/sh", append([]string{"-c", `"$@" >&2 & echo $!`, "sh", u.program, "run"}, u.files.arguments()...)...)
+	shell.Stderr, shell.Env = os.Stderr, append(os.Environ(), awaitServer+"=")
+	if mustFindServer {
+		shell.Env = append(shell.Env, awaitServer+"=1")
+	}
 	out, err := shell.Output()
 	if err != nil {
 		return 0, fmt.Errorf("cannot start %s: %w", u.program, err)
@@ -176,9 +198,9 @@ func awaitSuccessor(ctx context.Context, app *appliance.Appliance, pid int) (s f
 	})
 	switch {
 	case ended:
-		return s, errors.New("the new process has ended; the log says why")
+		return s, errEnded
 	case !settled:
-		return s, fmt.Errorf("the new process did not take over the first address in front.listen and find a server within %v; the log says why", startTimeout)
+		return s, fmt.Errorf("the new process has not found a server and taken the ports within %v", startTimeout)
 	}
 	return s, err
 }

@@ -11,6 +11,7 @@ import (
 	"os/exec"
 	"strconv"
 	"strings"
+	"syscall"
 
 	"pgtandem/pipeline"
 )
@@ -29,6 +30,9 @@ as the user that pgtandem runs as.`,
 		unit := flags.String("unit", "pgtandem", "upgrade the main process of the systemd unit `NAME`")
 		pid := flags.Int("pid", 0, "upgrade the process `PID` instead")
 		return func(ctx context.Context, stdout, _ io.Writer) (err error) {
+			if flags.NFlag() > 1 {
+				return usageError("give -unit or -pid, and not both")
+			}
 			if *pid == 0 {
 				if *pid, err = mainProcess(ctx, *unit); err != nil {
 					return err
@@ -62,6 +66,9 @@ func mainProcess(ctx context.Context, unit string) (int, error) {
 }
 
 func askToUpgrade(ctx context.Context, pid int, stdout io.Writer) error {
+	if pid < 1 || errors.Is(syscall.Kill(pid, 0), syscall.ESRCH) {
+		return fmt.Errorf("there is no process %d", pid)
+	}
 	conn, err := net.DialUnix("unix", nil, upgradeAddress(pid))
 	if err != nil {
 		return fmt.Errorf("process %d is no pgtandem that can upgrade itself, or it is stopping; "+

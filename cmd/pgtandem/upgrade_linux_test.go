@@ -159,6 +159,8 @@ func failedUpgrades(s *site) {
 	fails("unknown block")
 	configure(`user "app" { password = "wrong" }`)
 	fails(`cannot serve user "app"`)
+	configure(`front { listen = "127.0.0.1:1" }`)
+	fails("takes a restart")
 	configure("")
 	s.install(`[ "$1" = check ] && exec "$PGTANDEM" "$@"; exit 1`)
 	fails("has ended")
@@ -194,6 +196,15 @@ func upgradeOnAUnixSocket(s *site) {
 	s.await("msg=stopped")
 	testkit.WantEqual(s.t, "the client that has moved", s.value(c, "SHOW work_mem"), "7MB")
 	s.connect(local, "SELECT 1")
+}
+
+func TestANewProcessLeavesThePortsUntilItFindsAServer(t *testing.T) {
+	t.Setenv(awaitServer, "1")
+	p := spawn(t, os.Args[0], "run", "-config", writeConfig(t, "127.0.0.1:0", ""))
+	p.await("role=down")
+	p.signal(syscall.SIGINT)
+	p.await("cannot start.*no server was found")
+	testkit.WantEqual(t, "it has listened", strings.Contains(strings.Join(p.seen, "\n"), "listening"), false)
 }
 
 func TestAnUpgradeTellsSystemd(t *testing.T) {

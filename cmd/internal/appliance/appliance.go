@@ -32,6 +32,8 @@ type Options struct {
 	Level *slog.LevelVar
 	// Load reads the configuration anew. Only Reload needs it.
 	Load func() (*conf.Config, error)
+	// AwaitServer keeps the ports from being taken over until a node can be reached.
+	AwaitServer bool
 	// Version is what the console and the admin listener report.
 	Version string
 }
@@ -95,6 +97,9 @@ func Start(ctx context.Context, o Options) (_ *Appliance, err error) {
 	})
 	a.stops = []func(){launch(ctx, a.console.Run), launch(ctx, a.back.Run), launch(ctx, hooks.run)}
 
+	if o.AwaitServer && !pipeline.Poll(ctx, func() bool { return a.back.Ready() == nil }) {
+		return nil, errors.Join(errors.New("no server was found"), a.back.Ready())
+	}
 	if cfg.Admin.Listen != "" {
 		a.web, err = admin.Listen(ctx, admin.Options{
 			Address: cfg.Admin.Listen, Metrics: set, Ready: a.Ready, Logger: logger, Router: a.back, Config: a.config.Load, Version: o.Version,

@@ -45,6 +45,7 @@ type options struct {
 	proxy      string // LB_PROXY; "" for version 2
 	noPeers    bool
 	drainDelay string // "" for none
+	linger     string // likewise
 }
 
 // start returns once HAProxy has both appliances up.
@@ -81,6 +82,7 @@ func (f *fleet) load(m *member, o options) *conf.Config {
 			listen              = "%[1]s:%[2]s"
 			proxy_protocol_from = "127.0.0.1"
 			drain_delay         = %[4]q
+			drain_linger        = %[9]q
 			peers               = %[5]s
 		}
 		admin { listen = "%[1]s:%[3]s" }
@@ -94,7 +96,7 @@ func (f *fleet) load(m *member, o options) *conf.Config {
 		}
 		database "app" { pool_size = 3 }`,
 		m.host, f.port, f.httpPort, cmp.Or(o.drainDelay, "0"), peers,
-		cluster.Nodes[0].Address(), cluster.Nodes[1].Address(), cluster.Nodes[2].Address()))
+		cluster.Nodes[0].Address(), cluster.Nodes[1].Address(), cluster.Nodes[2].Address(), cmp.Or(o.linger, "0")))
 	config, err := conf.Load(filepath.Join(dir, "base.hcl"), filepath.Join(dir, "prod.hcl"), filepath.Join(dir, "test.hcl"))
 	testkit.Must(t, err)
 	for _, n := range config.Clusters["main"].Nodes {

@@ -1,6 +1,7 @@
 package fleet
 
 import (
+	"slices"
 	"testing"
 	"time"
 
@@ -68,4 +69,34 @@ func TestATakeoverRefusesNoConnectionAndLosesNoWrite(t *testing.T) {
 		testkit.MustEqual(t, "HAProxy's redispatches", f.lb.stat(m, "wredis"), "0")
 		f.lb.await(m, "status", "UP")
 	})
+}
+
+func TestAnApplianceLeavesTheBalancerWithoutAnError(t *testing.T) {
+	for _, check := range []string{"http", "pgsql"} {
+		t.Run(check, func(t *testing.T) {
+			f := start(t, options{check: check, linger: "1h"})
+			conn := f.connectTo(f.a)
+			f.lb.setWeight(f.b, 1)
+			ended := make(chan struct{})
+			go func() {
+				defer close(ended)
+				f.a.Drain(t.Context())
+			}()
+			f.lb.await(f.a, "status", "DOWN")
+			testkit.WantEqual(t, "a new client", value(t, f.connect(), "SELECT 1"), "1")
+
+			// HAProxy now gives the cancel to the other appliance.
+			sleeping := conn.Exec(bounded(t), "SELECT pg_sleep(3600) AS lingering")
+			testkit.Until(t, "it sleeps", func() bool {
+				return slices.ContainsFunc(cluster.Nodes, func(n *sandbox.Node) bool {
+					rows, _ := n.Query(t.Context(), "postgres", "SELECT FROM pg_stat_activity WHERE wait_event = 'PgSleep' AND query LIKE '%lingering'")
+					return len(rows) > 0
+				})
+			})
+			testkit.Must(t, conn.CancelRequest(bounded(t)))
+			testkit.WantEqual(t, "the old client's statement", testkit.SQLState(sleeping.Close()), "57014")
+			testkit.Must(t, conn.Close(bounded(t)))
+			testkit.Await(t, ended)
+		})
+	}
 }
