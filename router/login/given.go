@@ -51,6 +51,9 @@ func (a *Account) readGiven(ctx context.Context, l *link.Link, f *facts) error {
 			given.Configured, given.Values[name] = append(given.Configured, name), value
 		}
 	}
+	if last := a.history.last(); last.facts != nil && last.given != nil {
+		given.Follow(last.given)
+	}
 	f.given = given
 	return nil
 }

@@ -7,6 +7,21 @@ import "slices"
 type Given struct {
 	Values     map[string]string // of those that any user can set
 	Configured []string          // the names that the role or the database has a value for
+	// Before has, for some of those, the server's own value when it was last seen.
+	Before map[string]string
+}
+
+// Follow notes the server's own values of the configured settings, from the Given before this one. It
+// is the last change to g.
+func (g *Given) Follow(last *Given) {
+	g.Before = map[string]string{}
+	for _, name := range g.Configured {
+		if !slices.Contains(last.Configured, name) {
+			g.Before[name] = last.Values[name]
+		} else if value, ok := last.Before[name]; ok {
+			g.Before[name] = value
+		}
+	}
 }
 
 // keepGiven makes startup settings of those in which a server's login differed from the client's,
@@ -17,8 +32,12 @@ func (s *State) keepGiven(theirs *Given) (kept bool) {
 		return false
 	}
 	for _, name := range slices.Concat(ours.Configured, theirs.Configured) {
-		value := ours.Values[name]
-		if _, has := s.startup.Lookup(name); has || value == theirs.Values[name] {
+		value, wasConfigured := ours.Values[name], slices.Contains(ours.Configured, name)
+		if before, ok := theirs.Before[name]; ok && !wasConfigured {
+			value = before // a reload may have changed it since the client's last turn
+		}
+		same := value == theirs.Values[name] && wasConfigured == slices.Contains(theirs.Configured, name)
+		if _, has := s.startup.Lookup(name); has || same {
 			continue
 		}
 		s.startup, kept = s.startup.With(name, value), true

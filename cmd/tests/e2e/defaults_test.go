@@ -47,7 +47,10 @@ func TestCommitsBecomeAsynchronous(t *testing.T) {
 	c.readsOwnWrites("", func() {})
 	p.inspect("ALTER ROLE app SET synchronous_commit = off")
 	p.replaceConnections()
-	testkit.MustEqual(t, "the role's default", c.value("BEGIN; SHOW synchronous_commit; COMMIT"), "off")
+	testkit.Eventually(t, func() error {
+		c = p.connect()
+		return testkit.Equal("the role's default", c.value("/* pgtandem: primary */ SHOW synchronous_commit"), "off")
+	})
 	c.readsOwnWrites("", func() {})
 }
 
@@ -151,4 +154,25 @@ func TestReloadOfTheServer(t *testing.T) {
 		return testkit.Equal("on the replica", c.value("SELECT pg_catalog.current_setting('search_path'), n FROM (VALUES (1)) v(n)"), "moved|1")
 	})
 	testkit.MustEqual(t, "a connection that cannot be replaced", barred.value(backend), pid)
+}
+
+// Its cluster is its own, because it changes the server's configuration.
+func TestAnIdleSessionKeepsNoDefaultThatAReloadHasTakenBack(t *testing.T) {
+	t.Parallel()
+	p := startOn(t, ownCluster(t, sandbox.Options{}))
+	const show = "SHOW synchronous_commit"
+	idle := p.connect()
+	change := func(sql, want string) {
+		p.inspect(sql)
+		p.inspect("SELECT pg_reload_conf()")
+		p.replaceConnections()
+		testkit.Eventually(t, func() error { return testkit.Equal("a new login after "+sql, p.connect().value(show), want) })
+	}
+	change("ALTER SYSTEM SET synchronous_commit = off", "off")
+	testkit.WantEqual(t, "after a reload", idle.value(show), "off")
+	change("ALTER SYSTEM RESET synchronous_commit", "on")
+	change("ALTER ROLE app SET synchronous_commit = off", "off")
+	testkit.WantEqual(t, "under the role's default", idle.value(show), "on")
+	change("ALTER ROLE app RESET synchronous_commit", "on")
+	testkit.WantEqual(t, "once that has gone", idle.value(show), "on")
 }
