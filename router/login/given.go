@@ -20,6 +20,14 @@ const (
 		WHERE setrole IN (0, quote_ident(session_user)::regrole) AND setdatabase IN (0, (SELECT oid FROM pg_database WHERE datname = current_database()))`
 )
 
+// Given returns the settings of the latest login, or nil if they are unknown.
+func (a *Account) Given() *session.Given {
+	if f := a.history.last().facts; f != nil {
+		return f.given
+	}
+	return nil
+}
+
 // readGiven completes the facts of a login. Reading all settings is slow, so it takes those of the last
 // login if nothing has changed since. A user who may not read them goes without.
 func (a *Account) readGiven(ctx context.Context, l *link.Link, f *facts) error {

@@ -103,7 +103,7 @@ func (d *departure) State() ([]byte, error) {
 	s, account := &d.ex.session, d.group.Account
 	m := Moved{
 		Cluster: d.group.Cluster.Name, Database: account.Database.Name, User: account.User, Role: account.Role(),
-		Session: s.Export(), Connected: pipeline.TimeOf(d.connected), BlockFrom: d.shown.blockFrom - d.connected, Statement: d.shown.text,
+		Session: s.Export(account.Given()), Connected: pipeline.TimeOf(d.connected), BlockFrom: d.shown.blockFrom - d.connected, Statement: d.shown.text,
 	}
 	if s.Channels.Len() > 0 {
 		m.Marker = newMarkerChannel()

@@ -80,8 +80,9 @@ type ExportedStatement struct {
 	ParsedWith    pipeline.Settings
 }
 
-// Export returns the copy.
-func (s *State) Export() Export {
+// Export returns the copy. latest is the Given of its user's latest login, whose past the other process does not know.
+func (s *State) Export(latest *Given) Export {
+	s.keepGiven(latest)
 	e := Export{
 		Settings: s.Settings.list, Startup: s.startup.list, Parameters: s.Parameters(), Given: s.given,
 		Channels: s.Channels.Listening(), Sequences: s.sequences, Block: s.exportBlock(),
