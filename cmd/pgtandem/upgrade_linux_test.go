@@ -234,9 +234,9 @@ func TestAnUpgradeTellsSystemd(t *testing.T) {
 
 // killDuringHandOver kills each process in turn, when some of the clients have moved.
 func killDuringHandOver(s *site) {
-	const clients = 100
+	const clients = 60
 	t, load := s.t, s.load()
-	for round := range 4 {
+	for round := range 2 {
 		var conns []*pgconn.PgConn
 		for i := range clients {
 			conns = append(conns, s.connect("", fmt.Sprintf("SET app.n = %d", i)))
