@@ -25,7 +25,7 @@ linters:
       # its packages may import of the router.
       rules:
         shared:
-          files: ["${config-path}/pipeline/**", "${config-path}/conf/**", "${config-path}/frontpool/**", "${config-path}/fleet/**", "!$test"]
+          files: ["${config-path}/pipeline/**", "${config-path}/conf/**", "${config-path}/frontpool/**", "!$test"]
           list-mode: lax
           deny:
             - {pkg: pgtandem/router, desc: "only the appliance joins the stages"}

@@ -14,7 +14,7 @@ import (
 	"github.com/jackc/pgx/v5/pgproto3"
 	"github.com/pires/go-proxyproto"
 
-	"pgtandem/fleet"
+	"pgtandem/pipeline/fleet"
 	"pgtandem/pipeline/secret"
 	"pgtandem/pipeline/wire"
 )

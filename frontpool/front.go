@@ -17,8 +17,8 @@ import (
 	"github.com/VictoriaMetrics/metrics"
 
 	"pgtandem/conf"
-	"pgtandem/fleet"
 	"pgtandem/pipeline"
+	"pgtandem/pipeline/fleet"
 	"pgtandem/pipeline/wire"
 )
 

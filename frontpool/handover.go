@@ -10,8 +10,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"pgtandem/fleet"
 	"pgtandem/pipeline"
+	"pgtandem/pipeline/fleet"
 )
 
 // This file finds the sibling that is to have our clients, and asks them to move there.

@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strconv"
 
-	"pgtandem/fleet"
+	"pgtandem/pipeline/fleet"
 )
 
 // This file keeps the process ids of clients apart from real ones, and from those of the fleet's other processes.

@@ -17,8 +17,8 @@ import (
 
 	"github.com/jackc/pgx/v5/pgproto3"
 
-	"pgtandem/fleet"
 	"pgtandem/pipeline"
+	"pgtandem/pipeline/fleet"
 	"pgtandem/pipeline/wire"
 )
 

@@ -14,8 +14,8 @@ import (
 	"syscall"
 	"time"
 
-	"pgtandem/fleet"
 	"pgtandem/pipeline"
+	"pgtandem/pipeline/fleet"
 )
 
 // This file moves one client to a sibling, over a connection of its own:

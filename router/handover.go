@@ -7,8 +7,8 @@ import (
 	"slices"
 	"time"
 
-	"pgtandem/fleet"
 	"pgtandem/pipeline"
+	"pgtandem/pipeline/fleet"
 	"pgtandem/router/login"
 	"pgtandem/router/relay"
 	"pgtandem/router/session"

@@ -14,8 +14,8 @@ import (
 	"github.com/VictoriaMetrics/metrics"
 
 	"pgtandem/conf"
-	"pgtandem/fleet"
 	"pgtandem/pipeline"
+	"pgtandem/pipeline/fleet"
 	"pgtandem/pipeline/memory"
 	"pgtandem/pipeline/wire"
 	"pgtandem/router/autoprepare"

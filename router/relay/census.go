@@ -7,7 +7,7 @@ import (
 	"sync"
 	"time"
 
-	"pgtandem/fleet"
+	"pgtandem/pipeline/fleet"
 	"pgtandem/router/identity"
 )
 

@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"pgtandem/conf"
-	"pgtandem/fleet"
 	"pgtandem/pipeline"
+	"pgtandem/pipeline/fleet"
 	"pgtandem/pipeline/memory"
 	"pgtandem/router/autoprepare"
 	"pgtandem/router/catalog"

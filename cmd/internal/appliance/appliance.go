@@ -15,9 +15,9 @@ import (
 	"pgtandem/cmd/internal/admin"
 	"pgtandem/cmd/internal/console"
 	"pgtandem/conf"
-	"pgtandem/fleet"
 	"pgtandem/frontpool"
 	"pgtandem/pipeline"
+	"pgtandem/pipeline/fleet"
 	"pgtandem/router"
 	"pgtandem/router/cluster"
 )

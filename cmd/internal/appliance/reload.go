@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"pgtandem/conf"
-	"pgtandem/fleet"
+	"pgtandem/pipeline/fleet"
 )
 
 // Reload switches to what Options.Load returns, and touches only what differs.

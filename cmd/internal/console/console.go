@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"pgtandem/conf"
-	"pgtandem/fleet"
 	"pgtandem/pipeline"
+	"pgtandem/pipeline/fleet"
 	"pgtandem/pipeline/wire"
 	"pgtandem/router"
 	"pgtandem/router/relay"

@@ -8,7 +8,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgproto3"
 
-	"pgtandem/fleet"
+	"pgtandem/pipeline/fleet"
 	"pgtandem/pipeline/wire"
 )
 
