@@ -149,7 +149,7 @@ func (f *Front) askStance(ctx context.Context, address string) (stance, error) {
 	return said, err
 }
 
-// HandOver moves the clients that are between turns, and has the others follow when they are. It returns the
+// HandOver moves the clients that have nothing on a server, and has the others follow when that is so. It returns the
 // first failure, after which those that are left stay. From now on this process takes nobody's clients.
 func (f *Front) HandOver(ctx context.Context, to Successor) error {
 	f.leaving.Store(true)

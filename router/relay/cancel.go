@@ -40,7 +40,7 @@ func (c *Client) interrupt(why *wire.Error) *server {
 			c.abort(why)
 		}
 	case preparing, forwarding:
-		if was := ex.req.interrupted; was != errTerminated && (was != errStatementTimeout || why == errTerminated) {
+		if was := ex.req.interrupted; was != errTerminated && was != errStatementTimeout {
 			ex.req.interrupted = why
 		}
 		if c.wait != notWaiting {

@@ -63,7 +63,7 @@ func (c *Client) deferBegin(begin *classify.Statement, primary *pool, reason cla
 		return false
 	}
 	text := string(c.singleText())
-	if begun.EachRead {
+	if begun.EachRead && begin.Access == classify.ReadWrite {
 		text, _ = session.WithoutReadWrite(text)
 	}
 	begun.Record(text, nil, wire.NoValues)
