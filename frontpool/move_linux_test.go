@@ -61,6 +61,7 @@ func takeover(t *testing.T) (old, next *rig, c *pgconn.PgConn) {
 	t.Helper()
 	old = startMoving(t)
 	c = old.connect("")
+	testkit.Must(t, ping(t, c)) // a client is asked to move only once it is being read, which follows its greeting
 	next = startMoving(t, func(f *conf.Front) { f.Listen = []string{old.Addrs()[0].String()} })
 	return old, next, c
 }
