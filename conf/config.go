@@ -18,8 +18,10 @@ type Config struct {
 	Clusters  map[string]*Cluster
 	Databases map[string]*Database
 	Users     map[string]*User // from blocks and auth_file
-	Admin     Admin
-	Log       Log
+	// Applications are in the order of the files.
+	Applications []*Application
+	Admin        Admin
+	Log          Log
 
 	files *loginFiles // nil without auth_file and hba_file
 }
@@ -77,6 +79,9 @@ type Front struct {
 	DrainTimeout      time.Duration
 
 	RefuseReplication bool
+	MaxUserClients    int // of each user; 0 means no limit
+	// AddClientHost appends a client's address to the application_name that it logs in with.
+	AddClientHost bool
 }
 
 func (f *Front) checksCertificates() bool { return f.TLS != nil && f.TLS.Config.ClientCAs != nil }
@@ -125,6 +130,7 @@ type Router struct {
 	MaxClientStatements int
 	MaxServerStatements int
 	MaxBatch            int // reads written to a server at once; 1 turns batching off
+	MaxUserConnections  int // of each user to one node; 0 means no limit
 }
 
 // Cluster is a primary and its streaming replicas.
@@ -179,6 +185,10 @@ type Database struct {
 	KeepSequenceValues bool
 	Consistency        Consistency
 	Route              Route
+	// ReplicaNodes are the only replicas that may be used. nil means all that have a weight.
+	ReplicaNodes []string
+	// FallbackToPrimary lets the primary serve read-only clients while no replica can.
+	FallbackToPrimary bool
 	// ReplicaTransactions says which transactions may run on a replica.
 	ReplicaTransactions ReplicaTransactions
 	// AutoPrepare says which statements run as prepared ones, once their shape has run
@@ -195,7 +205,17 @@ type Database struct {
 	ServerLifetime    time.Duration
 	ServerIdleTimeout time.Duration
 
+	MaxClients     int // 0 means no limit
+	MaxConnections int // to one node, for all users; 0 means no limit
+	MinPoolSize    int
+	// A pool may have ReservePoolSize more connections once a request has waited for ReservePoolTimeout.
+	ReservePoolSize    int
+	ReservePoolTimeout time.Duration
+	// Settings are what each session starts with, unless its client says otherwise. The names are in lower case.
+	Settings map[string]string
+
 	StatementTimeout       time.Duration
+	TransactionTimeout     time.Duration
 	IdleTransactionTimeout time.Duration
 	ClientIdleTimeout      time.Duration
 
@@ -240,6 +260,7 @@ type Route string
 const (
 	RouteAuto    Route = "auto"    // to a replica where that is safe
 	RoutePrimary Route = "primary" // to the primary, always
+	RouteReplica Route = "replica" // to a replica, always; the client sees a standby
 )
 
 // AutoPrepare says which statements pgtandem prepares of its own accord.
@@ -272,22 +293,13 @@ const (
 	ServerIDs ProcessIDs = "server"
 )
 
-// User is a login that clients may use, and that pgtandem uses on the servers.
-type User struct {
-	Name        string
-	Password    Secret      // plain text, or a SCRAM or md5 verifier; may be empty
-	Route       Route       // overrides the database's unless empty
-	Consistency Consistency // overrides the database's unless empty
-	// ReplicaTransactions overrides the database's unless empty.
-	ReplicaTransactions ReplicaTransactions
-}
-
 // Admin configures the HTTP listener and the console.
 type Admin struct {
 	Listen     string // empty means no HTTP listener
 	Users      []string
 	StatsUsers []string // may only look
 	Profiling  bool
+	Name       string // of this appliance, for people; empty means the host's
 }
 
 // Admits reports whether a user may open the console.
@@ -299,6 +311,9 @@ func (a *Admin) Admits(user string) bool {
 type Log struct {
 	Level slog.Level
 	JSON  bool
+
+	Connections, Disconnections bool
+	SlowStatements              time.Duration // requests that run this long are logged; 0 means none
 }
 
 // A Secret is a password. It hides itself from fmt and slog; convert it to a

@@ -7,11 +7,9 @@ import (
 	"slices"
 	"strings"
 	"time"
-
-	"pgtandem/pipeline/wire"
 )
 
-// This file is the schema: each key, with its type and default, is one line.
+// This file and decode_rules.go are the schema: each key, with its type and default, is one line.
 // A new key also needs a field in config.go and a row in
 // docs/configuration.md, which a test asks for.
 
@@ -30,8 +28,12 @@ func decode(root *block) *Config {
 	for _, b := range root.named("database") {
 		c.Databases[b.name()] = decodeDatabase(b, c.Clusters)
 	}
+	clusters := slices.Collect(maps.Values(c.Clusters))
 	for _, b := range root.named("user") {
-		c.Users[b.name()] = decodeUser(b)
+		c.Users[b.name()] = decodeUser(b, clusters)
+	}
+	for _, b := range root.named("application") {
+		c.Applications = append(c.Applications, decodeApplication(b, clusters))
 	}
 	c.addLoginFiles(root.loader)
 	for _, b := range root.children {
@@ -64,6 +66,8 @@ func decodeFront(b *block) Front {
 		ProxyProtocolFrom: b.networks("proxy_protocol_from"),
 		Peers:             b.peers("peers"),
 		PeerSecret:        Secret(b.text("peer_secret", "")),
+		MaxUserClients:    b.count("max_user_clients", 0, 0),
+		AddClientHost:     b.flag("application_name_add_host"),
 		DrainLinger:       b.timeout("drain_linger", 0),
 		DrainDelay:        b.timeout("drain_delay", 0),
 		DrainTimeout:      b.timeout("drain_timeout", 30*time.Second),
@@ -87,6 +91,7 @@ func decodeRouter(b *block) Router {
 		MaxStatementSize:    b.size("max_statement_size", 256*mB),
 		MaxClientStatements: b.count("max_client_statements", 10000, 1),
 		MaxServerStatements: b.count("max_server_statements", 1000, 1),
+		MaxUserConnections:  b.count("max_user_connections", 0, 0),
 		MaxBatch:            b.count("max_batch", 32, 1),
 	}
 }
@@ -136,91 +141,6 @@ func decodeMonitor(b *block) Monitor {
 	}
 }
 
-func decodeDatabase(b *block, clusters map[string]*Cluster) *Database {
-	checkName(b)
-	d := &Database{
-		Name:                 b.name(),
-		Cluster:              b.required("cluster", "main"),
-		ServerName:           b.text("dbname", ""),
-		PoolMode:             choice(b, "pool_mode", PoolTransaction, PoolTransaction, PoolSession, PoolStatement),
-		PoolSize:             b.count("pool_size", 20, 1),
-		Consistency:          consistency(b, ConsistencyAuto),
-		Route:                choice(b, "route", RouteAuto, RouteAuto, RoutePrimary),
-		ReplicaTransactions:  replicaTransactions(b, TransactionsEachRead),
-		ProcessIDs:           choice(b, "process_ids", ClientIDs, ClientIDs, ServerIDs),
-		KeepSequenceValues:   b.flagOr("keep_sequence_values", true),
-		SessionFunctions:     b.list("session_functions"),
-		HarmlessFunctions:    b.list("harmless_functions"),
-		ResetBetweenClients:  b.flag("reset_between_clients"),
-		AutoPrepare:          choice(b, "auto_prepare", PrepareByKey, PrepareOff, PrepareByKey, PrepareAll),
-		AutoPrepareThreshold: b.count("auto_prepare_threshold", 50, 0),
-		CatalogRefresh:       b.period("catalog_refresh", time.Second),
-		ServerLifetime:       b.timeout("server_lifetime", time.Hour),
-		ServerIdleTimeout:    b.timeout("server_idle_timeout", 10*time.Minute),
-
-		StatementTimeout:       b.timeout("statement_timeout", 0),
-		IdleTransactionTimeout: b.timeout("idle_transaction_timeout", 0),
-		ClientIdleTimeout:      b.timeout("client_idle_timeout", 0),
-
-		AllowedUsers:   b.restriction("allowed_users"),
-		AuthUser:       b.text("auth_user", ""),
-		AuthQuery:      b.text("auth_query", DefaultAuthQuery),
-		AuthDatabase:   b.text("auth_dbname", ""),
-		ServerUser:     b.text("server_user", ""),
-		ServerPassword: b.serverPassword("server_password"),
-	}
-	checkLogins(b, d)
-	decodePins(b, d)
-	if len(clusters) > 0 && clusters[d.Cluster] == nil {
-		b.fail("cluster", "%s is not defined; %s", b.quote("cluster", d.Cluster), suggest(d.Cluster, slices.Sorted(maps.Keys(clusters))))
-	}
-	return d
-}
-
-// decodePins keeps a pool_size or a max_pinned that was written as a cap on the whole
-// pool, unless pinned_beyond_pool says otherwise.
-func decodePins(b *block, d *Database) {
-	d.PinnedBeyondPool = b.flagOr("pinned_beyond_pool", b.attr("pool_size") == nil && b.attr("max_pinned") == nil)
-	if d.PinnedBeyondPool {
-		d.MaxPinned = b.count("max_pinned", 0, 1)
-		return
-	}
-	d.MaxPinned = b.count("max_pinned", max(1, d.PoolSize-max(1, d.PoolSize/10)), 1)
-	if d.MaxPinned > d.PoolSize && !b.failed["pool_size"] {
-		b.fail("max_pinned", "is %d, above the pool_size of %d; lower it, raise pool_size, or set pinned_beyond_pool", d.MaxPinned, d.PoolSize)
-	}
-}
-
-func replicaTransactions(b *block, def ReplicaTransactions) ReplicaTransactions {
-	return choice(b, "replica_transactions", def, TransactionsNone, TransactionsReadOnly, TransactionsUntilWrite, TransactionsEachRead)
-}
-
-func checkLogins(b *block, d *Database) {
-	switch {
-	case !strings.Contains(d.AuthQuery, "$1"):
-		b.fail("auth_query", "must take the user's name as $1, and return that name and its password")
-	case d.AuthUser == "" && d.AuthQuery != DefaultAuthQuery:
-		b.fail("auth_query", "needs auth_user, the role that runs it")
-	case d.AuthUser == "" && d.AuthDatabase != "":
-		b.fail("auth_dbname", "needs auth_user, the role that looks passwords up")
-	}
-	if d.ServerUser == "" && d.ServerPassword != "" {
-		b.fail("server_password", "needs server_user")
-	}
-}
-
-func decodeUser(b *block) *User {
-	checkName(b)
-	return &User{
-		Name:        b.name(),
-		Password:    b.password("password"),
-		Route:       choice(b, "route", "", RouteAuto, RoutePrimary),
-		Consistency: consistency(b, ""),
-
-		ReplicaTransactions: replicaTransactions(b, ""),
-	}
-}
-
 func checkPassword(b *block, password Secret, auth Auth) {
 	switch {
 	case b.parent.find("front", nil).failed["auth"]:
@@ -236,6 +156,7 @@ func decodeAdmin(b *block, c *Config) Admin {
 		Listen:     b.text("listen", ""),
 		Users:      b.list("users"),
 		StatsUsers: b.list("stats_users"),
+		Name:       b.text("name", ""),
 		Profiling:  b.flag("profiling"),
 	}
 	if a.Listen != "" {
@@ -256,16 +177,9 @@ func decodeLog(b *block) Log {
 	return Log{
 		Level: levels[choice(b, "level", "info", "debug", "info", "warn", "error")],
 		JSON:  choice(b, "format", "text", "text", "json") == "json",
-	}
-}
 
-func consistency(b *block, def Consistency) Consistency {
-	return choice(b, "consistency", def,
-		ConsistencyAuto, ConsistencyEventual, ConsistencySession, ConsistencyAppliance, ConsistencyGlobal)
-}
-
-func checkName(b *block) {
-	if len(b.name()) > wire.MaxName {
-		b.fail("", "the name is longer than PostgreSQL's limit of %d bytes; write it as the server stores it", wire.MaxName)
+		Connections:    b.flag("connections"),
+		Disconnections: b.flag("disconnections"),
+		SlowStatements: b.timeout("slow_statements", 0),
 	}
 }

@@ -22,6 +22,7 @@ const minimal = `cluster "main" {
 }
 database "app" { cluster = "main" }
 user "app" { password = "hunter2" }
+application "psql" {}
 `
 
 const verifier = "SCRAM-SHA-256$4096:c2FsdHNhbHRzYWx0c2FsdA==$" +
@@ -69,6 +70,8 @@ func TestEveryKeyReachesItsField(t *testing.T) {
 		  drain_delay = "18s"
 		  drain_timeout = "19s"
 		  drain_linger  = "4h"
+		  max_user_clients = 30
+		  application_name_add_host = true
 		  peer_secret   = "sixteen characters"
 		}
 		router {
@@ -78,6 +81,7 @@ func TestEveryKeyReachesItsField(t *testing.T) {
 		  max_client_statements = 6
 		  max_server_statements = 7
 		  max_batch = 8
+		  max_user_connections = 31
 		}
 		cluster "main" {
 		  connect_timeout = "8ms"
@@ -118,6 +122,15 @@ func TestEveryKeyReachesItsField(t *testing.T) {
 		  statement_timeout = "20s"
 		  idle_transaction_timeout = "21s"
 		  client_idle_timeout = "22s"
+		  replica_nodes = "b"
+		  fallback_to_primary = true
+		  max_clients = 32
+		  max_connections = 33
+		  min_pool_size = 3
+		  reserve_pool_size = 34
+		  reserve_pool_timeout = "35s"
+		  transaction_timeout = "36s"
+		  settings = { TimeZone = "UTC", "app.tenant" = 7, jit = false }
 		  auth_user = "au"
 		  auth_query = "SELECT f($1)"
 		  auth_dbname = "ad"
@@ -131,19 +144,23 @@ func TestEveryKeyReachesItsField(t *testing.T) {
 		admin {
 		  listen = "localhost:0"
 		  users = "app"
+		  name = "proxy-1"
 		}
 		log {
 		  level = "debug"
 		  format = "json"
+		  connections = true
+		  disconnections = true
+		  slow_statements = "37s"
 		}`)
 	const s = time.Second
 	equal(t, cfg.Front, Front{
 		Listen: []string{":7000", "[::1]:7001"}, Auth: AuthMD5, MaxClients: 1, LoginTimeout: 2 * s, StallTimeout: 180 * s,
 		ProxyProtocolFrom: []netip.Prefix{netip.MustParsePrefix("10.1.0.0/16"), netip.MustParsePrefix("::1/128"), netip.MustParsePrefix("10.0.0.9/32")},
 		Peers:             []string{"a:7000", "[::1]:7000"}, DrainDelay: 18 * s, DrainTimeout: 19 * s,
-		DrainLinger: 4 * time.Hour, PeerSecret: "sixteen characters",
+		DrainLinger: 4 * time.Hour, PeerSecret: "sixteen characters", MaxUserClients: 30, AddClientHost: true,
 	})
-	equal(t, cfg.Router, Router{Workers: 4, ShapeCacheSize: 5120, MaxStatementSize: 1 << 30, MaxClientStatements: 6, MaxServerStatements: 7, MaxBatch: 8})
+	equal(t, cfg.Router, Router{Workers: 4, ShapeCacheSize: 5120, MaxStatementSize: 1 << 30, MaxClientStatements: 6, MaxServerStatements: 7, MaxBatch: 8, MaxUserConnections: 31})
 	cluster := cfg.Clusters["main"]
 	equal(t, *cluster, Cluster{
 		Name: "main", ConnectTimeout: 8 * time.Millisecond, MaxLag: 90 * time.Minute,
@@ -161,11 +178,14 @@ func TestEveryKeyReachesItsField(t *testing.T) {
 		AutoPrepare: PrepareAll, AutoPrepareThreshold: 23,
 		SessionFunctions: []string{"f", "g"}, CatalogRefresh: 15 * s, ServerLifetime: 16 * s, ServerIdleTimeout: 17 * s,
 		StatementTimeout: 20 * s, IdleTransactionTimeout: 21 * s, ClientIdleTimeout: 22 * s,
+		ReplicaNodes: []string{"b"}, FallbackToPrimary: true, MaxClients: 32, MaxConnections: 33, MinPoolSize: 3,
+		ReservePoolSize: 34, ReservePoolTimeout: 35 * s, TransactionTimeout: 36 * s,
+		Settings: map[string]string{"timezone": "UTC", "app.tenant": "7", "jit": "false"},
 		AuthUser: "au", AuthQuery: "SELECT f($1)", AuthDatabase: "ad", ServerUser: "su", ServerPassword: "sp",
 	})
 	equal(t, *cfg.Users["app"], User{Name: "app", Password: "hunter2", Route: RouteAuto, Consistency: ConsistencyEventual})
-	equal(t, cfg.Admin, Admin{Listen: "localhost:0", Users: []string{"app"}})
-	equal(t, cfg.Log, Log{Level: slog.LevelDebug, JSON: true})
+	equal(t, cfg.Admin, Admin{Listen: "localhost:0", Users: []string{"app"}, Name: "proxy-1"})
+	equal(t, cfg.Log, Log{Level: slog.LevelDebug, JSON: true, Connections: true, Disconnections: true, SlowStatements: 37 * s})
 }
 
 func TestMaxPinnedFollowsPoolSize(t *testing.T) {

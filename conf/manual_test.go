@@ -56,7 +56,7 @@ func TestManualListsEveryKey(t *testing.T) {
 }
 
 func TestManualGivesTheRealDefaults(t *testing.T) {
-	labels := map[string]string{"cluster": `"main"`, "node": `"a"`, "database": `"app"`, "user": `"app"`}
+	labels := map[string]string{"cluster": `"main"`, "node": `"a"`, "database": `"app"`, "user": `"app"`, "application": `"psql"`}
 	want := mustOverlay(t, "")
 	for key, cell := range documented(t) {
 		// A front.tls block cannot be empty; TestTLS covers its defaults.

@@ -79,6 +79,26 @@ func (b *block) list(key string, def ...string) []string {
 	return list
 }
 
+// table reads names and their values, which may be text, numbers or switches.
+func (b *block) table(key string) map[string]string {
+	v, ok := b.eval(key)
+	if !ok {
+		return nil
+	}
+	v, err := convert.Convert(v, cty.Map(cty.String))
+	if err != nil {
+		b.fail(key, `must be names and values, such as { timezone = "UTC", "app.tenant" = "a" }`)
+		return nil
+	}
+	table := map[string]string{}
+	for name, value := range v.AsValueMap() {
+		if b.isText(key, value) {
+			table[name] = value.AsString()
+		}
+	}
+	return table
+}
+
 // restriction is a list that is nil only if the key is not set.
 func (b *block) restriction(key string) []string {
 	if _, ok := b.eval(key); !ok {
@@ -150,6 +170,14 @@ func (b *block) size(key string, def int) int {
 func (b *block) timeout(key string, def time.Duration) time.Duration {
 	const want = `a duration with its unit (ms, s, m or h), such as "30s", or "0" for no limit`
 	return scalar(b, key, def, want, parseDuration)
+}
+
+// optionalTimeout returns nil if the key is not set.
+func (b *block) optionalTimeout(key string) *time.Duration {
+	if d := b.timeout(key, -1); d >= 0 {
+		return &d
+	}
+	return nil
 }
 
 // period reads a duration that cannot be zero.

@@ -79,10 +79,10 @@ func bouncerSettings(c *conf.Config, db *conf.Database) []setting {
 	return []setting{
 		live("admin_users", list(c.Admin.Users)), live("auth_type", auth),
 		live("client_login_timeout", c.Front.LoginTimeout.Seconds()), live("default_pool_size", db.PoolSize),
-		live("max_client_conn", c.Front.MaxClients), fixed("max_db_connections", 0),
-		live("max_prepared_statements", c.Router.MaxServerStatements), fixed("max_user_connections", 0),
-		fixed("min_pool_size", 0), live("pool_mode", db.PoolMode),
-		live("query_wait_timeout", c.Front.QueueTimeout.Seconds()), fixed("reserve_pool_size", 0),
+		live("max_client_conn", c.Front.MaxClients), live("max_db_connections", db.MaxConnections),
+		live("max_prepared_statements", c.Router.MaxServerStatements), live("max_user_connections", c.Router.MaxUserConnections),
+		live("min_pool_size", db.MinPoolSize), live("pool_mode", db.PoolMode),
+		live("query_wait_timeout", c.Front.QueueTimeout.Seconds()), live("reserve_pool_size", db.ReservePoolSize),
 		live("server_idle_timeout", db.ServerIdleTimeout.Seconds()), live("server_lifetime", db.ServerLifetime.Seconds()),
 		fixed("stats_period", statsPeriod.Seconds()), live("stats_users", list(c.Admin.StatsUsers)),
 	}
@@ -100,7 +100,10 @@ func globalSettings(c *conf.Config) []setting {
 		live("router.max_statement_size", r.MaxStatementSize), live("router.max_client_statements", r.MaxClientStatements),
 		live("router.max_server_statements", r.MaxServerStatements), live("router.max_batch", r.MaxBatch),
 		fixed("admin.listen", c.Admin.Listen), live("admin.users", list(c.Admin.Users)), live("admin.stats_users", list(c.Admin.StatsUsers)),
-		live("admin.profiling", c.Admin.Profiling),
+		live("admin.profiling", c.Admin.Profiling), live("admin.name", c.Admin.Name),
+		live("front.max_user_clients", f.MaxUserClients), live("front.application_name_add_host", f.AddClientHost),
+		live("router.max_user_connections", r.MaxUserConnections),
+		live("log.connections", c.Log.Connections), live("log.disconnections", c.Log.Disconnections), live("log.slow_statements", c.Log.SlowStatements),
 		live("log.level", strings.ToLower(c.Log.Level.String())), fixed("log.format", string(either(c.Log.JSON, "json", "text"))),
 	}
 }
@@ -124,6 +127,10 @@ func databaseSettings(db *conf.Database) []setting {
 		live("auto_prepare", db.AutoPrepare), live("auto_prepare_threshold", db.AutoPrepareThreshold),
 		live("server_lifetime", db.ServerLifetime), live("server_idle_timeout", db.ServerIdleTimeout),
 		live("statement_timeout", db.StatementTimeout), live("idle_transaction_timeout", db.IdleTransactionTimeout),
-		live("client_idle_timeout", db.ClientIdleTimeout),
+		live("client_idle_timeout", db.ClientIdleTimeout), live("transaction_timeout", db.TransactionTimeout),
+		live("replica_nodes", list(db.ReplicaNodes)), live("fallback_to_primary", db.FallbackToPrimary),
+		live("max_clients", db.MaxClients), live("max_connections", db.MaxConnections), live("min_pool_size", db.MinPoolSize),
+		live("reserve_pool_size", db.ReservePoolSize), live("reserve_pool_timeout", db.ReservePoolTimeout),
+		live("settings", list(slices.Sorted(maps.Keys(db.Settings)))), // a value may be a secret
 	}
 }
