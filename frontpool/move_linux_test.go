@@ -56,12 +56,19 @@ func startMoving(t *testing.T, tweaks ...func(*conf.Front)) *rig {
 	return startWith(t, func(r *rig) pipeline.Adopter { return r }, conf.AuthTrust, "", tweaks...)
 }
 
+// connectMovable waits until the client is being read. It is greeted a moment before that, and not asked to move meanwhile.
+func (r *rig) connectMovable() *pgconn.PgConn {
+	r.t.Helper()
+	c := r.connect("")
+	testkit.Must(r.t, ping(r.t, c))
+	return c
+}
+
 // takeover starts a front, and another on its port.
 func takeover(t *testing.T) (old, next *rig, c *pgconn.PgConn) {
 	t.Helper()
 	old = startMoving(t)
-	c = old.connect("")
-	testkit.Must(t, ping(t, c)) // a client is asked to move only once it is being read, which follows its greeting
+	c = old.connectMovable()
 	next = startMoving(t, func(f *conf.Front) { f.Listen = []string{old.Addrs()[0].String()} })
 	return old, next, c
 }
@@ -177,7 +184,7 @@ func asStranger[T any](t *testing.T, f func() (T, error)) T {
 
 func TestAnotherUserGetsNoClients(t *testing.T) {
 	r := startMoving(t)
-	conn := r.connect("")
+	conn := r.connectMovable()
 	impostor := asStranger(t, func() (net.Listener, error) { return net.Listen("unix", r.siblings[len(r.siblings)-1]) })
 	defer impostor.Close()
 	hearsNothing := func(c net.Conn) {
