@@ -3,6 +3,7 @@ package conf
 
 import (
 	"crypto/tls"
+	"crypto/x509"
 	"log/slog"
 	"maps"
 	"net/netip"
@@ -51,6 +52,19 @@ func (c *Config) ReplicationDatabase(name string) *Database {
 	return first
 }
 
+// OnlyCluster returns the name of the cluster if there is just one, or else "".
+func (c *Config) OnlyCluster() string {
+	if names := slices.Collect(maps.Keys(c.Clusters)); len(names) == 1 {
+		return names[0]
+	}
+	return ""
+}
+
+// UsesAuthQuery reports whether some database looks users up.
+func (c *Config) UsesAuthQuery() bool {
+	return slices.ContainsFunc(slices.Collect(maps.Values(c.Databases)), func(db *Database) bool { return db.AuthUser != "" })
+}
+
 // IsConsole reports whether a database name leads to the console.
 func (c *Config) IsConsole(name string) bool {
 	return (name == "pgtandem" || name == "pgbouncer") && c.Databases[name] == nil
@@ -63,6 +77,7 @@ type Front struct {
 	AuthFile     string
 	HBAFile      string
 	HBA          []HBARule
+	IdentFile    string
 	MaxClients   int
 	LoginTimeout time.Duration
 	QueueTimeout time.Duration
@@ -70,6 +85,10 @@ type Front struct {
 	// stops reading a result while others wait for a server.
 	StallTimeout time.Duration
 	TLS          *ClientTLS // nil without a tls block
+
+	LDAP        *LDAP          // nil unless Auth is AuthLDAP
+	LDAPCAs     *x509.CertPool // nil means the system's
+	LDAPTimeout time.Duration  // for each server
 
 	ProxyProtocolFrom []netip.Prefix // who must send a PROXY header
 	Peers             []string       // host:port of the fleet's appliances; may include this one
@@ -96,14 +115,18 @@ const (
 	AuthCert     Auth = "cert"
 	AuthTrust    Auth = "trust"
 	AuthPassword Auth = "password"
+	AuthLDAP     Auth = "ldap"
 	AuthPeer     Auth = "peer"
 	AuthReject   Auth = "reject"
 )
 
+// ChecksPassword reports whether a client has to prove a password.
+func (a Auth) ChecksPassword() bool { return a != AuthTrust && a != AuthCert && a != AuthPeer }
+
 // ClientTLS is TLS towards clients.
 type ClientTLS struct {
 	Mode   SSLMode     // allow, require, verify-ca or verify-full
-	Config *tls.Config // with the certificate and the client CAs loaded
+	Config *tls.Config // with the certificate, the client CAs and the check of crl_file
 }
 
 // SSLMode is one of libpq's sslmode values.
@@ -142,6 +165,8 @@ type Cluster struct {
 	ConnectTimeout time.Duration
 	MaxLag         time.Duration // a replica further behind serves no reads
 	OnNodeEvent    []string      // a program and its first arguments
+	// PasswordLifetime is how long the output of a password command is used.
+	PasswordLifetime time.Duration
 }
 
 // Node is one PostgreSQL server.
@@ -154,11 +179,12 @@ type Node struct {
 
 // Monitor is the login that watches a cluster's nodes.
 type Monitor struct {
-	User     string
-	Password Secret
-	Database string
-	Interval time.Duration
-	Timeout  time.Duration // of one probe
+	User            string
+	Password        Secret
+	PasswordCommand Command
+	Database        string
+	Interval        time.Duration
+	Timeout         time.Duration // of one probe
 }
 
 // ServerTLS is TLS towards servers.
@@ -166,7 +192,8 @@ type ServerTLS struct {
 	Mode SSLMode
 	// Config holds RootCAs and Certificates as configured. It is never nil, and
 	// is cloned before use.
-	Config *tls.Config
+	Config      *tls.Config
+	Revocations *Revocations // nil without a crl_file
 }
 
 // Database says where and how a database is served.
@@ -225,6 +252,8 @@ type Database struct {
 	AuthDatabase   string // on the servers; empty means the client's
 	ServerUser     string // unless empty, the servers' user for every client
 	ServerPassword Secret // empty means that of the user of that name
+	// ServerPasswordCommand takes the place of ServerPassword.
+	ServerPasswordCommand Command
 }
 
 // DefaultAuthQuery qualifies every name, since a database's owner can set its search_path.
@@ -300,6 +329,20 @@ type Admin struct {
 	StatsUsers []string // may only look
 	Profiling  bool
 	Name       string // of this appliance, for people; empty means the host's
+
+	AuthDatabase string // the database block that Source is taken from; may be empty
+	Source       ConsoleSource
+
+	TLS          *tls.Config // of the HTTP listener; nil means none
+	HTTPUser     string      // empty means no login
+	HTTPPassword Secret
+}
+
+// A ConsoleSource says where the console's users and their roles are looked up.
+type ConsoleSource struct {
+	Cluster             string // empty if that is unclear
+	Database            string // on the servers
+	AuthUser, AuthQuery string // without an AuthUser, only roles are looked up
 }
 
 // Admits reports whether a user may open the console.

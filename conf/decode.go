@@ -9,7 +9,7 @@ import (
 	"time"
 )
 
-// This file and decode_rules.go are the schema: each key, with its type and default, is one line.
+// This file, decode_rules.go and decode_admin.go are the schema: each key, with its type and default, is one line.
 // A new key also needs a field in config.go and a row in
 // docs/configuration.md, which a test asks for.
 
@@ -38,7 +38,7 @@ func decode(root *block) *Config {
 	c.addLoginFiles(root.loader)
 	for _, b := range root.children {
 		if b.kind == "user" && b.accepted && c.Front.HBAFile == "" {
-			checkPassword(b, c.Users[b.name()].Password, c.Front.Auth)
+			checkPassword(b, c)
 		}
 	}
 	c.Admin = decodeAdmin(root.child("admin"), c)
@@ -54,14 +54,17 @@ func decode(root *block) *Config {
 func decodeFront(b *block) Front {
 	f := Front{
 		Listen:       b.listeners("listen", "127.0.0.1:"+defaultPort),
-		Auth:         choice(b, "auth", AuthSCRAM, AuthSCRAM, AuthMD5, AuthPassword, AuthCert, AuthTrust),
+		Auth:         choice(b, "auth", AuthSCRAM, AuthSCRAM, AuthMD5, AuthPassword, AuthCert, AuthTrust, AuthLDAP),
 		AuthFile:     b.path("auth_file"),
 		HBAFile:      b.path("hba_file"),
+		IdentFile:    b.path("ident_file"),
 		MaxClients:   b.count("max_clients", 10000, 1),
 		LoginTimeout: b.timeout("login_timeout", time.Minute),
 		QueueTimeout: b.timeout("queue_timeout", 30*time.Second),
 		StallTimeout: b.timeout("stall_timeout", time.Minute),
 		TLS:          decodeClientTLS(b.child("tls")),
+		LDAPCAs:      readAuthorities(b, "ldap_ca_file"),
+		LDAPTimeout:  b.period("ldap_timeout", 5*time.Second),
 
 		ProxyProtocolFrom: b.networks("proxy_protocol_from"),
 		Peers:             b.peers("peers"),
@@ -72,6 +75,10 @@ func decodeFront(b *block) Front {
 		DrainDelay:        b.timeout("drain_delay", 0),
 		DrainTimeout:      b.timeout("drain_timeout", 30*time.Second),
 		RefuseReplication: b.flag("refuse_replication"),
+	}
+	f.LDAP = decodeLDAPOptions(b, f.Auth)
+	if f.IdentFile != "" && f.HBAFile == "" {
+		b.fail("ident_file", "needs an hba_file, whose lines choose a map with map=NAME")
 	}
 	const shortestSecret = 16
 	if f.PeerSecret != "" && len(f.PeerSecret) < shortestSecret {
@@ -104,6 +111,8 @@ func decodeCluster(b *block) *Cluster {
 		ConnectTimeout: b.period("connect_timeout", 5*time.Second),
 		MaxLag:         b.timeout("max_lag", 5*time.Second),
 		OnNodeEvent:    b.list("on_node_event"),
+
+		PasswordLifetime: b.period("password_lifetime", 10*time.Minute),
 	}
 	if len(c.OnNodeEvent) > 0 && !filepath.IsAbs(c.OnNodeEvent[0]) || len(c.OnNodeEvent) == 1 && strings.Contains(c.OnNodeEvent[0], " -") {
 		b.fail("on_node_event", `must be a program's absolute path and then its arguments, such as ["/usr/local/bin/alert", "--page"]; no shell is used`)
@@ -138,38 +147,22 @@ func decodeMonitor(b *block) Monitor {
 		Database: b.text("database", "postgres"),
 		Interval: b.period("interval", 250*time.Millisecond),
 		Timeout:  b.period("timeout", 2*time.Second),
+
+		PasswordCommand: b.passwordCommand("password_command", "password"),
 	}
 }
 
-func checkPassword(b *block, password Secret, auth Auth) {
+func checkPassword(b *block, c *Config) {
+	u, auth := c.Users[b.name()], c.Front.Auth
+	_, written := b.eval("password")
+	password, optional := u.Password, !written && (auth == AuthLDAP || c.UsesAuthQuery() || u.PasswordCommand != "")
 	switch {
 	case b.parent.find("front", nil).failed["auth"]:
-	case password == "" && auth != AuthCert && auth != AuthTrust:
+	case password == "" && auth.ChecksPassword() && !optional:
 		b.fail("password", `is missing or empty, but auth is %q; set it, for example with password = env("NAME")`, auth)
 	case isMD5Verifier(password) && auth == AuthSCRAM:
 		b.fail("password", `is an md5 verifier, which cannot check a SCRAM login; give the plain password or a SCRAM verifier, or set auth = "md5"`)
 	}
-}
-
-func decodeAdmin(b *block, c *Config) Admin {
-	a := Admin{
-		Listen:     b.text("listen", ""),
-		Users:      b.list("users"),
-		StatsUsers: b.list("stats_users"),
-		Name:       b.text("name", ""),
-		Profiling:  b.flag("profiling"),
-	}
-	if a.Listen != "" {
-		a.Listen = b.tcpListener("listen", a.Listen, "127.0.0.1:9432", c.Front.Listen)
-	}
-	for key, names := range map[string][]string{"users": a.Users, "stats_users": a.StatsUsers} {
-		for _, name := range names {
-			if c.Users[name] == nil {
-				b.fail(key, "lists %s, who has no user block and is not in auth_file; add the user, or correct the name", b.quote(key, name))
-			}
-		}
-	}
-	return a
 }
 
 func decodeLog(b *block) Log {

@@ -55,6 +55,8 @@ func decodeDatabase(b *block, clusters map[string]*Cluster) *Database {
 		AuthDatabase:   b.text("auth_dbname", ""),
 		ServerUser:     b.text("server_user", ""),
 		ServerPassword: b.serverPassword("server_password"),
+
+		ServerPasswordCommand: b.passwordCommand("server_password_command", "server_password"),
 	}
 	checkLogins(b, d)
 	decodePins(b, d)
@@ -98,13 +100,17 @@ func checkLogins(b *block, d *Database) {
 	if d.ServerUser == "" && d.ServerPassword != "" {
 		b.fail("server_password", "needs server_user")
 	}
+	if d.ServerUser == "" && d.ServerPasswordCommand != "" {
+		b.fail("server_password_command", "needs server_user")
+	}
 }
 
 func decodeUser(b *block, clusters []*Cluster) *User {
 	checkName(b)
 	u := &User{
-		Name:     b.name(),
-		Password: b.password("password"),
+		Name:            b.name(),
+		Password:        b.password("password"),
+		PasswordCommand: b.passwordCommand("password_command", ""),
 
 		Route:               route(b, ""),
 		ReplicaNodes:        replicaNodes(b, clusters),

@@ -18,7 +18,7 @@ const maxIncludeDepth = 10
 // of Load; the rules that come with one must not be used to admit anybody.
 func ReadHBA(path string) ([]HBARule, error) {
 	var r fileReader
-	rules := r.hba(path, Place{File: path})
+	rules := r.hba(path)
 	return rules, errors.Join(r.errors()...)
 }
 
@@ -33,23 +33,30 @@ func (f field) word() string {
 	return f[0].Text
 }
 
-func (r *fileReader) hba(path string, from Place) (rules []HBARule) {
-	r.records(path, from, func(at Place, fields []field) {
-		directive := fields[0].word()
-		if len(fields) != 2 || !slices.Contains([]string{"include", "include_if_exists", "include_dir"}, directive) {
-			if rule, err := parseRule(fields); err != nil {
-				r.fail(at, "%v", err)
-			} else {
-				rule.At = at
-				rules = append(rules, rule)
-			}
-			return
-		}
-		for _, file := range r.included(directive, beside(path, fields[1].word()), at) {
-			rules = append(rules, r.hba(file, at)...)
+func (r *fileReader) hba(path string) (rules []HBARule) {
+	r.recordsWithIncludes(path, Place{File: path}, func(at Place, fields []field) {
+		if rule, err := parseRule(fields); err != nil {
+			r.fail(at, "%v", err)
+		} else {
+			rule.At = at
+			rules = append(rules, rule)
 		}
 	})
 	return rules
+}
+
+// recordsWithIncludes is records, with each include directive replaced by the lines of its files.
+func (r *fileReader) recordsWithIncludes(path string, from Place, yield func(Place, []field)) {
+	r.records(path, from, func(at Place, fields []field) {
+		directive := fields[0].word()
+		if len(fields) != 2 || !slices.Contains([]string{"include", "include_if_exists", "include_dir"}, directive) {
+			yield(at, fields)
+			return
+		}
+		for _, file := range r.included(directive, beside(path, fields[1].word()), at) {
+			r.recordsWithIncludes(file, at, yield)
+		}
+	})
 }
 
 func (r *fileReader) included(directive, path string, at Place) (files []string) {
@@ -177,12 +184,18 @@ func parseRule(fields []field) (rule HBARule, err error) {
 	if err := rule.setMethod(Auth(fields[0].word())); err != nil {
 		return rule, err
 	}
+	var forLDAP []HBAName
 	for _, option := range slices.Concat(fields[1:]...) {
-		if err := rule.setOption(option.Text); err != nil {
+		if rule.Method == AuthLDAP && !strings.HasPrefix(option.Text, "client") {
+			forLDAP = append(forLDAP, option)
+		} else if err := rule.setOption(option.Text); err != nil {
 			return rule, err
 		}
 	}
-	return rule, nil
+	if rule.Method == AuthLDAP {
+		rule.LDAP, err = parseLDAP(forLDAP)
+	}
+	return rule, err
 }
 
 func (r *HBARule) checkNames() error {
@@ -191,8 +204,8 @@ func (r *HBARule) checkNames() error {
 		return errors.New("regular expressions are not supported; list the names, or put them in an @file")
 	case slices.ContainsFunc(r.Databases, func(n HBAName) bool { return n.is("samerole") || n.is("samegroup") }):
 		return errors.New("samerole and samegroup are not supported; list the databases and users")
-	case slices.ContainsFunc(r.Users, func(n HBAName) bool { return !n.Quoted && strings.HasPrefix(n.Text, "+") }):
-		return errors.New("+group is not supported; list its members, or put them in an @file")
+	case slices.ContainsFunc(r.Users, func(n HBAName) bool { return n.is("+") }):
+		return errors.New("+ must touch the name of a role, as in +operators")
 	}
 	return nil
 }
@@ -218,11 +231,11 @@ func parseNetwork(fields []field) (network netip.Prefix, rest []field, err error
 }
 
 func (r *HBARule) setMethod(method Auth) error {
-	const supported = "use trust, reject, scram-sha-256, md5, password, cert or peer"
+	const supported = "use trust, reject, scram-sha-256, md5, password, ldap, cert or peer"
 	switch r.Method = method; {
-	case slices.Contains([]Auth{"ident", "ldap", "pam", "gss", "sspi", "radius", "bsd", "oauth"}, method):
+	case slices.Contains([]Auth{"ident", "pam", "gss", "sspi", "radius", "bsd", "oauth"}, method):
 		return errors.New("the method " + string(method) + " is not supported; " + supported)
-	case !slices.Contains([]Auth{AuthTrust, AuthReject, AuthSCRAM, AuthMD5, AuthPassword, AuthCert, AuthPeer}, method):
+	case !slices.Contains([]Auth{AuthTrust, AuthReject, AuthSCRAM, AuthMD5, AuthPassword, AuthLDAP, AuthCert, AuthPeer}, method):
 		return errors.New("the method is unknown; " + supported)
 	case method == AuthPeer && r.Type != "local":
 		return errors.New("peer works only on a local line")
@@ -235,10 +248,12 @@ func (r *HBARule) setMethod(method Auth) error {
 func (r *HBARule) setOption(option string) error {
 	switch name, value, _ := strings.Cut(option, "="); {
 	case option == "clientname=CN":
+	case name == "map" && (value == "" || r.Method != AuthPeer && r.Method != AuthCert):
+		return errors.New("map= takes the name of a map, and works only with peer and cert")
 	case name == "map":
-		return errors.New("map= is not supported; the certificate or the system account must have the user's own name")
+		r.IdentMap = value
 	case name != "clientcert":
-		return errors.New("the only options supported are clientcert= and clientname=CN")
+		return errors.New("the only options supported are clientcert=, clientname=CN, map=, and those of the method ldap")
 	case r.Type != "hostssl":
 		return errors.New("clientcert works only on a hostssl line")
 	case value == "verify-ca" || value == "1": // the latter up to PostgreSQL 13

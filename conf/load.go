@@ -101,7 +101,7 @@ const quotingHint = `write the value in double quotes on one line, with \\ for \
 var (
 	aboutStrings  = regexp.MustCompile(`(?i)escape|template|directive|interpolation`)
 	invisible     = regexp.MustCompile(`[^\pL\pM\pN\pP\pS \t]`)
-	namesPassword = regexp.MustCompile(`(?i)pas+w`)
+	namesPassword = regexp.MustCompile(`(?i)pas+w|ldap_options`)
 	quotesAWord   = regexp.MustCompile(`"[^" ]*[\pL\d][^" ]*"`)
 )
 

@@ -159,11 +159,12 @@ func TestEveryKeyReachesItsField(t *testing.T) {
 		ProxyProtocolFrom: []netip.Prefix{netip.MustParsePrefix("10.1.0.0/16"), netip.MustParsePrefix("::1/128"), netip.MustParsePrefix("10.0.0.9/32")},
 		Peers:             []string{"a:7000", "[::1]:7000"}, DrainDelay: 18 * s, DrainTimeout: 19 * s,
 		DrainLinger: 4 * time.Hour, PeerSecret: "sixteen characters", MaxUserClients: 30, AddClientHost: true,
+		LDAPTimeout: 5 * s,
 	})
 	equal(t, cfg.Router, Router{Workers: 4, ShapeCacheSize: 5120, MaxStatementSize: 1 << 30, MaxClientStatements: 6, MaxServerStatements: 7, MaxBatch: 8, MaxUserConnections: 31})
 	cluster := cfg.Clusters["main"]
 	equal(t, *cluster, Cluster{
-		Name: "main", ConnectTimeout: 8 * time.Millisecond, MaxLag: 90 * time.Minute,
+		Name: "main", ConnectTimeout: 8 * time.Millisecond, MaxLag: 90 * time.Minute, PasswordLifetime: 10 * time.Minute,
 		OnNodeEvent: []string{"/bin/alert me", "--to", "a b; c"},
 		Nodes: []*Node{
 			{Name: "a", Address: "db1:5432", Weight: 1, MaxConnections: 9},
@@ -184,7 +185,7 @@ func TestEveryKeyReachesItsField(t *testing.T) {
 		AuthUser: "au", AuthQuery: "SELECT f($1)", AuthDatabase: "ad", ServerUser: "su", ServerPassword: "sp",
 	})
 	equal(t, *cfg.Users["app"], User{Name: "app", Password: "hunter2", Route: RouteAuto, Consistency: ConsistencyEventual})
-	equal(t, cfg.Admin, Admin{Listen: "localhost:0", Users: []string{"app"}, Name: "proxy-1"})
+	equal(t, cfg.Admin, Admin{Listen: "localhost:0", Users: []string{"app"}, Name: "proxy-1", Source: ConsoleSource{"main", "ad", "au", "SELECT f($1)"}})
 	equal(t, cfg.Log, Log{Level: slog.LevelDebug, JSON: true, Connections: true, Disconnections: true, SlowStatements: 37 * s})
 }
 

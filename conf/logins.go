@@ -4,14 +4,42 @@ import (
 	"cmp"
 	"errors"
 	"maps"
+	"slices"
 	"sync"
 	"sync/atomic"
 )
 
-// Logins are the users and rules, as auth_file and hba_file were at one time.
+// Logins are the users and rules, as auth_file, hba_file and ident_file were at one time.
 type Logins struct {
-	Users map[string]*User
-	HBA   []HBARule
+	Users     map[string]*User
+	HBA       []HBARule
+	IdentMaps map[string][]IdentRule // by name
+
+	inAuthFile map[string]Secret
+}
+
+// Defines reports whether a user has a password in its block, or a line in auth_file. Such a user is never looked up.
+func (l Logins) Defines(user string) bool {
+	_, listed := l.inAuthFile[user]
+	return listed || l.Users[user] != nil && l.Users[user].Password != ""
+}
+
+// OnlyLimits reports whether a user's block is there for its limits, and says nothing of how the user logs in.
+func (l Logins) OnlyLimits(user string) bool {
+	u := l.Users[user]
+	return u != nil && !l.Defines(user) && u.PasswordCommand == "" &&
+		(u.PoolMode != "" || cmp.Or(u.PoolSize, u.ReservePoolSize, u.MaxClients, u.MaxConnections) > 0 ||
+			cmp.Or(u.StatementTimeout, u.TransactionTimeout, u.IdleTransactionTimeout, u.ClientIdleTimeout) != nil)
+}
+
+// HasGroups reports whether some rule names a +group.
+func (l Logins) HasGroups() bool {
+	for _, rules := range l.IdentMaps {
+		if slices.ContainsFunc(rules, func(r IdentRule) bool { return r.user.isGroup() }) {
+			return true
+		}
+	}
+	return slices.ContainsFunc(l.HBA, func(r HBARule) bool { return slices.ContainsFunc(r.Users, HBAName.isGroup) })
 }
 
 // Logins returns those of Load, or of the last RefreshLogins that found a change.
@@ -30,6 +58,15 @@ func (c *Config) Password(user string) Secret {
 	return ""
 }
 
+// HasPasswordInBlock reports whether a user's own block has a password, whatever auth_file says.
+func (c *Config) HasPasswordInBlock(user string) bool {
+	blocks := c.Users
+	if c.files != nil {
+		blocks = c.files.blocks
+	}
+	return blocks[user] != nil && blocks[user].Password != ""
+}
+
 // loginFiles is the one part of a Config that changes.
 type loginFiles struct {
 	blocks  map[string]*User
@@ -39,7 +76,7 @@ type loginFiles struct {
 	read, seen map[string]stamp // at the last reading, and at the last look
 }
 
-// RefreshLogins reads auth_file and hba_file again if they have changed, and have
+// RefreshLogins reads auth_file, hba_file and ident_file again if they have changed, and have
 // then stayed as they are since the call before. After an error, which it returns
 // once for each change, Logins is as it was.
 func (c *Config) RefreshLogins() (changed bool, err error) {
@@ -79,7 +116,8 @@ func restamp(old map[string]stamp) map[string]stamp {
 func (f *loginFiles) load(r *fileReader, front *Front) *Logins {
 	logins := &Logins{Users: maps.Clone(f.blocks)}
 	if front.AuthFile != "" {
-		for name, password := range r.userList(front.AuthFile) {
+		logins.inAuthFile = r.userList(front.AuthFile)
+		for name, password := range logins.inAuthFile {
 			u := *cmp.Or(f.blocks[name], &User{Name: name})
 			u.Password = cmp.Or(u.Password, password)
 			logins.Users[name] = &u
@@ -89,11 +127,18 @@ func (f *loginFiles) load(r *fileReader, front *Front) *Logins {
 		return logins
 	}
 	known := len(r.mistakes)
-	logins.HBA = r.hba(front.HBAFile, Place{File: front.HBAFile})
+	logins.HBA = r.hba(front.HBAFile)
 	if len(logins.HBA) == 0 && len(r.mistakes) == known {
 		r.fail(Place{File: front.HBAFile}, "the file has no rules, so nobody could log in")
 	}
+	if front.IdentFile != "" {
+		logins.IdentMaps = r.identMaps(front.IdentFile)
+	}
 	for _, rule := range logins.HBA {
+		// A map without lines is no mistake, or removing its last line would leave that line in force.
+		if rule.IdentMap != "" && front.IdentFile == "" {
+			r.fail(rule.At, "map= needs an ident_file in the front block")
+		}
 		if (rule.Method == AuthCert || rule.ClientCert != "") && !front.checksCertificates() {
 			r.fail(rule.At, "checking a client's certificate needs a front tls block with cert_file, key_file and ca_file")
 		}

@@ -55,10 +55,10 @@ func TestLoginFileMistakes(t *testing.T) {
 		},
 		"hba": {
 			`"a" "hunter2"`: "must begin", "host all all": "too soon", "host all all ::/0": "too soon", `local "all all trust`: "not closed",
-			"local all +ops trust": "+group", "local samerole all trust": "samerole", `local all "/^a" reject`: "regular",
+			"local all + trust": "must touch", "local samerole all trust": "samerole", `local all "/^a" reject`: "regular",
 			"host all all db.example reject": "host names", "host all all samenet md5": "samenet", "host all all 10.0.0.0/33 md5": "range",
 			"host all all 10.0.0.1 md5": "needs a length", "host all all 10.0.0.0 255.0.255.0 md5": "without gaps", "host all all ::1 255.0.0.0 md5": "netmask",
-			"host all all all ldap ldapbindpasswd=hunter2": "ldap is not", "local all all hunter2": "unknown", "local all all md5 hunter2": "only options",
+			"host all all all ldap ldapbindpasswd=hunter2": "needs ldapbasedn", "local all all hunter2": "unknown", "local all all md5 hunter2": "only options",
 			"local all all peer map=m": "map=", "host all all all peer": "local line", "host all all all cert": "hostssl line",
 			"hostssl all all all cert": "ca_file", "hostssl all all all md5 clientcert=verify-ca": "ca_file", "hostssl all all all md5 clientcert=0": "verify-ca or",
 			"local all @absent reject": "cannot read", "include absent": "cannot read", "include hba": "includes itself", "local all bob\u00a0 reject": "invisible",

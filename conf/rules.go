@@ -11,6 +11,8 @@ import (
 type User struct {
 	Name     string
 	Password Secret // plain text, or a SCRAM or md5 verifier; may be empty
+	// PasswordCommand prints the password for the servers. Clients are never checked against it.
+	PasswordCommand Command
 
 	Route               Route
 	ReplicaNodes        []string

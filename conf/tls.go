@@ -21,7 +21,11 @@ func decodeClientTLS(b *block) *ClientTLS {
 	if files.ca == "" && (mode == SSLVerifyCA || mode == SSLVerifyFull) {
 		b.fail("ca_file", "is required with mode %q; name the PEM file of the CA that signs the clients' certificates", mode)
 	}
-	config.Certificates, config.ClientCAs = files.certificates(), files.authorities()
+	config.Certificates, config.ClientCAs = files.certificates(), readAuthorities(b, "ca_file")
+	if revocations := files.revocations(); revocations != nil {
+		// Unlike VerifyPeerCertificate, this also runs for a resumed session.
+		config.VerifyConnection = func(state tls.ConnectionState) error { return revocations.Check(state.VerifiedChains) }
+	}
 	return &ClientTLS{Mode: mode, Config: config}
 }
 
@@ -49,7 +53,11 @@ func decodeServerTLS(b *block) ServerTLS {
 		b.fail("ca_file", `is required with mode "verify-ca"; name the servers' CA, or use "verify-full" with the system's CAs`)
 	}
 	t.Config.Certificates = files.certificates()
-	t.Config.RootCAs = files.authorities()
+	t.Config.RootCAs = readAuthorities(b, "ca_file")
+	if files.crl != "" && (t.Mode == SSLAllow || t.Mode == SSLPrefer) {
+		b.fail("crl_file", `has no effect with mode %q, which falls back to plain text; use "verify-full", "verify-ca" or "require"`, t.Mode)
+	}
+	t.Revocations = files.revocations()
 	return t
 }
 
@@ -59,12 +67,12 @@ func sslMode(b *block, def SSLMode) SSLMode {
 
 // tlsFiles are the paths in a tls block, as written. Empty means not set.
 type tlsFiles struct {
-	b             *block
-	cert, key, ca string
+	b                  *block
+	cert, key, ca, crl string
 }
 
 func decodeTLSFiles(b *block) tlsFiles {
-	return tlsFiles{b, b.text("cert_file", ""), b.text("key_file", ""), b.text("ca_file", "")}
+	return tlsFiles{b, b.text("cert_file", ""), b.text("key_file", ""), b.text("ca_file", ""), b.text("crl_file", "")}
 }
 
 func (f tlsFiles) certificates() []tls.Certificate {
@@ -91,14 +99,15 @@ func (f tlsFiles) certificates() []tls.Certificate {
 	return []tls.Certificate{pair}
 }
 
-// authorities returns nil only if no ca_file is set.
-func (f tlsFiles) authorities() *x509.CertPool {
-	if f.ca == "" {
+// readAuthorities returns nil only if the key is not set.
+func readAuthorities(b *block, key string) *x509.CertPool {
+	path := b.text(key, "")
+	if path == "" {
 		return nil
 	}
 	pool := x509.NewCertPool()
-	if data, ok := f.read("ca_file", f.ca); ok && !pool.AppendCertsFromPEM(data) {
-		f.b.fail("ca_file", `holds no certificate; it must be PEM, with a "BEGIN CERTIFICATE" line`)
+	if data, ok := (tlsFiles{b: b}).read(key, path); ok && !pool.AppendCertsFromPEM(data) {
+		b.fail(key, `holds no certificate; it must be PEM, with a "BEGIN CERTIFICATE" line`)
 	}
 	return pool
 }

@@ -46,13 +46,16 @@ func (c *Config) Warnings() []string {
 	var w warnings
 	rules := c.Front.HBA
 	if c.Front.HBAFile == "" {
-		rules = []HBARule{{Type: "host", Method: c.Front.Auth, Users: []HBAName{{Text: "all"}}}}
+		rules = []HBARule{{Type: "host", Method: c.Front.Auth, LDAP: c.Front.LDAP, Users: []HBAName{{Text: "all"}}}}
 	}
 	for _, rule := range rules {
 		c.warnOfRule(&w, rule)
 	}
-	if isPublic(c.Admin.Listen) {
-		w.addf("admin.listen is the public address %q, and has no login; use a loopback or private address", c.Admin.Listen)
+	if c.Admin.HTTPUser != "" && c.Admin.TLS == nil && isRemote(c.Admin.Listen) {
+		w.addf("admin.http_password crosses the network in the clear; set admin.cert_file and admin.key_file")
+	}
+	if c.Admin.HTTPUser == "" && isPublic(c.Admin.Listen) {
+		w.addf("admin.listen is the public address %q, and has no login; set http_user and http_password, or use a loopback or private address", c.Admin.Listen)
 		if c.Admin.Profiling {
 			w.addf("admin.profiling is on at a public address, where anyone can slow the process down and inspect it; turn it off")
 		}
@@ -65,7 +68,9 @@ func (c *Config) Warnings() []string {
 	for _, name := range slices.Sorted(maps.Keys(c.Databases)) {
 		db := c.Databases[name]
 		c.warnOfServerLogin(&w, db, "auth_user", db.AuthUser, "")
-		c.warnOfServerLogin(&w, db, "server_user", db.ServerUser, db.ServerPassword)
+		if db.ServerPasswordCommand == "" {
+			c.warnOfServerLogin(&w, db, "server_user", db.ServerUser, db.ServerPassword)
+		}
 	}
 	return w
 }
@@ -87,17 +92,24 @@ func (c *Config) warnOfRule(w *warnings, rule HBARule) {
 		w.addf("%s: hostssl never matches without a front tls block", rule.At)
 	case rule.Method == AuthTrust && !certified && isPublicRange(rule.Network) && (proxied || slices.ContainsFunc(f.Listen, isPublic)):
 		w.addf("%s lets in anyone who can reach a public address, without a password; use scram-sha-256, or listen on a private address", what)
-	case rule.Method == AuthPassword && rule.Type != "hostssl" && mode == SSLAllow && !rule.Network.Addr().IsLoopback() &&
+	case (rule.Method == AuthPassword || rule.Method == AuthLDAP) && rule.Type != "hostssl" && mode == SSLAllow && !rule.Network.Addr().IsLoopback() &&
 		(proxied || slices.ContainsFunc(f.Listen, isRemote)):
 		w.addf("%s lets passwords cross the network in the clear; use scram-sha-256, or require TLS", what)
 	}
+	if rule.IdentMap != "" && c.Logins().IdentMaps[rule.IdentMap] == nil {
+		w.addf("%s: ident_file has no line for the map %q, so this line admits nobody", rule.At, rule.IdentMap)
+	}
 	switch rule.Method {
+	case AuthLDAP:
+		if !rule.LDAP.LDAPS && !rule.LDAP.StartTLS && slices.ContainsFunc(rule.LDAP.Servers, isRemote) {
+			w.addf("%s sends passwords to the LDAP server in the clear; add ldaptls=1, or use ldaps", what)
+		}
 	case AuthTrust, AuthCert, AuthPeer:
-		if names := c.usersOf(rule, isSCRAMVerifier); names != "" {
+		if names := c.usersOf(rule, func(u *User) bool { return isSCRAMVerifier(u.Password) && u.PasswordCommand == "" }); names != "" {
 			w.addf("%s yields no SCRAM keys, so %s, with only a verifier, cannot log in to a server that asks for a password; give the plain password", what, names)
 		}
 	case AuthSCRAM:
-		if names := c.usersOf(rule, isMD5Verifier); names != "" {
+		if names := c.usersOf(rule, func(u *User) bool { return isMD5Verifier(u.Password) }); names != "" {
 			w.addf("%s cannot check the md5 verifier of %s; give the plain password or a SCRAM verifier, or use md5", what, names)
 		}
 	case AuthMD5, AuthPassword, AuthReject:
@@ -105,11 +117,11 @@ func (c *Config) warnOfRule(w *warnings, rule HBARule) {
 }
 
 // usersOf names the first few users of a rule who have a kind of password.
-func (c *Config) usersOf(rule HBARule, has func(Secret) bool) string {
+func (c *Config) usersOf(rule HBARule, has func(*User) bool) string {
 	const shown = 3
 	var names []string
 	for name, u := range c.Users {
-		if rule.hasUser(name) && has(u.Password) {
+		if rule.hasUser(name) && has(u) {
 			names = append(names, fmt.Sprintf("%q", name))
 		}
 	}
@@ -120,6 +132,9 @@ func (c *Config) usersOf(rule HBARule, has func(Secret) bool) string {
 }
 
 func (c *Config) warnOfServerLogin(w *warnings, db *Database, key, user string, password Secret) {
+	if u := c.Users[user]; u != nil && u.PasswordCommand != "" {
+		return
+	}
 	if password = cmp.Or(password, c.Password(user)); user != "" && (password == "" || isSCRAMVerifier(password)) {
 		w.addf("database %q: %s %q has no plain password in the configuration, so it gets in only where the servers ask for none", db.Name, key, user)
 	}

@@ -5,9 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"os/user"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -16,10 +14,10 @@ import (
 	"pgtandem/pipeline/wire"
 )
 
-// filePoll is the time between looks at auth_file and hba_file.
+// filePoll is the time between looks at auth_file, hba_file and ident_file.
 const filePoll = 500 * time.Millisecond
 
-// followFiles applies changes of auth_file and hba_file to new logins, until ctx ends.
+// followFiles applies changes of those files to new logins, until ctx ends.
 func (f *Front) followFiles(ctx context.Context) {
 	tick := time.NewTicker(filePoll)
 	defer tick.Stop()
@@ -50,28 +48,55 @@ func (f *Front) refresh(ctx context.Context) error {
 	return err
 }
 
-// method returns how the client must prove who it is, once it has passed the rules.
-func (l *login) method() (conf.Auth, error) {
+// rule returns the rule that says how the client must prove who it is.
+func (l *login) rule(ctx context.Context) (conf.HBARule, error) {
 	if l.policy.HBAFile == "" {
-		return l.policy.Auth, nil
+		return conf.HBARule{Method: l.policy.Auth, LDAP: l.policy.LDAP}, nil
 	}
 	attempt := conf.Attempt{TLS: l.Conn.TLS() != nil, Database: l.Database, User: l.User, Physical: l.Replication == pipeline.Physical}
 	attempt.Alias = l.policy.config.ConsoleAlias(l.Database)
 	if tcp, ok := l.Addr.(*net.TCPAddr); ok {
 		attempt.Addr = tcp.AddrPort().Addr().Unmap()
 	}
-	for i := range l.policy.HBA {
-		switch rule := &l.policy.HBA[i]; {
-		case !rule.Matches(attempt):
+	var roles []string
+	rolesKnown := false
+	for _, rule := range l.policy.HBA {
+		if !rolesKnown && rule.NeedsRoles(attempt) {
+			var err error
+			if roles, err = l.roles(ctx); err != nil { // skipping the rule could skip a reject
+				return rule, err
+			}
+			rolesKnown = true
+		}
+		switch {
+		case !rule.Matches(attempt, roles...):
 		case rule.Method == conf.AuthReject:
-			return "", fmt.Errorf("%w: by %s", hbaRefusal("pgtandem's hba_file rejects the connection", attempt), rule.At)
-		case rule.ClientCert != "":
-			return rule.Method, l.checkCertificate(rule.ClientCert == conf.SSLVerifyFull)
+			return rule, fmt.Errorf("%w: by %s", hbaRefusal("pgtandem's hba_file rejects the connection", attempt), rule.At)
+		case rule.ClientCert != "" && rule.Method != conf.AuthCert:
+			return rule, l.checkCertificate(rule.ClientCert == conf.SSLVerifyFull)
 		default:
-			return rule.Method, nil
+			return rule, nil
 		}
 	}
-	return "", hbaRefusal("no entry in pgtandem's hba_file", attempt)
+	return conf.HBARule{}, hbaRefusal("no entry in pgtandem's hba_file", attempt)
+}
+
+// roles returns those that the client's user is a member of, in the cluster that it asks for.
+func (l *login) roles(ctx context.Context) ([]string, error) {
+	config := l.policy.config
+	cluster := config.OnlyCluster()
+	if config.IsConsole(l.Database) {
+		cluster = config.Admin.Source.Cluster
+	} else if db := l.Block(config); db != nil {
+		cluster = db.Cluster
+	}
+	if cluster == "" {
+		return nil, wire.Errorf("28000", `pgtandem cannot tell which cluster has the roles for database "%s"`, l.Database).
+			WithHint("A +group needs a database block, or admin.auth_database for the console.")
+	}
+	limited, stop := l.limit(ctx)
+	defer stop()
+	return l.front.directory.Roles(limited, cluster, l.User)
 }
 
 func hbaRefusal(what string, a conf.Attempt) *wire.Error {
@@ -100,42 +125,32 @@ func (l *login) checkAllowed() error {
 	return nil
 }
 
-// checkPeer demands that the client run under a system account of its user's name.
-func (l *login) checkPeer() error {
-	refusal := wire.Errorf("28000", `Peer authentication failed for user "%s"`, l.User)
-	socket, ok := l.socket.(*net.UnixConn)
-	if !ok {
-		return refusal
-	}
-	id, _, err := pipeline.PeerOf(socket)
-	if err != nil {
-		return fmt.Errorf("%w: %w", refusal, err)
-	}
-	owner, err := user.LookupId(strconv.FormatUint(uint64(id), 10))
-	if err != nil {
-		return fmt.Errorf("%w: %w", refusal, err)
-	}
-	if owner.Username != l.User {
-		return fmt.Errorf("%w: the system account is %q", refusal, owner.Username)
-	}
-	return nil
-}
-
 // account finds the client's user. One that does not exist gets an account too,
 // which goes through the same steps and fails at the end.
-func (l *login) account(ctx context.Context) (*account, error) {
-	if a := l.policy.accounts[l.User]; a != nil {
+func (l *login) account(ctx context.Context, method conf.Auth) (*account, error) {
+	config, logins := l.policy.config, l.policy.logins
+	db, console := l.Block(config), config.IsConsole(l.Database)
+	canLookUp := db != nil && db.AuthUser != ""
+	if console {
+		canLookUp = config.Admin.Source.AuthUser != "" && config.Admin.Admits(l.User)
+	}
+	// A block without a password is enough for a method that checks none, unless it is there for its limits.
+	settled := logins.Defines(l.User) || !method.ChecksPassword() && !logins.OnlyLimits(l.User)
+	if a := l.policy.accounts[l.User]; a != nil && (settled || !canLookUp) {
 		l.Credential.ReadAt = l.policy.readAt
 		return a, nil
-	}
-	config := l.policy.config
-	db := l.Block(config)
-	if db == nil || db.AuthUser == "" || config.IsConsole(l.Database) {
+	} else if !canLookUp {
 		return &account{missing: "the user is not in the configuration"}, nil
 	}
 	limited, stop := l.limit(ctx)
 	defer stop()
-	found, err := l.front.directory.LookUp(limited, db, l.Database, l.User)
+	var found pipeline.Credential
+	var err error
+	if console {
+		found, err = l.front.directory.LookUpForConsole(limited, config.Admin.Source, l.User)
+	} else {
+		found, err = l.front.directory.LookUp(limited, db, l.Database, l.User)
+	}
 	if errors.Is(err, pipeline.ErrNoSuchUser) {
 		l.Credential.LookedUp = true
 		return &account{missing: err.Error()}, nil

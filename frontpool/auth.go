@@ -27,22 +27,25 @@ func (l *login) authenticate(ctx context.Context) error {
 	if err := l.checkTransport(); err != nil {
 		return err
 	}
-	method, err := l.method()
+	rule, err := l.rule(ctx)
+	method := rule.Method
 	// These come before a look-up, which a stranger then cannot cause.
 	var opening *scramOpening
 	switch {
 	case err != nil:
+	case method == conf.AuthLDAP: // its users need no account
+		return l.authenticateLDAP(ctx, rule.LDAP)
 	case method == conf.AuthCert:
-		err = l.checkCertificate(true)
+		err = l.checkMappedCertificate(ctx, rule.IdentMap)
 	case method == conf.AuthPeer:
-		err = l.checkPeer()
+		err = l.checkPeer(ctx, rule.IdentMap)
 	case method == conf.AuthSCRAM: // a health check ends here, and needs no server
 		opening, err = l.openSCRAM()
 	}
 	if err != nil {
 		return err
 	}
-	a, err := l.account(ctx)
+	a, err := l.account(ctx, method)
 	if err != nil {
 		return err
 	}
@@ -80,7 +83,7 @@ func (l *login) challenge(method conf.Auth, a *account, opening *scramOpening) (
 		return l.finishSCRAM(a, opening)
 	case conf.AuthSCRAM:
 		return l.finishSCRAM(a, opening)
-	case conf.AuthReject:
+	case conf.AuthLDAP, conf.AuthReject:
 	}
 	return false, nil
 }
@@ -104,17 +107,27 @@ func (l *login) checkTransport() error {
 	return l.checkCertificate(t.Mode == conf.SSLVerifyFull)
 }
 
-// checkCertificate demands a client certificate, which the handshake has verified.
+// checkCertificate demands a client certificate.
 func (l *login) checkCertificate(mustNameUser bool) error {
+	name, err := l.certifiedName()
+	if err == nil && mustNameUser && name != l.User {
+		return l.wrongCertificate(name)
+	}
+	return err
+}
+
+// certifiedName returns the common name of the client's certificate, which the handshake has verified.
+func (l *login) certifiedName() (string, error) {
 	if l.Conn.TLS() != nil {
 		if chains := l.Conn.TLS().ConnectionState().VerifiedChains; len(chains) > 0 {
-			if name := secret.CommonName(chains[0][0]); mustNameUser && name != l.User {
-				return fmt.Errorf("%w: the certificate names %q", wire.Errorf("28000", `certificate authentication failed for user "%s"`, l.User), name)
-			}
-			return nil
+			return secret.CommonName(chains[0][0]), nil
 		}
 	}
-	return wire.Errorf("28000", "connection requires a valid client certificate")
+	return "", wire.Errorf("28000", "connection requires a valid client certificate")
+}
+
+func (l *login) wrongCertificate(name string) error {
+	return fmt.Errorf("%w: the certificate names %q", wire.Errorf("28000", `certificate authentication failed for user "%s"`, l.User), name)
 }
 
 // ask sends a challenge and returns the body of the client's answer.

@@ -31,7 +31,7 @@ var errShutdown = wire.Errorf("57P01", "terminating connection due to administra
 type Options struct {
 	Config    *conf.Config
 	Gate      pipeline.Gate
-	Directory pipeline.Directory // needed only for databases with an auth_user
+	Directory pipeline.Directory // needed only for an auth_user or a +group
 	// ServerVersion, unless nil, returns the major version of a database's servers, or 0 if that is unknown.
 	ServerVersion func(database string) int
 	// These are needed only to hand clients over, and to take them. Ready says why no client could be served.

@@ -32,6 +32,7 @@ const (
 type policy struct {
 	conf.Front
 	config   *conf.Config
+	logins   conf.Logins
 	readAt   time.Time
 	accounts map[string]*account
 	saltKey  []byte
@@ -54,7 +55,7 @@ func newPolicy(c *conf.Config, old *policy) (*policy, error) {
 		old = &policy{saltKey: []byte(rand.Text())}
 	}
 	logins := c.Logins()
-	p := &policy{Front: c.Front, config: c, readAt: time.Now(), accounts: make(map[string]*account, len(logins.Users)), saltKey: old.saltKey}
+	p := &policy{Front: c.Front, config: c, logins: logins, readAt: time.Now(), accounts: make(map[string]*account, len(logins.Users)), saltKey: old.saltKey}
 	p.HBA = logins.HBA
 	for name, user := range logins.Users {
 		a := old.accounts[name]

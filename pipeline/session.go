@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"net"
-	"time"
 
 	"pgtandem/conf"
 	"pgtandem/pipeline/wire"
@@ -45,22 +44,17 @@ const (
 	Logical  Replication = "database"
 )
 
-// A Credential is what logs a user in to a server.
-type Credential struct {
-	Password conf.Secret // plain text, or a SCRAM or md5 verifier
-	// ClientKey is recovered from a client's SCRAM proof. With a SCRAM verifier
-	// as Password, it stands in for the plain text.
-	ClientKey conf.Secret
-	ReadAt    time.Time // when Password was known to be current
-	LookedUp  bool      // Password is from a Directory
-}
-
 // A Directory finds the users who are not in the configuration.
 type Directory interface {
 	// LookUp runs the auth_query of db, for a client that asked for database.
 	// The answer is from after the call began. An error wraps ErrNoSuchUser,
 	// or a *wire.Error that is meant for the client.
 	LookUp(ctx context.Context, db *conf.Database, database, user string) (Credential, error)
+	// LookUpForConsole is LookUp for a user of the console. While no server answers, it returns a recent answer.
+	LookUpForConsole(ctx context.Context, source conf.ConsoleSource, user string) (Credential, error)
+	// Roles returns the roles that user is a member of in a cluster, itself included. While no
+	// server answers, it returns a recent answer. An error wraps a *wire.Error for the client.
+	Roles(ctx context.Context, cluster, user string) ([]string, error)
 }
 
 // ErrNoSuchUser must look to a client like a wrong password.

@@ -34,11 +34,12 @@ func Explain(ctx context.Context, config *conf.Config, database, user, sql strin
 		return Explanation{}, fmt.Errorf("database %q is not in the configuration", database)
 	}
 	s := &pipeline.Session{Database: database, User: user}
-	if u := config.Users[user]; u != nil {
+	looksUp := db.AuthUser != "" || config.UsesLDAP()
+	if u := config.Users[user]; u != nil && (!looksUp || !config.Logins().OnlyLimits(user)) {
 		s.Credential.Password = u.Password
-	} else if user == "" || db.AuthUser != "" { // a look-up would yield no password to log in with
+	} else if user == "" || looksUp { // a look-up would yield no password to log in with
 		monitor := config.Clusters[db.Cluster].Monitor
-		s.User, s.Credential.Password = monitor.User, monitor.Password
+		s.User, s.Credential = monitor.User, pipeline.MonitorCredential(monitor)
 	} else {
 		return Explanation{}, fmt.Errorf("user %q is not in the configuration", user)
 	}

@@ -94,6 +94,7 @@ func (r *Router) openTunnel(ctx context.Context, s *pipeline.Session) ([]pipelin
 
 	ctx, cancel := pipeline.WithTimeout(ctx, config.Front.QueueTimeout)
 	defer cancel()
+	s.Credential = login.ChooseCredential(config, s.User, s.Credential)
 	t, err := tunnel.Open(ctx, cl, cmp.Or(db.ServerName, s.Database), s)
 	if err != nil {
 		return nil, login.Refuse(cl, err)

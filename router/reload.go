@@ -45,5 +45,5 @@ func (r *Router) Reload(config *conf.Config) {
 // the new blocks of its database and user. Either block may be nil.
 func (r *Router) stillServesLocked(g *relay.Group, db *conf.Database, user *conf.User) bool {
 	return db != nil && r.clusterLocked(db.Cluster) == g.Cluster && cmp.Or(db.ServerName, g.Database) == g.Account.Database.Name &&
-		db.ServerUser == g.Account.Rules().ServerUser && (user != nil || db.AuthUser != "" || db.ServerUser != "")
+		db.ServerUser == g.Account.Rules().ServerUser && (user != nil || db.AuthUser != "" || db.ServerUser != "" || r.config().UsesLDAP())
 }

@@ -6,10 +6,8 @@ import (
 	"flag"
 	"io"
 	"log/slog"
-	"maps"
 	"os"
 	"os/signal"
-	"slices"
 	"sync"
 	"syscall"
 
@@ -77,8 +75,7 @@ func serve(ctx context.Context, hangups <-chan os.Signal, files configFiles, o a
 	if addr := app.AdminAddr(); addr != nil {
 		logger.Info("listening for HTTP", "address", addr.String())
 	}
-	looksUp := func(db *conf.Database) bool { return db.AuthUser != "" }
-	if len(o.Config.Users) == 0 && !slices.ContainsFunc(slices.Collect(maps.Values(o.Config.Databases)), looksUp) {
+	if len(o.Config.Users) == 0 && !o.Config.UsesAuthQuery() && !o.Config.UsesLDAP() {
 		logger.Warn("nobody can log in; add a user block to the configuration")
 	}
 	upgrades := listenForUpgrades(logger, files)

@@ -19,6 +19,7 @@ import (
 	"github.com/VictoriaMetrics/metrics"
 
 	"pgtandem/conf"
+	"pgtandem/router/link"
 	"pgtandem/router/topology"
 )
 
@@ -87,13 +88,15 @@ type Cluster struct {
 	admitted atomic.Pointer[admission] // the latest
 	version  atomic.Int32
 
+	passwords *link.Passwords
+
 	mu      sync.Mutex
 	changed chan struct{} // closed and replaced at each new view
 }
 
 // New returns a cluster whose nodes are down until Run has probed them.
 func New(o Options, observer Observer) *Cluster {
-	cl := &Cluster{Name: o.Config.Name, observer: observer, onEvent: o.OnEvent, changed: make(chan struct{})}
+	cl := &Cluster{Name: o.Config.Name, observer: observer, onEvent: o.OnEvent, changed: make(chan struct{}), passwords: link.NewPasswords()}
 	cl.nodes.Store(new([]*Node))
 	options := topology.Options{
 		Config: cl.adopt(o.Config), Connect: cl.connectMonitor, ConnectAsClient: cl.connectAsClient,
@@ -108,7 +111,10 @@ func New(o Options, observer Observer) *Cluster {
 }
 
 // Run watches the nodes until ctx ends.
-func (cl *Cluster) Run(ctx context.Context) { cl.monitor.Run(ctx) }
+func (cl *Cluster) Run(ctx context.Context) {
+	defer cl.passwords.Close()
+	cl.monitor.Run(ctx)
+}
 
 // Reconfigure switches to config. A Node lasts for as long as its name and
 // address stay the same.

@@ -55,7 +55,7 @@ func (db *Database) dial(ctx context.Context, n *Node, lasting bool, startup ...
 	if n == nil {
 		return nil, ErrNoNode
 	}
-	l, err := n.dialCounted(ctx, lasting, db.Cluster.monitorIdentity(), db.Name, startup)
+	l, err := n.dialCounted(ctx, lasting, db.Cluster.MonitorIdentity(), db.Name, startup)
 	if user := db.admitted.Load(); user != nil && Refusal(err) != nil {
 		return n.dialCounted(ctx, lasting, *user, db.Name, startup)
 	}

@@ -39,9 +39,9 @@ func (n *Node) DialUncounted(ctx context.Context, as Identity, database string, 
 func (cl *Cluster) dial(ctx context.Context, n *conf.Node, as Identity, database string, startup ...pipeline.Setting) (*link.Link, error) {
 	ctx, cancel := cl.WithConnectTimeout(ctx)
 	defer cancel()
-	l, err := link.Dial(ctx, link.Target{
+	l, err := cl.passwords.Dial(ctx, link.Target{
 		Address: n.Address, TLS: cl.Config().TLS, User: as.User, Credential: as.Credential, Database: database, Settings: startup,
-	})
+	}, cl.Config().PasswordLifetime)
 	if err == nil {
 		version, _ := l.Params.Lookup("server_version")
 		var major int32
@@ -59,13 +59,14 @@ func (cl *Cluster) WithConnectTimeout(ctx context.Context) (context.Context, con
 	return pipeline.WithTimeout(ctx, cl.Config().ConnectTimeout)
 }
 
-func (cl *Cluster) monitorIdentity() Identity {
+// MonitorIdentity returns whom the monitor logs in as.
+func (cl *Cluster) MonitorIdentity() Identity {
 	monitor := cl.Config().Monitor
-	return Identity{monitor.User, pipeline.Credential{Password: monitor.Password}}
+	return Identity{monitor.User, pipeline.MonitorCredential(monitor)}
 }
 
 func (cl *Cluster) connectMonitor(ctx context.Context, n *conf.Node, applicationName string) (*pgconn.PgConn, error) {
-	return cl.connectWatcher(ctx, n, cl.monitorIdentity(), cl.Config().Monitor.Database, applicationName)
+	return cl.connectWatcher(ctx, n, cl.MonitorIdentity(), cl.Config().Monitor.Database, applicationName)
 }
 
 // An admission is a login that a server has accepted.

@@ -33,6 +33,8 @@ type Target struct {
 	User, Database string
 	Credential     pipeline.Credential
 	Settings       []pipeline.Setting // for the startup packet, applied in order
+
+	askPassword func() (conf.Secret, error) // unless nil, it takes the place of Credential
 }
 
 // A Link is a connection that has logged in. Cancel may be called at any time

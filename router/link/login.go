@@ -76,7 +76,15 @@ func (l *Link) receiveAuth() (method uint32, data []byte, err error) {
 }
 
 func (l *Link) answer(t *Target, method uint32, data []byte) error {
-	password := t.Credential.Password
+	credential := t.Credential
+	if t.askPassword != nil {
+		printed, err := t.askPassword()
+		if err != nil {
+			return err
+		}
+		credential = pipeline.Credential{Password: printed}
+	}
+	password := credential.Password
 	_, isVerifier := secret.ParseVerifier(password)
 	switch {
 	case method != pgproto3.AuthTypeSASL && method != pgproto3.AuthTypeMD5Password && method != pgproto3.AuthTypeCleartextPassword:
@@ -84,7 +92,7 @@ func (l *Link) answer(t *Target, method uint32, data []byte) error {
 	case password == "":
 		return credentialError("the server asks for a password, and none is configured")
 	case method == pgproto3.AuthTypeSASL:
-		return l.proveSCRAM(t.Credential, strings.Split(string(data), "\x00"))
+		return l.proveSCRAM(credential, strings.Split(string(data), "\x00"))
 	case method == pgproto3.AuthTypeCleartextPassword:
 		if isVerifier || secret.IsMD5(password) {
 			return credentialError("the server asks for the plain password, and only a verifier is configured")

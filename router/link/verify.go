@@ -36,6 +36,9 @@ func tlsConfig(t *Target) *tls.Config {
 			options.Intermediates.AddCert(cert)
 		}
 		chains, err := state.PeerCertificates[0].Verify(options)
+		if err == nil {
+			err = t.TLS.Revocations.Check(chains)
+		}
 		if err != nil || !full {
 			return err
 		}

@@ -89,7 +89,7 @@ func (a *Account) Offer(c pipeline.Credential) {
 
 // isComplete reports whether c can answer a server that asks for a password.
 func isComplete(c pipeline.Credential) bool {
-	if c.ClientKey != "" {
+	if c.ClientKey != "" || c.Command != "" {
 		return true
 	}
 	_, isVerifier := secret.ParseVerifier(c.Password)
@@ -98,18 +98,32 @@ func isComplete(c pipeline.Credential) bool {
 
 // identity returns whom new connections log in as.
 func (a *Account) identity() cluster.Identity {
-	rules := a.Rules()
-	configured := pipeline.Credential{Password: cmp.Or(rules.ServerPassword, a.config().Password(a.User))}
-	if rules.ServerUser != "" || isComplete(configured) { // a fixed user owes nothing to its clients
-		return cluster.Identity{User: a.User, Credential: configured}
+	if rules := a.Rules(); rules.ServerUser != "" { // a fixed user owes nothing to its clients
+		return cluster.Identity{User: a.User, Credential: pipeline.ServerUserCredential(a.config(), rules)}
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	return cluster.Identity{User: a.User, Credential: a.proven}
+	return cluster.Identity{User: a.User, Credential: ChooseCredential(a.config(), a.User, a.proven)}
+}
+
+// ChooseCredential decides between what is configured for a user and what a client has brought.
+// As in PgBouncer, a password that LDAP has accepted takes the place of the one in auth_file.
+func ChooseCredential(config *conf.Config, user string, brought pipeline.Credential) pipeline.Credential {
+	configured := pipeline.UserCredential(config, user)
+	if !isComplete(configured) || brought.ByLDAP && configured.Command == "" && !config.HasPasswordInBlock(user) {
+		return brought
+	}
+	return configured
 }
 
 // MayStay reports whether config still knows a client's user.
 func MayStay(s *pipeline.Session, config *conf.Config) bool {
-	db := s.Block(config)
-	return config.Logins().Users[s.User] != nil || s.Credential.LookedUp && db != nil && db.AuthUser != ""
+	db, logins := s.Block(config), config.Logins()
+	switch {
+	case s.Credential.ByLDAP:
+		return config.UsesLDAP() || logins.Defines(s.User)
+	case s.Credential.LookedUp:
+		return db != nil && db.AuthUser != "" || logins.Defines(s.User)
+	}
+	return logins.Users[s.User] != nil
 }

@@ -30,8 +30,9 @@ var errLookup = wire.Errorf("08004", "pgtandem could not look the user up").With
 
 // A lookupSource is where and how users are looked up.
 type lookupSource struct {
-	cluster               *cluster.Cluster
-	database, user, query string
+	cluster         *cluster.Cluster
+	database, query string
+	user            string // empty means the monitor
 }
 
 // A question is one user's look-up, shared by all who ask before it is sent.
@@ -62,6 +63,7 @@ type Directory struct {
 
 	mu     sync.Mutex
 	queues map[lookupSource]*queue
+	recent map[recentKey]pipeline.Credential
 	slots  chan struct{} // a semaphore
 	wanted chan struct{} // whoever receives gives up an idle connection
 }
@@ -75,7 +77,12 @@ type DirectoryOptions struct {
 
 // NewDirectory returns a directory that has no connection yet.
 func NewDirectory(o DirectoryOptions) *Directory {
-	return &Directory{o: o, queues: map[lookupSource]*queue{}, slots: make(chan struct{}, maxLookups), wanted: make(chan struct{})}
+	d := &Directory{
+		o: o, queues: map[lookupSource]*queue{}, recent: map[recentKey]pipeline.Credential{},
+		slots: make(chan struct{}, maxLookups), wanted: make(chan struct{}),
+	}
+	o.Tasks.Go(d.keepRecent)
+	return d
 }
 
 // LookUp implements pipeline.Directory. It waits for a server as a request would.
@@ -89,7 +96,7 @@ func (d *Directory) LookUp(ctx context.Context, db *conf.Database, database, use
 	if db.Name != "*" { // they differ for physical replication
 		database = db.Name
 	}
-	from := lookupSource{cl, cmp.Or(db.AuthDatabase, db.ServerName, database), db.AuthUser, db.AuthQuery}
+	from := lookupSource{cluster: cl, database: cmp.Or(db.AuthDatabase, db.ServerName, database), user: db.AuthUser, query: db.AuthQuery}
 	found, err := d.askPatiently(ctx, from, user)
 	if e := cluster.Refusal(err); e != nil && e.Code == "3D000" && db.AuthDatabase == "" {
 		// Only who has logged in may learn that a database does not exist. Physical
@@ -99,13 +106,18 @@ func (d *Directory) LookUp(ctx context.Context, db *conf.Database, database, use
 			err = fmt.Errorf("%w: %s; in the monitor's database: %s", pipeline.ErrNoSuchUser, e.Message, err.Error())
 		}
 	}
+	return found, from.explain(err)
+}
+
+// explain gives an error of auth_query its words for the client.
+func (s lookupSource) explain(err error) error {
 	switch {
 	case err == nil || errors.Is(err, pipeline.ErrNoSuchUser):
-		return found, err
+		return err
 	case cluster.Refusal(err) != nil:
-		return found, fmt.Errorf("%w: auth_query as %q in %q: %w", errLookup, from.user, from.database, err)
+		return fmt.Errorf("%w: auth_query as %q in %q: %w", errLookup, s.user, s.database, err)
 	}
-	return found, Refuse(cl, err)
+	return Refuse(s.cluster, err)
 }
 
 func (d *Directory) askPatiently(ctx context.Context, from lookupSource, user string) (pipeline.Credential, error) {
@@ -119,7 +131,7 @@ func (d *Directory) askPatiently(ctx context.Context, from lookupSource, user st
 		case <-ctx.Done():
 			return pipeline.Credential{}, fmt.Errorf("auth_query: %w", ctx.Err())
 		}
-		if q.err == nil || errors.Is(q.err, pipeline.ErrNoSuchUser) || cluster.Refusal(q.err) != nil {
+		if isAnswer(q.err) {
 			return q.answer, q.err
 		}
 		if !pipeline.Sleep(ctx, retryPause) {
@@ -192,7 +204,7 @@ func (d *Directory) serve(ctx context.Context, from lookupSource, pending *queue
 	d.awaitSlot()
 	defer func() { <-d.slots }()
 	n := from.cluster.AnyNode()
-	conn, err := from.connect(ctx, n, d.o.Config().Password(from.user))
+	conn, err := from.connect(ctx, n, d.o.Config())
 	if err != nil {
 		failAll(d.take(pending), err)
 		return
@@ -224,11 +236,14 @@ func failAll(batch []*question, err error) {
 	}
 }
 
-func (s lookupSource) connect(ctx context.Context, n *cluster.Node, password conf.Secret) (*pgconn.PgConn, error) {
+func (s lookupSource) connect(ctx context.Context, n *cluster.Node, config *conf.Config) (*pgconn.PgConn, error) {
 	if n == nil {
 		return nil, cluster.ErrNoNode
 	}
-	as := cluster.Identity{User: s.user, Credential: pipeline.Credential{Password: password}}
+	as := s.cluster.MonitorIdentity()
+	if s.user != "" {
+		as = cluster.Identity{User: s.user, Credential: pipeline.UserCredential(config, s.user)}
+	}
 	l, err := n.Dial(ctx, as, s.database, pipeline.Setting{Name: "application_name", Value: "pgtandem auth_query"})
 	if err != nil {
 		return nil, err

@@ -55,15 +55,16 @@ func Listen(ctx context.Context, o Options) (*Server, error) {
 		return nil, fmt.Errorf("admin: %w", err)
 	}
 	o.Version = cmp.Or(o.Version, "devel")
-	s := &Server{o: o, listener: listener}
+	s := &Server{o: o, listener: optionalTLSListener{listener, o.Config}}
 	s.http = &http.Server{
-		Handler:        s.routes(),
+		Handler:        s.guard(s.routes()),
 		ReadTimeout:    10 * time.Second,
 		WriteTimeout:   30 * time.Second,
 		IdleTimeout:    2 * time.Minute,
 		MaxHeaderBytes: 64 << 10,
 		ErrorLog:       slog.NewLogLogger(o.Logger.Handler(), slog.LevelWarn),
 		ConnState:      s.track,
+		ConnContext:    withConn,
 	}
 	return s, nil
 }

@@ -132,13 +132,16 @@ func (c *Console) Reload(config *conf.Config) {
 // Open implements pipeline.Gate.
 func (c *Console) Open(ctx context.Context, client *pipeline.Session) ([]pipeline.Setting, error) {
 	if !c.serves(client.Database) {
+		if client.Credential.ForConsole {
+			return nil, wire.Errorf("57P03", "a reload has given the name %q to a database; connect again", client.Database)
+		}
 		return c.router.Open(ctx, client)
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	// During a reload, the front may have taken the name for a database's, and
 	// judged the client by that block's auth_query or by the rules for replication.
-	if !c.admits(client.User) || client.Credential.LookedUp || client.Replication != "" {
+	if !c.admits(client.User) || client.Credential.LookedUp && !client.Credential.ForConsole || client.Replication != "" {
 		return nil, wire.Errorf("42501", "permission denied for database %q", client.Database).
 			WithHint("It is pgtandem's console, which is open to the users in admin.users and admin.stats_users.")
 	}

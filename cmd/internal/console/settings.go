@@ -93,6 +93,8 @@ func globalSettings(c *conf.Config) []setting {
 	return []setting{
 		fixed("front.listen", list(f.Listen)), live("front.auth", f.Auth), live("front.max_clients", f.MaxClients),
 		live("front.auth_file", f.AuthFile), live("front.hba_file", f.HBAFile),
+		live("front.ident_file", f.IdentFile), live("front.ldap_timeout", f.LDAPTimeout), // ldap_options may hold a password
+		live("admin.auth_database", c.Admin.AuthDatabase), live("admin.http_user", c.Admin.HTTPUser),
 		live("front.login_timeout", f.LoginTimeout), live("front.queue_timeout", f.QueueTimeout), live("front.stall_timeout", f.StallTimeout),
 		live("front.proxy_protocol_from", list(f.ProxyProtocolFrom)), live("front.peers", list(f.Peers)),
 		live("front.drain_delay", f.DrainDelay), live("front.drain_timeout", f.DrainTimeout), live("front.drain_linger", f.DrainLinger),
@@ -113,13 +115,14 @@ func clusterSettings(c *conf.Cluster) []setting {
 	return []setting{
 		live("connect_timeout", c.ConnectTimeout), live("max_lag", c.MaxLag), live("monitor.database", c.Monitor.Database),
 		live("monitor.interval", c.Monitor.Interval), live("monitor.timeout", c.Monitor.Timeout),
+		live("password_lifetime", c.PasswordLifetime), live("monitor.password_command", c.Monitor.PasswordCommand), // a Command prints no arguments
 	}
 }
 
 func databaseSettings(db *conf.Database) []setting {
 	return []setting{
 		live("dbname", db.ServerName), live("server_user", db.ServerUser), live("pool_mode", db.PoolMode), live("pool_size", db.PoolSize),
-		live("auth_user", db.AuthUser), live("auth_dbname", db.AuthDatabase),
+		live("auth_user", db.AuthUser), live("auth_dbname", db.AuthDatabase), live("server_password_command", db.ServerPasswordCommand),
 		live("consistency", db.Consistency), live("route", db.Route), live("replica_transactions", db.ReplicaTransactions),
 		fixed("session_functions", list(db.SessionFunctions)), fixed("catalog_refresh", db.CatalogRefresh),
 		fixed("harmless_functions", list(db.HarmlessFunctions)), live("reset_between_clients", db.ResetBetweenClients),

@@ -58,10 +58,12 @@ func Run(ctx context.Context, cfg *conf.Config) []Finding {
 	ctx, cancel := context.WithTimeout(ctx, TimeLimit)
 	defer cancel()
 
+	passwords := link.NewPasswords()
+	defer passwords.Close()
 	var surveys []*survey
 	var group sync.WaitGroup
 	for _, name := range slices.Sorted(maps.Keys(cfg.Clusters)) {
-		s := &survey{cfg: cfg, cluster: cfg.Clusters[name]}
+		s := &survey{cfg: cfg, cluster: cfg.Clusters[name], passwords: passwords}
 		surveys = append(surveys, s)
 		group.Go(func() {
 			s.probeNodes(ctx)
@@ -87,6 +89,8 @@ type survey struct {
 	nodes   []*node
 	logins  []*login
 	omitted int // logins beyond MaxLogins
+
+	passwords *link.Passwords
 }
 
 // visit logs in to a node, and calls use unless that fails. Each of the two
@@ -94,15 +98,15 @@ type survey struct {
 func (s *survey) visit(ctx context.Context, n *node, a account, use func(context.Context, *link.Link) error) error {
 	dialing, cancel := context.WithTimeout(ctx, s.cluster.ConnectTimeout)
 	defer cancel()
-	l, err := link.Dial(dialing, link.Target{
+	l, err := s.passwords.Dial(dialing, link.Target{
 		Address: n.Address, TLS: s.cluster.TLS, User: a.user, Database: a.database,
-		Credential: pipeline.Credential{Password: a.password},
+		Credential: a.credential,
 		Settings: []pipeline.Setting{
 			{Name: "application_name", Value: "pgtandem check"},
 			{Name: "default_transaction_read_only", Value: "on"},
 			{Name: "default_transaction_isolation", Value: "read committed"}, // a replica refuses serializable
 		},
-	})
+	}, s.cluster.PasswordLifetime)
 	if err != nil {
 		return err
 	}
@@ -115,5 +119,5 @@ func (s *survey) visit(ctx context.Context, n *node, a account, use func(context
 // An account is what a login sends.
 type account struct {
 	user, database string
-	password       conf.Secret
+	credential     pipeline.Credential
 }

@@ -75,6 +75,8 @@ func explainTransport(err error) string {
 		return "the server's certificate is signed by an unknown authority; put that CA in the cluster's tls.ca_file"
 	case is[x509.CertificateInvalidError](err):
 		return fmt.Sprintf("%v; renew the server's certificate", err)
+	case strings.Contains(err.Error(), "crl_file"):
+		return fmt.Sprintf("%v; renew the certificate or the list", err)
 	case strings.Contains(err.Error(), "does not offer TLS"):
 		return "the server does not offer TLS; set ssl = on there, or change the cluster's tls.mode"
 	case strings.Contains(err.Error(), "tls: "):

@@ -13,6 +13,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"pgtandem/conf"
+	"pgtandem/pipeline"
 	"pgtandem/pipeline/wire"
 	"pgtandem/router/link"
 	"pgtandem/router/topology"
@@ -56,11 +57,11 @@ func (s *survey) planLogins() {
 		names, guessed := s.serverNames(db)
 		for _, name := range names {
 			if db.AuthUser != "" {
-				a := account{db.AuthUser, cmp.Or(db.AuthDatabase, name), s.cfg.Password(db.AuthUser)}
+				a := account{db.AuthUser, cmp.Or(db.AuthDatabase, name), pipeline.UserCredential(s.cfg, db.AuthUser)}
 				add(login{account: a, kind: kindAuthUser, query: db.AuthQuery, guessed: guessed && db.AuthDatabase == ""})
 			}
 			if db.ServerUser != "" {
-				a := account{db.ServerUser, name, cmp.Or(db.ServerPassword, s.cfg.Password(db.ServerUser))}
+				a := account{db.ServerUser, name, pipeline.ServerUserCredential(s.cfg, db)}
 				add(login{account: a, kind: kindServerUser, guessed: guessed})
 			} else if !slices.Contains(open, name) {
 				open = append(open, name)
@@ -76,7 +77,7 @@ func (s *survey) planLogins() {
 		u, round := i%len(users), i/len(users)
 		// The stride visits every database for each user, and all of them early.
 		offset := u * ((len(open) + len(users) - 1) / len(users))
-		add(login{account: account{users[u], open[(offset+round)%len(open)], s.cfg.Password(users[u])}, kind: kindUser, guessed: true})
+		add(login{account: account{users[u], open[(offset+round)%len(open)], pipeline.UserCredential(s.cfg, users[u])}, kind: kindUser, guessed: true})
 	}
 	slices.SortStableFunc(s.logins, func(a, b *login) int {
 		return cmp.Or(cmp.Compare(a.user, b.user), cmp.Compare(a.database, b.database))
@@ -126,6 +127,8 @@ func (s *survey) try(ctx context.Context, l *login, n *node) *fault {
 		return &fault{causeNoRole, "the role does not exist; run CREATE ROLE " + wire.Identifier(l.user) + " LOGIN on the primary"}
 	case n.expired == nil && l.kind == kindUser && s.cfg.Admin.Admits(l.user):
 		return &fault{causeUntried, "not tried until the monitor can tell whether this console user has a role"}
+	case l.kind == kindUser && l.credential == pipeline.Credential{} && (s.cfg.UsesAuthQuery() || s.cfg.UsesLDAP()):
+		return &fault{causeUntried, "not tried, because its password comes from auth_query or from an LDAP client"}
 	}
 	err := s.visit(ctx, n, l.account, l.use)
 	if err != nil && ctx.Err() != nil {

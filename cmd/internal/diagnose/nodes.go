@@ -11,6 +11,7 @@ import (
 	"sync"
 
 	"pgtandem/conf"
+	"pgtandem/pipeline"
 	"pgtandem/pipeline/wire"
 	"pgtandem/router/backend"
 	"pgtandem/router/link"
@@ -62,7 +63,7 @@ type node struct {
 
 func (s *survey) probeNodes(ctx context.Context) {
 	var group sync.WaitGroup
-	monitor := account{s.cluster.Monitor.User, s.cluster.Monitor.Database, s.cluster.Monitor.Password}
+	monitor := account{s.cluster.Monitor.User, s.cluster.Monitor.Database, pipeline.MonitorCredential(s.cluster.Monitor)}
 	for _, config := range s.cluster.Nodes {
 		n := &node{Node: config}
 		s.nodes = append(s.nodes, n)
