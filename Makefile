@@ -7,7 +7,7 @@ PARITY ?= ../shared/parity
 SETUP := sh deploy/setup.sh
 VERSION ?= $(shell sh deploy/version.sh)
 TEST_NEEDS := postgresql haproxy
-TOOL_NEEDS := postgresql pgbouncer pgpool2 chromium promtool prometheus-pgbouncer-exporter dpkg-deb
+TOOL_NEEDS := postgresql pgbouncer pgpool2 chromium promtool prometheus-pgbouncer-exporter dpkg-deb slapd
 
 .PHONY: help build install uninstall package demo test test-tools test-setup test-drivers lint lint-tool bench soak parity clean
 
@@ -49,7 +49,7 @@ test: ## Run every test with the race detector, against real servers
 	go test -race ./... $(value ARGS)
 
 # Naming the packages saves linking the tests of all the others.
-test-tools: ## Test with Chromium, promtool, an exporter, PgBouncer, Pgpool-II and dpkg-deb
+test-tools: ## Test with Chromium, promtool, an exporter, PgBouncer, Pgpool-II, dpkg-deb and slapd
 	@$(SETUP) go cc $(TOOL_NEEDS)
 	go test -race -count=1 -tags programs -run '^TestTool' \
 		$$(grep -rl --include='*_test.go' '^func TestTool' */ | sed 's|^|./|; s|/[^/]*$$||' | sort -u) $(value ARGS)

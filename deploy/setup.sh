@@ -2,7 +2,7 @@
 # Makes sure that the named prerequisites are present:
 #
 #   sh deploy/setup.sh go cc postgresql pgbouncer pgpool2 haproxy make python node java maven
-#   sh deploy/setup.sh chromium promtool prometheus-pgbouncer-exporter dpkg-deb
+#   sh deploy/setup.sh chromium promtool prometheus-pgbouncer-exporter dpkg-deb slapd
 #
 # On Debian and Ubuntu it says which packages are missing and installs them,
 # through sudo if need be, without starting or enabling their services.
@@ -78,7 +78,7 @@ install_packages() {
 
 	# PostgreSQL's own unit starts nothing while there is no cluster.
 	for package; do
-		case $package in pgbouncer | pgpool2 | haproxy | prometheus | prometheus-pgbouncer-exporter)
+		case $package in pgbouncer | pgpool2 | haproxy | prometheus | prometheus-pgbouncer-exporter | slapd)
 			if has systemctl; then systemctl -q disable "$package" || true; fi
 			;;
 		esac
@@ -113,6 +113,7 @@ for need; do
 	promtool) has promtool || missing promtool golang-github-prometheus prometheus ;;
 	prometheus-pgbouncer-exporter) has "$need" || missing "$need" "" "" ;;
 	dpkg-deb) has dpkg-deb || missing dpkg dpkg dpkg ;;
+	slapd) has slapd || missing slapd openldap-servers openldap ;;
 	*) fail "$0: unknown prerequisite '$need'" ;;
 	esac
 done
