@@ -25,7 +25,7 @@ type Revocations struct {
 // A revocationList uses the older type of crypto/x509, because the newer one refuses
 // the lists of version 1 that "openssl ca -gencrl" writes unless it has a crlnumber.
 type revocationList struct {
-	signed  *pkix.CertificateList //nolint:staticcheck // see above
+	signed  *pkix.CertificateList
 	serials map[string]bool
 }
 

@@ -82,7 +82,7 @@ func TestIdentMaps(t *testing.T) {
 	t.Parallel()
 	dir, err := os.MkdirTemp("", "ident") //nolint:usetesting // a socket's path must be short
 	testkit.Must(t, err)
-	defer os.RemoveAll(dir)
+	t.Cleanup(func() { testkit.Must(t, os.RemoveAll(dir)) })
 	me, err := user.Current()
 	testkit.Must(t, err)
 	certs := newCertificates(t, "app@corp", "app")
