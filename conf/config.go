@@ -141,6 +141,7 @@ type Cluster struct {
 	TLS            ServerTLS
 	ConnectTimeout time.Duration
 	MaxLag         time.Duration // a replica further behind serves no reads
+	ReadOnly       bool          // all of its databases are read-only endpoints, so it needs no primary
 	OnNodeEvent    []string      // a program and its first arguments
 }
 

@@ -29,6 +29,9 @@ func decode(root *block) *Config {
 		c.Databases[b.name()] = decodeDatabase(b, c.Clusters)
 	}
 	clusters := slices.Collect(maps.Values(c.Clusters))
+	for _, cl := range clusters {
+		cl.ReadOnly = c.onlyReads(cl.Name)
+	}
 	for _, b := range root.named("user") {
 		c.Users[b.name()] = decodeUser(b, clusters)
 	}

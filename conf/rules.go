@@ -82,3 +82,14 @@ func (c *Config) UserLimits(name string) (clients, connections int) {
 	u := cmp.Or(c.Users[name], &User{})
 	return cmp.Or(u.MaxClients, c.Front.MaxUserClients), cmp.Or(u.MaxConnections, c.Router.MaxUserConnections)
 }
+
+func (c *Config) onlyReads(cluster string) (readOnly bool) {
+	for _, db := range c.Databases {
+		if db.Cluster == cluster {
+			if readOnly = db.Route == RouteReplica; !readOnly {
+				break
+			}
+		}
+	}
+	return readOnly
+}

@@ -1,10 +1,10 @@
 package router
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
+	"slices"
 	"strings"
 	"sync"
 
@@ -14,6 +14,7 @@ import (
 	"pgtandem/conf"
 	"pgtandem/pipeline"
 	"pgtandem/pipeline/wire"
+	"pgtandem/router/catalog"
 	"pgtandem/router/classify"
 	"pgtandem/router/login"
 	"pgtandem/router/plan"
@@ -22,8 +23,9 @@ import (
 
 // An Explanation says where a query string would run, and why.
 type Explanation struct {
-	Reason classify.Reason // the primary, unless Read
-	Notes  []string        // for people
+	Reason   classify.Reason // the primary, unless Read
+	ReadOnly bool            // it runs on a replica whatever it does
+	Notes    []string        // for people
 }
 
 // Explain judges sql as the first request of a new connection, against the live
@@ -51,14 +53,13 @@ func Explain(ctx context.Context, config *conf.Config, database, user, sql strin
 	running.Go(func() { r.Run(ctx) })
 
 	g := r.beginLogin(s)
-	rules := *db
-	if u := config.Users[user]; u != nil {
-		rules.Route, rules.Consistency = cmp.Or(u.Route, db.Route), cmp.Or(u.Consistency, db.Consistency)
-	}
-	g.Account.SetRules(&rules, nil)
-	profile, err := g.Account.LogIn(ctx, "", nil, false)
+	g.Account.SetRules(db, config.Users[user])
+	profile, err := g.Account.LogIn(ctx, user, nil, false)
 	if err != nil {
 		return Explanation{}, err
+	}
+	if g.Account.ReadOnly || config.Users[user] != nil && config.Users[user].Route == conf.RouteReplica {
+		return Explanation{ReadOnly: true, Notes: []string{"A replica refuses what writes, with 25006."}}, nil
 	}
 	return r.explain(g.Account, session.New(profile, nil), sql), nil
 }
@@ -76,7 +77,26 @@ func (r *Router) explain(account *login.Account, state session.State, sql string
 		<-learned
 	}
 	p, _ := plan.Make(request, client, cat)
-	return Explanation{p.Reason, notesOn(&p, j, account.Rules().Consistency)}
+	var causes []catalog.Cause
+	for i := range j.Query.Statements {
+		causes = append(causes, cat.Causes(plan.ScopeOf(&state, account.User), &j.Query.Statements[i])...)
+	}
+	return Explanation{Reason: p.Reason, Notes: append(notesOnCauses(p.Reason, causes), notesOn(&p, j, state.Settings.Consistency(account.Rules()))...)}
+}
+
+func notesOnCauses(reason classify.Reason, causes []catalog.Cause) (notes []string) {
+	for _, c := range causes {
+		if c.Reason == reason && reason != classify.Read {
+			notes = append(notes, "It needs the primary because of: "+c.Path+".")
+		}
+		if session.PinsFor(c.Flags) != 0 {
+			notes = append(notes, "This can leave state that pins the client: "+c.Path+".")
+		} else if c.Flags&classify.Unproved != 0 {
+			notes = append(notes, "This cannot be read: "+c.Path+".")
+		}
+	}
+	slices.Sort(notes)
+	return slices.Compact(notes)
 }
 
 func notesOn(p *plan.Plan, j *plan.Judgement, level conf.Consistency) (notes []string) {

@@ -93,7 +93,7 @@ func (r *Router) Expect(ctx context.Context, s *pipeline.Session) error {
 		ctx, stop := context.WithTimeout(ctx, warmUpTime)
 		defer stop()
 		sizes := map[string]int{}
-		for _, a := range poolsTopic.Ask(ctx, r.env.Fleet, fleet.Siblings, [2]string{g.Database, g.Account.User}) {
+		for _, a := range poolsTopic.Ask(ctx, r.env.Fleet, fleet.Siblings, poolName{g.Database, g.Account.User, g.Account.ReadOnly}) {
 			for node, size := range a.Value {
 				sizes[node] = max(sizes[node], size)
 			}
@@ -106,12 +106,18 @@ func (r *Router) Expect(ctx context.Context, s *pipeline.Session) error {
 // warmUpTime leaves time to answer the process that waits for Expect.
 const warmUpTime = time.Second
 
-// poolsTopic asks for the connections of a database and a user, by node.
-var poolsTopic = fleet.Topic[[2]string, map[string]int]("pools")
+// A poolName is a groupKey that can be sent.
+type poolName struct {
+	Database, User string
+	ReadOnly       bool
+}
 
-func (r *Router) poolSizes(_ context.Context, key [2]string) map[string]int {
+// poolsTopic asks for the connections of a group, by node.
+var poolsTopic = fleet.Topic[poolName, map[string]int]("pools")
+
+func (r *Router) poolSizes(_ context.Context, name poolName) map[string]int {
 	r.mu.Lock()
-	g := r.groups[groupKey{key[0], key[1]}]
+	g := r.groups[groupKey{name.Database, name.User, name.ReadOnly}]
 	r.mu.Unlock()
 	if g == nil {
 		return map[string]int{}

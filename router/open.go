@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 
+	"pgtandem/conf"
 	"pgtandem/pipeline"
 	"pgtandem/pipeline/wire"
 	"pgtandem/router/login"
@@ -26,9 +27,19 @@ func (r *Router) Open(ctx context.Context, s *pipeline.Session) ([]pipeline.Sett
 	if s.Replication != "" {
 		return r.openTunnel(ctx, s)
 	}
+	config := r.config()
+	if config.Front.AddClientHost {
+		startup.AddHost(s.Addr)
+	}
+	if refusal := r.env.Clients.Admit(s, config); refusal != nil {
+		return nil, refusal
+	}
 	status, err := r.admit(ctx, s, startup)
 	if errors.Is(err, login.ErrRoleReplaced) { // which has retired the group, so there is a new one
-		return r.admit(ctx, s, startup)
+		status, err = r.admit(ctx, s, startup)
+	}
+	if err != nil {
+		r.env.Clients.Remove(s)
 	}
 	return status, err
 }
@@ -57,7 +68,7 @@ func (r *Router) beginLogin(s *pipeline.Session) *relay.Group {
 	if config == nil {
 		return nil
 	}
-	g := r.groupLocked(s.Database, s.User, config)
+	g := r.groupLocked(s, config)
 	g.BeginLogin()
 	g.Account.Offer(s.Credential)
 	return g
@@ -91,6 +102,9 @@ func (r *Router) openTunnel(ctx context.Context, s *pipeline.Session) ([]pipelin
 	}
 	cl := r.clusterLocked(db.Cluster).Cluster
 	r.mu.Unlock()
+	if db.Route == conf.RouteReplica || login.IsReadOnly(s, config) { // it would lead to the primary
+		return nil, wire.Errorf("0A000", "a read-only endpoint takes no replication connections")
+	}
 
 	ctx, cancel := pipeline.WithTimeout(ctx, config.Front.QueueTimeout)
 	defer cancel()
@@ -129,7 +143,7 @@ func (r *Router) watchTunnels() {
 			continue
 		}
 		r.tunnels[t] = config
-		if db := t.Session.Block(config); db == nil || db.Cluster != t.Cluster.Name || !login.MayStay(t.Session, config) {
+		if db := t.Session.Block(config); db == nil || db.Cluster != t.Cluster.Name || !login.MayStay(t.Session, config) || login.IsReadOnly(t.Session, config) {
 			t.Terminate(relay.ErrReconfigured)
 		}
 	}

@@ -40,8 +40,9 @@ func (r *Router) Pause(ctx context.Context, database string) error {
 		return wire.Errorf("55000", "another session has run RESUME")
 	}
 	if !drained {
-		return wire.Errorf("57014", "paused, but transactions or pinned clients still have server connections").
-			WithHint("Run PAUSE again to go on waiting, or RESUME.")
+		e := wire.Errorf("57014", "paused, but transactions or pinned clients still have server connections")
+		e.Detail = describeHolders(groups)
+		return e.WithHint("Run PAUSE again to go on waiting, or RESUME.")
 	}
 	return nil
 }

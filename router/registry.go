@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 
 	"pgtandem/conf"
+	"pgtandem/pipeline"
 	"pgtandem/router/cluster"
 	"pgtandem/router/login"
 	"pgtandem/router/notify"
@@ -40,6 +41,7 @@ type database struct {
 type groupKey struct {
 	database string // as clients name it
 	user     string // on the servers
+	readOnly bool
 }
 
 func (r *Router) startClusterLocked(config *conf.Cluster) {
@@ -80,12 +82,13 @@ func (r *Router) configuredClusters() []*runningCluster {
 }
 
 // groupLocked returns the group of a client, which it makes if need be.
-func (r *Router) groupLocked(name, user string, config *conf.Database) *relay.Group {
-	key := groupKey{name, cmp.Or(config.ServerUser, user)}
+func (r *Router) groupLocked(s *pipeline.Session, config *conf.Database) *relay.Group {
+	name := s.Database
+	key := groupKey{name, cmp.Or(config.ServerUser, s.User), login.IsReadOnly(s, r.config())}
 	if g := r.groups[key]; g == nil || g.Retired() {
 		cl := r.clusterLocked(config.Cluster)
 		db := r.databaseLocked(cl, cmp.Or(config.ServerName, name), config)
-		account := login.NewAccount(db.Database, key.user, r.config)
+		account := login.NewAccount(db.Database, key.user, key.readOnly, r.config)
 		account.SetRules(config, r.config().Users[key.user])
 		if r.tallies[name] == nil {
 			r.tallies[name] = new(relay.Tally)
@@ -145,7 +148,7 @@ func (r *Router) dropUnused() {
 		if g.Retired() {
 			g.CloseIdle()
 		}
-		if key := (groupKey{g.Database, g.Account.User}); !g.RemoveIfUnused() {
+		if key := (groupKey{g.Database, g.Account.User, g.Account.ReadOnly}); !g.RemoveIfUnused() {
 			usedNames[g.Database], usedDatabases[r.databaseOfLocked(g)] = true, true
 		} else if r.groups[key] == g {
 			delete(r.groups, key)

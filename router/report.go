@@ -3,7 +3,6 @@ package router
 import (
 	"cmp"
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -92,7 +91,7 @@ func (r *Router) Databases() (reports []DatabaseReport) {
 func (r *Router) Pools() (reports []relay.PoolReport) {
 	byKey := map[groupKey]*relay.PoolReport{}
 	for _, g := range r.allGroups() {
-		key := groupKey{g.Database, g.Account.User}
+		key := groupKey{database: g.Database, user: g.Account.User}
 		if byKey[key] == nil {
 			byKey[key] = new(relay.PoolReport)
 		}
@@ -159,25 +158,9 @@ func (r *Router) Shapes(limit int) (reports []ShapeReport) {
 	}
 	sums := slices.SortedFunc(maps.Values(byText), func(a, b *sum) int { return cmp.Compare(b.Time, a.Time) })
 	for _, s := range sums[:min(limit, len(sums))] {
-		s.Shape, s.Reason = shownShape(s.query), s.query.Usage.Route().String()
+		s.Shape, s.Reason = s.query.Shown(), s.query.Usage.Route().String()
 		s.Preparing = autoprepare.Outcome(s.query.Usage.Outcome.Load()).String()
 		reports = append(reports, s.ShapeReport)
 	}
 	return reports
-}
-
-var (
-	// A setting's value may be written as a name. Group 1 is what precedes it.
-	settingValue = regexp.MustCompile(`((?:^|; )(?:alter (?:role|user|system|database) [^;]*?)?set [^;=]+? (?:=|to) )(?:"[^"]*"?|[^;"])+`)
-	// After a quoting mistake, parts of a literal pass for names.
-	firstLiteral = regexp.MustCompile(`(?s)(\?|\bpassword\b).+`)
-)
-
-// shownShape hides the values that the lexer cannot tell from names.
-func shownShape(q *classify.Query) string {
-	shape := settingValue.ReplaceAllString(q.Shape, "${1}?")
-	if q.Unparsed {
-		return firstLiteral.ReplaceAllString(shape, "${1} ...")
-	}
-	return shape
 }

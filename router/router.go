@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -43,6 +44,8 @@ type Options struct {
 	// OnEvent, unless nil, is told of changes of role. It must not block.
 	OnEvent func(cluster.Event)
 	Fleet   *fleet.Fleet // may be nil
+	// PoolNodes, unless nil, turns a cluster's nodes into the RowDescription and the DataRows of SHOW POOL_NODES.
+	PoolNodes func([]NodeReport) []byte
 }
 
 // A Router is the back stage. It implements pipeline.Gate.
@@ -81,6 +84,11 @@ func New(o Options) *Router {
 	r.env = &relay.Env{Config: r.config, Classifier: r.classifier, Intake: o.Intake, Tasks: pipeline.NewTasks(), Log: o.Logger, Stats: relay.NewStats(o.Metrics)}
 	r.env.Memory = memory.Divide(memory.Limit(o.Config.Router.MemoryLimit), o.Config.Router.ShapeCacheSize+catalogBytes+autoprepare.MaxMemory)
 	r.env.Statements = relay.NewStatementAccount(r.env.Memory.Statements)
+	if o.PoolNodes != nil {
+		r.env.PoolNodes = func(cluster string) []byte {
+			return o.PoolNodes(slices.DeleteFunc(r.Nodes(), func(n NodeReport) bool { return n.Cluster != cluster }))
+		}
+	}
 	r.joinFleet(o.Fleet)
 	r.publishGauges()
 	r.Reload(o.Config)

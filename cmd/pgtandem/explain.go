@@ -41,7 +41,11 @@ pgtandem_routes_total.`,
 			if e.Reason == classify.Read {
 				target = "replica"
 			}
-			fmt.Fprintf(stdout, "target: %s\nreason: %s (%s)\n", target, e.Reason, e.Reason.Text())
+			reason, why := e.Reason, e.Reason.Text()
+			if e.ReadOnly {
+				reason, why = classify.Configured, "this is a read-only endpoint"
+			}
+			fmt.Fprintf(stdout, "target: %s\nreason: %s (%s)\n", target, reason, why)
 			for _, note := range e.Notes {
 				fmt.Fprintln(stdout, note)
 			}

@@ -5,7 +5,6 @@ package backend
 
 import (
 	"math"
-	"slices"
 	"sync"
 	"time"
 )
@@ -83,6 +82,10 @@ func (n *Node[S, W]) excessLocked() bool {
 func (n *Node[S, W]) balanceLocked() {
 	for n.excessLocked() && n.yieldIdleLocked() {
 	}
+	for _, p := range n.pools {
+		for p.needsLocked() > 0 && p.makeRoomUnderCapsLocked() {
+		}
+	}
 	n.grantLocked()
 	for n.open < n.roomLocked() {
 		p := n.neediestLocked()
@@ -103,11 +106,7 @@ func (n *Node[S, W]) balanceLocked() {
 
 func (n *Node[S, W]) neediestLocked() (best *Pool[S, W]) {
 	for _, p := range n.pools {
-		if p.wantsLocked() == 0 {
-			continue
-		}
-		if best == nil || p.shareLocked() < best.shareLocked() ||
-			p.shareLocked() == best.shareLocked() && p.oldestLocked() < best.oldestLocked() {
+		if p.wantsLocked() > 0 && p.needierLocked(best) {
 			best = p
 		}
 	}
@@ -118,30 +117,17 @@ func (n *Node[S, W]) neediestLocked() (best *Pool[S, W]) {
 func (n *Node[S, W]) yieldIdleLocked() bool {
 	var from *Pool[S, W]
 	for _, p := range n.pools {
-		if len(p.idle) > 0 && (from == nil || p.idle[0].since < from.idle[0].since) {
+		if p.idleLongerLocked(from) {
 			from = p
 		}
 	}
-	if from == nil {
-		return false
+	if from != nil {
+		from.yieldIdleLocked()
 	}
-	s := from.idle[0].server
-	from.idle = slices.Delete(from.idle, 0, 1)
-	from.yieldLocked(s)
-	return true
+	return from != nil
 }
 
-// owesLocked reports whether p should give up a connection that its own clients
-// are waiting for. Pools end up with equal shares; when there are more pools
-// than connections, they take turns by age of request.
+// owesLocked reports whether p should give up a connection, so that another pool gets its share of the limit.
 func (n *Node[S, W]) owesLocked(p *Pool[S, W]) bool {
-	if !n.starved || n.yielding > 0 {
-		return false
-	}
-	other := n.neediestLocked()
-	if other == nil || other == p {
-		return false
-	}
-	return other.shareLocked()+1 < p.shareLocked() ||
-		other.shareLocked() == 0 && other.oldestLocked() < p.oldestLocked()
+	return n.starved && n.yielding == 0 && p.owesLocked(n.neediestLocked())
 }

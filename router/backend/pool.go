@@ -20,6 +20,12 @@ const (
 type Limits struct {
 	Size        int
 	IdleTimeout time.Duration // 0 means none
+	MinSize     int           // so many connections have no IdleTimeout
+	// Reserve connections are allowed beyond Size once a request has waited for ReserveAfter,
+	// until none has done so for as long again.
+	Reserve      int
+	ReserveAfter time.Duration
+	Caps         [2]Cap // of its database and of its user
 }
 
 // A Class says how a request queues.
@@ -49,15 +55,16 @@ type Pool[S Server, W Waiter] struct {
 	quickWaiting atomic.Bool
 	laneFree     atomic.Bool
 
-	limits      Limits
-	open        int // like the node's, without the spare
-	opening     int
-	yielded     []S
-	idle        []idler[S] // longest idle first
-	queues      [classes]queue[W]
-	lanes       []lane[S]
-	laneLimit   laneLimit
-	pausedUntil time.Duration // 0 when not paused
+	limits       Limits
+	open         int // like the node's, without the spare
+	opening      int
+	yielded      []S
+	idle         []idler[S] // longest idle first
+	queues       [classes]queue[W]
+	lanes        []lane[S]
+	laneLimit    laneLimit
+	pausedUntil  time.Duration // 0 when not paused
+	reserveUntil time.Duration // 0 while the reserve is not allowed
 
 	hasSpare  bool // also while it is being opened
 	spare     idler[S]
@@ -83,10 +90,24 @@ func (n *Node[S, W]) NewPool(limits Limits, start func(spare bool)) *Pool[S, W] 
 func (p *Pool[S, W]) SetLimits(limits Limits) {
 	p.lock()
 	defer p.unlock()
-	for p.limits = limits; p.shareLocked() > limits.Size && len(p.idle) > 0; p.idle = slices.Delete(p.idle, 0, 1) {
-		p.yieldLocked(p.idle[0].server)
+	p.limits = limits
+	for p.shrinkLocked(); p.makeRoomUnderCapsLocked(); {
 	}
 	p.node.balanceLocked()
+}
+
+func (p *Pool[S, W]) sizeLocked() int {
+	if p.reserveUntil != 0 {
+		return p.limits.Size + p.limits.Reserve
+	}
+	return p.limits.Size
+}
+
+// shrinkLocked closes the idle connections beyond the pool's size.
+func (p *Pool[S, W]) shrinkLocked() {
+	for p.shareLocked() > p.sizeLocked() && len(p.idle) > 0 {
+		p.yieldIdleLocked()
+	}
 }
 
 // Remove takes a pool that has no connections off its node.
@@ -167,7 +188,7 @@ func (p *Pool[S, W]) Borrow(w W, class Class, fit func(S) int) (s S, ok bool) {
 		return p.spare.server, true
 	}
 	p.queues[class].push(w)
-	if p.wantsLocked() > 0 {
+	if p.needsLocked() > 0 {
 		p.node.balanceLocked()
 	}
 	return s, false
@@ -194,7 +215,7 @@ func (p *Pool[S, W]) Return(s S, now time.Duration) (w W, ok bool) {
 		p.spare.since, p.spareIdle = now, true
 		return w, false
 	}
-	if n := p.node; p.shareLocked() > p.limits.Size || n.excessLocked() || n.owesLocked(p) {
+	if n := p.node; p.shareLocked() > p.sizeLocked() || n.excessLocked() || n.owesLocked(p) || p.owesUnderCapsLocked() {
 		p.yieldLocked(s)
 		return w, false
 	}
@@ -209,7 +230,7 @@ func (p *Pool[S, W]) Return(s S, now time.Duration) (w W, ok bool) {
 		return w, true
 	}
 	p.idle = append(p.idle, idler[S]{s, now})
-	if p.node.starved {
+	if p.node.starved || p.cappedLocked() {
 		p.node.balanceLocked()
 	}
 	return w, false
@@ -219,7 +240,7 @@ func (p *Pool[S, W]) Return(s S, now time.Duration) (w W, ok bool) {
 func (p *Pool[S, W]) Grow(size int) (opens bool) {
 	p.lock()
 	defer p.unlock()
-	if opens = p.open < min(size, p.limits.Size) && p.pausedUntil == 0 && p.node.open < p.node.roomLocked(); opens {
+	if opens = p.open < min(size, p.limits.Size) && p.pausedUntil == 0 && p.node.open < p.node.roomLocked() && p.withinCapsLocked(1) > 0; opens {
 		p.openLocked(false)
 	}
 	return opens
@@ -290,8 +311,7 @@ func (p *Pool[S, W]) RetireIdle() {
 
 func (p *Pool[S, W]) retireIdleLocked(before, spareBefore time.Duration) {
 	for len(p.idle) > 0 && p.idle[0].since < before {
-		p.idle[0].server.Retire()
-		p.idle = slices.Delete(p.idle, 0, 1)
+		p.yieldIdleLocked()
 	}
 	if p.spareIdle && p.spare.since < spareBefore {
 		p.spareIdle = false
@@ -300,20 +320,25 @@ func (p *Pool[S, W]) retireIdleLocked(before, spareBefore time.Duration) {
 }
 
 func (p *Pool[S, W]) sweepLocked(now time.Duration) {
-	before := time.Duration(math.MinInt64)
-	if p.limits.IdleTimeout > 0 {
-		before = now - p.limits.IdleTimeout
+	for l := &p.limits; l.IdleTimeout > 0 && len(p.idle) > 0 && p.idle[0].since < now-l.IdleTimeout && p.shareLocked() > l.MinSize; {
+		p.yieldIdleLocked()
 	}
-	p.retireIdleLocked(before, now-spareIdleTime)
+	p.retireIdleLocked(math.MinInt64, now-spareIdleTime)
 	for class := range p.queues {
 		p.queues[class].purge()
+	}
+	if l := &p.limits; l.Reserve > 0 && p.oldestLocked() <= now-l.ReserveAfter {
+		p.reserveUntil = now + l.ReserveAfter
+	} else if p.reserveUntil != 0 && now >= p.reserveUntil {
+		p.reserveUntil = 0
+		p.shrinkLocked()
 	}
 	if now >= p.pausedUntil {
 		p.pausedUntil = 0
 	}
 	w, ok := p.queues[Brief].first()
 	switch n := p.node; {
-	case !ok || now-w.Since() < sparePatience || p.hasSpare || p.opening > 0 || p.pausedUntil != 0:
+	case !ok || now-w.Since() < sparePatience || p.hasSpare || p.opening > 0 || p.pausedUntil != 0 || p.withinCapsLocked(1) == 0:
 	case n.open <= n.roomLocked():
 		p.openLocked(true)
 	case n.spareWanted == 0 || w.Since() < n.spareWanted:
@@ -326,12 +351,15 @@ func (p *Pool[S, W]) sweepLocked(now time.Duration) {
 func (p *Pool[S, W]) shareLocked() int { return p.open - len(p.yielded) }
 
 // wantsLocked is how many more connections the pool would open now.
-func (p *Pool[S, W]) wantsLocked() int {
+func (p *Pool[S, W]) wantsLocked() int { return p.withinCapsLocked(p.needsLocked()) }
+
+// needsLocked is wantsLocked without regard to the caps.
+func (p *Pool[S, W]) needsLocked() int {
 	if p.pausedUntil != 0 {
 		return 0
 	}
 	waiting := p.waitingLocked() - max(0, p.queues[Quick].len()-p.freeLanesLocked())
-	return max(0, min(p.limits.Size-p.open, waiting-p.opening-len(p.idle)))
+	return max(0, min(p.sizeLocked()-p.open, waiting-p.opening-len(p.idle)))
 }
 
 func (p *Pool[S, W]) oldestLocked() time.Duration {
@@ -360,4 +388,29 @@ func (p *Pool[S, W]) yieldLocked(s S) {
 	p.yielded = append(p.yielded, s)
 	p.node.yielding++
 	s.Retire()
+}
+
+// yieldIdleLocked closes the connection that has been idle longest. There must be one.
+func (p *Pool[S, W]) yieldIdleLocked() {
+	s := p.idle[0].server
+	p.idle = slices.Delete(p.idle, 0, 1)
+	p.yieldLocked(s)
+}
+
+// idleLongerLocked reports whether p has a connection that has been idle longer than any of other, which may be nil.
+func (p *Pool[S, W]) idleLongerLocked(other *Pool[S, W]) bool {
+	return len(p.idle) > 0 && (other == nil || p.idle[0].since < other.idle[0].since)
+}
+
+// needierLocked reports whether p should get a connection before other, which may be nil.
+func (p *Pool[S, W]) needierLocked(other *Pool[S, W]) bool {
+	return other == nil || p.shareLocked() < other.shareLocked() || p.shareLocked() == other.shareLocked() && p.oldestLocked() < other.oldestLocked()
+}
+
+// owesLocked reports whether p should give up a connection that its own clients are waiting for, to
+// needy, which may be nil. Pools end up with equal shares. When there are more pools than
+// connections, they take turns by age of request.
+func (p *Pool[S, W]) owesLocked(needy *Pool[S, W]) bool {
+	return needy != nil && needy != p &&
+		(needy.shareLocked()+1 < p.shareLocked() || needy.shareLocked() == 0 && needy.oldestLocked() < p.oldestLocked())
 }

@@ -102,6 +102,7 @@ type Catalog struct {
 // general is what is known of the database as a whole.
 type general struct {
 	untraced Verdict // of the code that any statement may reach unseen
+	culprit  string  // a function among that code which may change the session, or ""
 	// unary are the names of the user's functions that can be called as if they were columns.
 	unary map[string]bool
 	// harmlessPlans means that no IMMUTABLE function seems to depend on the session.
@@ -134,6 +135,7 @@ type entry struct {
 	Verdict
 	absent  bool
 	buckets []bucket
+	causes  []Cause
 }
 
 // New returns a Catalog that knows nothing yet.

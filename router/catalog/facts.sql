@@ -19,7 +19,7 @@ with asked (kind, oid) as (
     where a.kind = 3
 ), trigger as (
     select r.kind, r.oid, t.*
-    from relation r, lateral (select tgfoid, tgisinternal, tgconstraint, tgqual from pg_trigger where tgrelid = r.oid offset 0) t
+    from relation r, lateral (select tgname, tgfoid, tgisinternal, tgconstraint, tgqual from pg_trigger where tgrelid = r.oid offset 0) t
     where r.kind = 1
 ), attribute as (
     select r.kind, r.oid, t.* from relation r, lateral (
@@ -99,6 +99,15 @@ union all
 select kind, oid, 'column', atttypid::text, attidentity::text, '', '', '' from attribute
 union all
 select kind, oid, 'uses', use::text, target::text, '', '', '' from reference where target <> 0
+union all
+select kind, oid, 'is', case relkind when 'v' then 'view' else 'sequence' end, '', '', '', '' from relation where relkind in ('v', 'S')
+union all
+select kind, oid, 'through', tgfoid::text, 'trigger ' || tgname, '', '', '' from trigger where not tgisinternal
+union all
+select kind, oid, 'through', m[1], 'policy ' || polname, '', '', '' from relation r,
+    lateral (select polname, concat(polqual, polwithcheck) from pg_policy where polrelid = r.oid offset 0) p (polname, tree),
+    regexp_matches(tree, ':(?:relid|funcid) ([0-9]+)', 'g') m
+where r.relrowsecurity
 union all
 select kind, oid, 'writes', '', '', '', '', '' from tree where tree ~ ':hasForUpdate true|:commandType [2-5]'
 union all -- for identity columns and for defaults

@@ -54,7 +54,8 @@ type walk struct {
 	roles    []string
 	schemas  []string
 	seen     map[step]bool
-	pathSets bool // some code sets search_path or the role
+	path     []string // to the object at hand, for a Cause
+	pathSets bool     // some code sets search_path or the role
 }
 
 // A step is an object, and how the walk has come to it.
@@ -145,9 +146,17 @@ func (w *walk) visit(k objectKey, from step) {
 	}
 	from.vouchedFor, from.inImmutable = from.vouchedFor || o.vouchedFor, from.inImmutable || o.immutable
 	from.inUsers = from.inUsers || k.oid >= firstUserOID
+	outer := w.path
+	defer func() { w.path = outer }()
+	here := append(slices.Clip(outer), o.noun+" "+o.name)
+	w.path = here
 	w.take(o, from)
 	for _, used := range o.uses {
+		if part := o.through[used.oid]; part != "" {
+			w.path = append(here, part)
+		}
 		w.visit(used, from)
+		w.path = here
 	}
 	if o.names != nil {
 		w.general.eachName(o.names, func(k nameKey, guessed bool) {
@@ -174,6 +183,7 @@ func (w *walk) take(o *object, at step) {
 		v.Effects = classify.Effects{Sequences: v.Effects.Sequences, Flags: v.Effects.Flags & (classify.SequenceEffects | classify.WritesUnflushed | classify.ChangesCatalog)}
 	}
 	w.add(&v)
+	w.noteCause(&v)
 	w.buckets = append(w.buckets, o.buckets...)
 
 	if o.searchPath != "" && !slices.Contains(w.paths, o.searchPath) {

@@ -16,7 +16,11 @@ const mapOverhead = 40
 
 func (e *entry) size(k nameKey) int {
 	names := len(e.Effects.Settings) + len(e.Effects.Locals) + len(e.Effects.Sequences)
-	return mapOverhead + int(unsafe.Sizeof(k)+unsafe.Sizeof(*e)) + len(k.Schema) + len(k.Name.Name) + 2*len(e.buckets) + 16*names
+	causes := 0
+	for _, c := range e.causes {
+		causes += int(unsafe.Sizeof(c)) + len(c.Path)
+	}
+	return causes + mapOverhead + int(unsafe.Sizeof(k)+unsafe.Sizeof(*e)) + len(k.Schema) + len(k.Name.Name) + 2*len(e.buckets) + 16*names
 }
 
 // graphSize estimates the bytes that the graph holds, from the average of its elements.

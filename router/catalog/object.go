@@ -19,6 +19,9 @@ type object struct {
 	name    string // empty if it has gone
 	buckets []bucket
 	uses    []objectKey
+	// These are for a Cause: what it is, and the trigger or policy through which it uses an OID.
+	noun    string
+	through map[uint32]string
 
 	// The rest is about a function.
 	names           *classify.Names // in its source
@@ -40,9 +43,9 @@ var clockLiteral = regexp.MustCompile(`(?i)'(now|today|tomorrow|yesterday)'`)
 var clockWords = regexp.MustCompile(`(?i)\b(current_(date|time|timestamp)|localtime(stamp)?)\b`)
 
 func newObject(k objectKey) *object {
-	o := new(object)
+	o := &object{noun: "function"}
 	if k.kind != function {
-		o.buckets = []bucket{oidBucket(k.oid)}
+		o.noun, o.buckets = "table", []bucket{oidBucket(k.oid)}
 	}
 	return o
 }
@@ -62,6 +65,13 @@ func (o *object) note(k objectKey, r row, listed *listedFunctions) {
 	case "function": // name, hash, volatility, language, and source or extension
 		o.name, o.buckets = r.text(1), append(o.buckets, nameBucket(r.number(2)))
 		o.noteFunction(r.text(3), r.text(4), r.text(5), listed)
+	case "is":
+		o.noun = r.text(1)
+	case "through":
+		if o.through == nil {
+			o.through = map[uint32]string{}
+		}
+		o.through[uint32(r.number(1))] = r.text(2)
 	case "owner":
 		o.owner = r.text(1)
 	case "declares": // whether a variable's type depends on the search_path of the session's first call

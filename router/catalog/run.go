@@ -238,7 +238,7 @@ func (c *Catalog) followChanges(ctx context.Context, changed *bucketSet) error {
 	if err := c.query(ctx, usesOwnIDSQL, nil, func(row) { g.usesBackendID = true }); err != nil {
 		return err
 	}
-	g.untraced, g.scannedEventTriggers = untraced, g.eventTriggers
+	g.untraced, g.culprit, g.scannedEventTriggers = untraced, culprit, g.eventTriggers
 	c.mu.Lock()
 	c.general = g
 	c.mu.Unlock()

@@ -16,6 +16,11 @@ type Query struct {
 	Usage      Usage
 }
 
+// ReadsTables reports whether it is one statement that names a relation, and by its syntax only reads.
+func (q *Query) ReadsTables() bool {
+	return len(q.Statements) == 1 && q.Statements[0].Reason == Read && len(q.Statements[0].Names.Reads) > 0
+}
+
 // A Hint is a routing wish in a comment: /* pgtandem: primary */.
 type Hint uint8
 

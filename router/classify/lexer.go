@@ -197,6 +197,9 @@ func (l *lexer) commentEnd(i int) int {
 }
 
 func (l *lexer) noteHint(comment []byte) {
+	if equalFold(bytes.TrimSpace(comment), "no load balance") { // Pgpool-II's
+		l.hint = HintPrimary
+	}
 	const prefix = "pgtandem:"
 	comment = bytes.TrimSpace(comment)
 	if len(comment) < len(prefix) || !equalFold(comment[:len(prefix)], prefix) {

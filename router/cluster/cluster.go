@@ -159,22 +159,32 @@ func (cl *Cluster) Primary() *Node {
 	return nil
 }
 
-// AnyNode returns the primary, or else a readable replica, or nil.
-func (cl *Cluster) AnyNode() *Node {
-	if n := cl.Primary(); n != nil {
-		return n
-	}
+// AnyNode returns the primary, or else a readable replica, or nil. If the cluster has only
+// read-only endpoints, it is AnyReadOnlyNode.
+func (cl *Cluster) AnyNode() *Node { return cl.anyNode(cl.Config().ReadOnly) }
+
+// AnyReadOnlyNode returns the primary, or else a readable replica, or else one that is behind, or nil.
+func (cl *Cluster) AnyReadOnlyNode() *Node { return cl.anyNode(true) }
+
+func (cl *Cluster) anyNode(orBehind bool) *Node {
 	view := cl.monitor.View()
-	if i := slices.IndexFunc(view.Nodes, func(n topology.NodeState) bool { return n.Readable }); i >= 0 && view.Settled {
-		return cl.node(i)
+	if view.Primary >= 0 {
+		return cl.node(view.Primary)
 	}
-	return nil
+	i := slices.IndexFunc(view.Nodes, func(n topology.NodeState) bool { return n.Readable })
+	if i < 0 && orBehind {
+		i = slices.IndexFunc(view.Nodes, func(n topology.NodeState) bool { return n.Behind })
+	}
+	if i < 0 || !view.Settled {
+		return nil
+	}
+	return cl.node(i)
 }
 
 // ErrNoNode means that no node has the role that is needed.
 var ErrNoNode = errors.New("no node is usable")
 
-// AwaitNode waits until pick, which is Primary or AnyNode, returns a node.
+// AwaitNode waits until pick, such as Primary or AnyNode, returns a node.
 func (cl *Cluster) AwaitNode(ctx context.Context, pick func() *Node) (*Node, error) {
 	for {
 		cl.mu.Lock()

@@ -65,11 +65,6 @@ func (n *Node) roleChanged(was, is topology.Role, announce bool) {
 	}
 }
 
-// TakesReads reports whether the node is a replica that new reads may go to.
-func (n *Node) TakesReads() bool {
-	return n.State().Readable && n.Config().Weight > 0 && !n.Drained.Load()
-}
-
 // Lag returns how far the node is behind the primary, if that is known.
 func (n *Node) Lag() (time.Duration, bool) { return n.cluster.monitor.Lag(n.index) }
 

@@ -4,6 +4,8 @@ package login
 
 import (
 	"cmp"
+	"maps"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -19,6 +21,8 @@ import (
 type Account struct {
 	Database *cluster.Database
 	User     string
+	// ReadOnly means that it serves a read-only endpoint. All its logins are read-only by default.
+	ReadOnly bool
 
 	config    func() *conf.Config
 	rules     atomic.Pointer[conf.Database]
@@ -35,8 +39,8 @@ type Account struct {
 
 // NewAccount returns an account that reads the configuration in force through
 // config. SetRules and SetPools must follow.
-func NewAccount(db *cluster.Database, user string, config func() *conf.Config) *Account {
-	return &Account{Database: db, User: user, config: config, probes: make(chan struct{}, maxProbes)}
+func NewAccount(db *cluster.Database, user string, readOnly bool, config func() *conf.Config) *Account {
+	return &Account{Database: db, User: user, ReadOnly: readOnly, config: config, probes: make(chan struct{}, maxProbes)}
 }
 
 // SetPools tells the account of its pools, before the first login.
@@ -44,23 +48,29 @@ func (a *Account) SetPools(pools Pools) { a.pools = pools }
 
 // SetRules takes the database's block, and the overrides of user unless that is nil.
 func (a *Account) SetRules(db *conf.Database, user *conf.User) {
-	rules := *db
-	if user != nil && db.ServerUser == "" { // see overridesOf
-		rules.Route, rules.Consistency = cmp.Or(user.Route, db.Route), cmp.Or(user.Consistency, db.Consistency)
-		rules.ReplicaTransactions = cmp.Or(user.ReplicaTransactions, db.ReplicaTransactions)
+	rules := db.For(user)
+	if a.ReadOnly {
+		rules.Route = conf.RouteReplica
+	} else if rules.Route == conf.RouteReplica {
+		rules.Route = conf.RouteAuto // its clients are about to be dismissed
 	}
-	a.rules.Store(&rules)
+	a.rules.Store(rules)
 }
 
 // Rules returns the database's block as it applies to this account.
 func (a *Account) Rules() *conf.Database { return a.rules.Load() }
 
-// overridesOf returns a user's own rules as startup settings, if several users
-// share the account, which therefore cannot hold them.
-func (a *Account) overridesOf(name string) (list pipeline.Settings) {
+// configuredSettings returns the database's settings for a client of that name. They include the user's
+// own rules if several users share the account, which therefore cannot hold them.
+func (a *Account) configuredSettings(name string) (list pipeline.Settings) {
+	if settings := a.Rules().Settings; settings != nil {
+		for _, name := range slices.Sorted(maps.Keys(settings)) {
+			list.Set(name, settings[name])
+		}
+	}
 	user := a.config().Users[name]
 	if user == nil || a.Rules().ServerUser == "" {
-		return nil
+		return list
 	}
 	if user.Route != "" {
 		list.Set(session.RouteSetting, string(user.Route))

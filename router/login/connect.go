@@ -19,14 +19,14 @@ var errReplicaDiffers = errors.New("the replica has yet to replay a change to th
 
 // Connect opens a connection for a pool, and checks that the node has the role.
 func (a *Account) Connect(ctx context.Context, n *cluster.Node, role topology.Role) (*link.Link, Origin, error) {
-	if role == topology.Primary {
+	if role == topology.Primary && !a.ReadOnly {
 		return a.connectPrimary(ctx, n)
 	}
-	l, origin, err := a.connectReplica(ctx, n)
+	l, origin, err := a.connectLikeProbe(ctx, n, role, false)
 	if errors.Is(err, errReplicaDiffers) { // or else the replica is the first to tell of the change
 		a.ExpireProfiles()
 		a.Refresh(ctx)
-		return a.connectReplica(ctx, n)
+		return a.connectLikeProbe(ctx, n, role, a.ReadOnly)
 	}
 	return l, origin, err
 }
@@ -58,21 +58,22 @@ func (a *Account) connectPrimary(ctx context.Context, n *cluster.Node) (*link.Li
 	return l, Origin{f.sessionDefaults(), f.given, f.loginTrigger, version, began.reloads}, nil
 }
 
-// connectReplica gives the connection the primary's defaults as startup settings.
-// So it resolves names, isolates transactions and formats values as the primary
-// does, however the replica is configured, and no reload changes that unseen.
-func (a *Account) connectReplica(ctx context.Context, n *cluster.Node) (*link.Link, Origin, error) {
+// connectLikeProbe gives the connection the defaults of the last login as startup settings, which is one to the
+// primary if there is any. So it resolves names, isolates transactions and formats values as the primary
+// does, however a replica is configured, and no reload changes that unseen. With mayLag, the node need
+// only know the same role.
+func (a *Account) connectLikeProbe(ctx context.Context, n *cluster.Node, role topology.Role, mayLag bool) (*link.Link, Origin, error) {
 	primary := a.history.last()
 	if a.Replaced() {
 		return nil, Origin{}, ErrRoleReplaced
 	} else if primary.facts == nil {
 		return nil, Origin{}, errReplicaDiffers
 	}
-	l, f, err := a.open(ctx, n, topology.Replica, slices.Concat(primary.reported, primary.defaults))
+	l, f, err := a.open(ctx, n, role, slices.Concat(primary.reported, primary.defaults))
 	if err != nil {
 		return nil, Origin{}, err
 	}
-	if !f.sameLogin(primary.facts) {
+	if !f.sameLogin(primary.facts) && !(mayLag && f.role == primary.role) {
 		l.Close()
 		return nil, Origin{}, errReplicaDiffers
 	}
@@ -104,7 +105,7 @@ func (a *Account) open(ctx context.Context, n *cluster.Node, role topology.Role,
 	if err = n.Vet(ctx, l, role); err == nil {
 		ctx, cancel := a.Database.Cluster.WithConnectTimeout(ctx)
 		defer cancel()
-		if f, err = readFacts(ctx, l); err == nil && role == topology.Primary {
+		if f, err = readFacts(ctx, l); err == nil && startup == nil {
 			err = a.readGiven(ctx, l, f)
 		}
 	}

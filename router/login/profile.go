@@ -37,7 +37,7 @@ func (a *Account) ExpireProfiles() { a.profiles.expire(pipeline.Now()) }
 // a *wire.Error for the client.
 func (a *Account) LogIn(ctx context.Context, user string, startup pipeline.Settings, paused bool) (*session.Profile, error) {
 	p, err := a.profile(ctx, nil, paused)
-	if startup = append(a.overridesOf(user), startup...); err == nil && len(startup) > 0 {
+	if startup = append(a.configuredSettings(user), startup...); err == nil && len(startup) > 0 {
 		p, err = a.profile(ctx, startup, paused)
 	}
 	if err != nil {
@@ -49,7 +49,7 @@ func (a *Account) LogIn(ctx context.Context, user string, startup pipeline.Setti
 func (a *Account) profile(ctx context.Context, startup pipeline.Settings, paused bool) (*session.Profile, error) {
 	key, d := startup.Key(), demand{moment: a.now(), version: a.history.version.Load(), life: unwatchedLife}
 	watched := a.changes().CheckedWithin(unwatchedLife)
-	if paused || a.Database.Cluster.Primary() == nil {
+	if cl := a.Database.Cluster; paused || cl.Primary() == nil && !(a.ReadOnly && cl.AnyReadOnlyNode() != nil) {
 		d.life = math.MaxInt64
 	} else if watched {
 		d.life = profileLife
@@ -97,8 +97,13 @@ func (a *Account) probe(ctx context.Context, startup pipeline.Settings, patient 
 	}
 	release, madeRoom := func() {}, false
 	defer func() { release() }()
-	for cl := a.Database.Cluster; ; {
-		n, err := cl.AwaitNode(ctx, cl.AnyNode)
+	cl := a.Database.Cluster
+	pick := cl.AnyNode
+	if a.ReadOnly {
+		pick = cl.AnyReadOnlyNode
+	}
+	for {
+		n, err := cl.AwaitNode(ctx, pick)
 		if err != nil {
 			return answer{}, err
 		}
@@ -127,7 +132,12 @@ func (a *Account) probe(ctx context.Context, startup pipeline.Settings, patient 
 
 func (a *Account) probeNode(ctx context.Context, n *cluster.Node, startup pipeline.Settings) (answer, error) {
 	as, found := a.identity(), answer{moment: a.now()}
-	l, err := n.Dial(ctx, as, a.Database.Name, startup...)
+	var guard pipeline.Settings
+	standby := "off"
+	if a.ReadOnly {
+		guard, standby = pipeline.Settings{{Name: session.ReadOnlySetting, Value: "on"}}, "on"
+	}
+	l, err := n.Dial(ctx, as, a.Database.Name, append(guard, startup...)...)
 	if err != nil {
 		if len(startup) == 0 {
 			a.failed(err)
@@ -137,8 +147,8 @@ func (a *Account) probeNode(ctx context.Context, n *cluster.Node, startup pipeli
 	defer l.Close()
 	a.Database.Admitted(as)
 	p := &session.Profile{Parameters: slices.Clone(l.Params), Notices: l.Notices, Settings: session.NoSettings}
-	if _, reported := p.Parameters.Lookup("in_hot_standby"); reported {
-		p.Parameters.Set("in_hot_standby", "off") // it describes us, and not whichever node answered
+	if _, reported := p.Parameters.Lookup("in_hot_standby"); reported || a.ReadOnly {
+		p.Parameters.Set("in_hot_standby", standby) // it describes us, and not whichever node answered
 	}
 
 	ctx, cancel := a.Database.Cluster.WithConnectTimeout(ctx)

@@ -1,8 +1,10 @@
 package login
 
 import (
+	"net"
 	"strings"
 
+	"pgtandem/conf"
 	"pgtandem/pipeline"
 	"pgtandem/pipeline/wire"
 	"pgtandem/router/session"
@@ -39,4 +41,52 @@ func ReadStartup(settings pipeline.Settings) (s Startup, err error) {
 // isPlainName reports whether a server takes an application_name as it is.
 func isPlainName(name string) bool {
 	return len(name) <= wire.MaxName && !strings.ContainsFunc(name, func(r rune) bool { return r < ' ' || r > '~' })
+}
+
+const hostSeparator = " - "
+
+// AddHost appends a client's address to its application_name, which is cut short if need be.
+func (s *Startup) AddHost(addr net.Addr) {
+	host := "[local]"
+	if tcp, ok := addr.(*net.TCPAddr); ok {
+		host = tcp.String()
+	}
+	name, plain := s.Own.Lookup("application_name")
+	if !plain {
+		name, _ = s.Settings.Lookup("application_name")
+		name = strings.Map(func(r rune) rune {
+			if !isPlainName(string(r)) {
+				return '?'
+			}
+			return r
+		}, name)
+	}
+	if name != "" {
+		host = name[:min(len(name), max(0, wire.MaxName-len(hostSeparator+host)))] + hostSeparator + host
+	}
+	s.Own = pipeline.Settings{{Name: "application_name", Value: host[:min(len(host), wire.MaxName)]}}
+}
+
+// WithoutHost undoes AddHost.
+func WithoutHost(name string) string {
+	if i := strings.LastIndex(name, hostSeparator); i >= 0 {
+		return name[:i]
+	}
+	return name
+}
+
+// IsReadOnly reports whether a client belongs to a read-only endpoint. It does if its database, its user,
+// its application or its startup packet says so, whatever the others say.
+func IsReadOnly(s *pipeline.Session, config *conf.Config) bool {
+	var route, application string
+	for _, setting := range s.Settings {
+		if strings.EqualFold(setting.Name, session.RouteSetting) {
+			route = setting.Value
+		} else if strings.EqualFold(setting.Name, "application_name") {
+			application = setting.Value
+		}
+	}
+	db, user, app := config.Database(s.Database), config.Users[s.User], config.Application(application)
+	return db != nil && db.Route == conf.RouteReplica || user != nil && user.Route == conf.RouteReplica ||
+		app != nil && app.Route == conf.RouteReplica || strings.EqualFold(route, string(conf.RouteReplica))
 }

@@ -17,9 +17,10 @@ import (
 
 // A Client is what a plan depends on, besides the request and the catalog.
 type Client struct {
-	Session *session.State
-	User    string
-	Rules   *conf.Database
+	Session     *session.State
+	User        string
+	Rules       *conf.Database
+	Application *conf.Application // nil unless a block matches its application_name
 	// Outpaced says that other clients keep making writes that this one must see.
 	// Its later statements would then wait for a replica, whose replay an open
 	// cursor can hold up.
@@ -134,7 +135,7 @@ func Make(messages []Message, c Client, cat Catalog) (p Plan, unknown []catalog.
 	if pl.defaults.Isolation == classify.Serializable {
 		pl.needPrimary(classify.Transaction) // a replica would refuse even what we send to prepare it
 	}
-	if s.Settings.Route(c.Rules) == conf.RoutePrimary {
+	if s.Settings.Route(c.Rules, c.Application) != conf.RouteAuto { // a read-only endpoint's replica takes the primary's place
 		pl.needPrimary(classify.Configured)
 	}
 

@@ -76,7 +76,7 @@ func (c *Client) accept(s *server) {
 	switch {
 	case !s.keepsRole() || s.expired(c.req.arrived) || !c.mayRunOn(s) || !c.followDefaults(s):
 		c.freed = append(c.freed, s)
-	case !s.state.primary && !c.group.catalog.Holds(c.req.plan.Proof): // it may be a write by now
+	case !s.state.unrestricted && !c.group.catalog.Holds(c.req.plan.Proof): // it may be a write by now
 		c.freed, c.req.attempts.primary = append(c.freed, s), classify.Retried
 	case !c.suitedBy(s),
 		s.state.loginTrigger && session.ReplayResets(s.state.settings, c.ex.session.Settings, s.leftoversFor(c.id)):
@@ -88,7 +88,7 @@ func (c *Client) accept(s *server) {
 
 // mayRunOn reports whether s is still fresh enough for the request.
 func (c *Client) mayRunOn(s *server) bool {
-	if s.state.primary {
+	if s.state.unrestricted {
 		return !c.req.outsideBlock || c.req.plan.PreparesOnly
 	}
 	return (c.req.reason == classify.Read || diverts(c.req.reason)) && s.pool.node.Fresh(c.req.need)
@@ -147,10 +147,10 @@ func (c *Client) prepare() {
 // replayFailed tries another server, since the cause may lie with this one or
 // with a replica's lag. If the primary refuses twice, the session cannot go on.
 func (c *Client) replayFailed(e *wire.Error) {
-	onPrimary := c.ex.server.primary
+	unrestricted := c.ex.server.unrestricted
 	c.dropServer()
 	c.ex.stage = between
-	if !onPrimary {
+	if !unrestricted {
 		c.req.attempts.primary = classify.Retried
 		return
 	}
@@ -177,14 +177,19 @@ func (c *Client) preambleFailed(e restoreError) {
 	}
 }
 
-// startOnOwnPrimary starts a request of a client that has kept a connection to
-// the primary. That can run anything, so the request needs no plan.
-func (c *Client) startOnOwnPrimary() {
+// startOnOwnServer starts a request of a client that has kept an unrestricted server.
+// That can run anything, so the request needs no plan.
+func (c *Client) startOnOwnServer() {
 	if c.ex.session.Status == wire.Idle {
 		if c.turn.reason = classify.Pinned; c.streak.turns > 0 {
 			c.turn.reason = c.streak.reason
 		}
-		c.env.Stats.toPrimary[c.turn.reason].Inc()
+		if c.ex.server.primary {
+			c.env.Stats.toPrimary[c.turn.reason].Inc()
+		} else {
+			c.turn.reason = classify.Read
+			c.env.Stats.toReplica.Inc()
+		}
 		c.ex.discardOthersSequences()
 		c.ex.sendPreamble()
 	}
@@ -202,7 +207,7 @@ func (c *Client) start(repeatable bool) {
 		r = retryNever
 	case c.ex.server.primary && c.req.plan.RunsUserCode: // only a replica is unable to write
 		r = retryNever
-	case c.ex.server.primary:
+	case c.ex.server.unrestricted:
 		r = retryIfLost
 	case c.req.plan.ChangesSettings && c.group.Cluster.Primary() != nil: // the replica may lack what the value names
 		r = retryIfFailed
@@ -212,7 +217,7 @@ func (c *Client) start(repeatable bool) {
 		c.ex.session.Transaction.EachRead = c.req.plan.EachRead && !c.ex.server.primary
 	}
 	c.ex.evictStatements()
-	if c.req.plan.ReadsData && !c.req.outsideBlock && !c.req.plan.EachRead && c.server.lacksDDL() {
+	if (c.req.plan.ReadsData || c.ex.server.unrestricted) && !c.req.outsideBlock && !c.req.plan.EachRead && c.server.lacksDDL() {
 		c.ex.expectAnything()
 	}
 }

@@ -11,7 +11,6 @@ import (
 	"pgtandem/conf"
 	"pgtandem/pipeline"
 	"pgtandem/pipeline/wire"
-	"pgtandem/router/login"
 	"pgtandem/router/notify"
 	"pgtandem/router/session"
 	"pgtandem/router/topology"
@@ -68,9 +67,10 @@ func (g *Group) Admit(s *pipeline.Session, p *session.Profile, own pipeline.Sett
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	// A reload may have passed over the client before it was in the group.
-	if now := c.env.Config(); g.Retired() || now != config && !login.MayStay(s, now) {
+	if g.Retired() || c.env.Config() != config && !c.mayStay() {
 		c.dismissal = ErrReconfigured
 	}
+	c.logConnection()
 	c.setTimer()
 	return c.ex.session.Parameters()
 }

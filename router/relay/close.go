@@ -18,11 +18,17 @@ func (c *Client) Dismiss(reason *wire.Error) {
 
 // Reconfigured lets the client follow a reload.
 func (c *Client) Reconfigured() {
-	if c.group.Retired() || !login.MayStay(c.front, c.env.Config()) {
+	if c.group.Retired() || !c.mayStay() {
 		c.Dismiss(ErrReconfigured)
 	} else {
 		c.resume() // its timeouts may have changed
 	}
+}
+
+// mayStay reports whether the configuration still has the client's user, and its kind of endpoint.
+func (c *Client) mayStay() bool {
+	config := c.env.Config()
+	return login.MayStay(c.front, config) && login.IsReadOnly(c.front, config) == c.group.readOnly()
 }
 
 // Gone implements pipeline.Handler.
@@ -75,6 +81,7 @@ func (c *Client) close(reason *wire.Error) {
 	}
 	ex := &c.ex
 	c.closed = true
+	c.logDisconnection(reason)
 	c.leaveBatch()
 	c.stopWaiting()
 	ex.req.retry.giveUp()

@@ -193,6 +193,9 @@ func (cl *Cluster) SweepPools() {
 		n.slots.SetRoundTrip(n.RoundTrip())
 		n.slots.Sweep(pipeline.Now())
 	}
+	for _, g := range cl.Groups() {
+		g.keepMinimum()
+	}
 	cl.sweepDiverted()
 }
 

@@ -15,7 +15,7 @@ func (c *Client) followDefaults(s *server) bool {
 	switch tried := &c.req.attempts; {
 	case !tried.replanned:
 		tried.replanned, tried.single = true, true
-	case s.state.primary:
+	case s.state.unrestricted:
 		c.req.plan.Repeatable, c.req.plan.MayUseSequences, c.req.outsideBlock = false, true, false
 		return true
 	default:

@@ -29,7 +29,10 @@ type Env struct {
 	Forms      autoprepare.Cache
 	Memory     memory.Shares
 	Statements session.Account // counts prepared ones in Memory
-	Fleet      *fleet.Fleet
+	Clients    ClientCounts
+	// PoolNodes, unless nil, returns the columns and the rows of SHOW POOL_NODES for a cluster, as messages.
+	PoolNodes func(cluster string) []byte
+	Fleet     *fleet.Fleet
 	// Lingering means that the process is left with a few clients, and should keep few connections.
 	Lingering atomic.Bool
 }
@@ -46,6 +49,7 @@ type databaseCatalog interface {
 	Learn(questions []catalog.Question, done func()) (wait bool)
 	autoprepare.Catalog
 	Settings(words []string, superuser bool) []string
+	Causes(catalog.Scope, *classify.Statement) []catalog.Cause
 	Corrections() uint64
 	UsesBackendID() bool
 	Changes(*classify.Statement) catalog.Reach

@@ -23,10 +23,11 @@ var (
 	errTooManyPortals = wire.Errorf("54000", "at most %d portals of commands can be bound and not executed in one transaction", maxPortals)
 	errListenerBehind = wire.Errorf("54000", "terminating connection because it is more than %d MB of notifications behind", maxNotificationBacklog>>20)
 
-	errStatementTimeout = wire.Errorf("57014", "canceling statement due to statement timeout").WithHint("The limit is pgtandem's statement_timeout.")
-	errIdleTransaction  = wire.Errorf("25P03", "terminating connection due to idle-in-transaction timeout").WithHint("The limit is pgtandem's idle_transaction_timeout.")
-	errIdleSession      = wire.Errorf("25P03", "terminating connection due to idle-in-transaction timeout")
-	errIdleClient       = wire.Errorf("57P05", "terminating connection due to idle-session timeout").WithHint("The limit is pgtandem's client_idle_timeout.")
+	errStatementTimeout   = wire.Errorf("57014", "canceling statement due to statement timeout").WithHint("The limit is pgtandem's statement_timeout.")
+	errTransactionTimeout = wire.Errorf("25P04", "terminating connection due to transaction timeout").WithHint("The limit is pgtandem's transaction_timeout.")
+	errIdleTransaction    = wire.Errorf("25P03", "terminating connection due to idle-in-transaction timeout").WithHint("The limit is pgtandem's idle_transaction_timeout.")
+	errIdleSession        = wire.Errorf("25P03", "terminating connection due to idle-in-transaction timeout")
+	errIdleClient         = wire.Errorf("57P05", "terminating connection due to idle-session timeout").WithHint("The limit is pgtandem's client_idle_timeout.")
 
 	errMemoryTimeout   = errOutOfMemory("timed out waiting for memory for a large statement")
 	errStatementMemory = errOutOfMemory("out of memory for prepared statements")
@@ -35,6 +36,10 @@ var (
 
 	errListenerEncoding = wire.Errorf("0A000", "client_encoding cannot be changed while listening").WithHint("Set it in an earlier request than LISTEN.")
 	errStatementPooling = wire.Errorf("0A000", "transaction blocks are not allowed with statement pooling")
+
+	errListenOnStandby    = wire.Errorf("25006", "cannot execute LISTEN during recovery")
+	errReadWriteOnStandby = wire.Errorf("0A000", "cannot set transaction read-write mode during recovery")
+	errWriteOnStandby     = wire.Errorf("25006", "cannot execute this statement in a read-only transaction").WithHint("This is a read-only endpoint of pgtandem.")
 
 	// Drivers look at the routine before they prepare the statement again.
 	errResultType = &wire.Error{Code: "0A000", Message: "cached plan must not change result type", Routine: "RevalidateCachedQuery"}
@@ -126,6 +131,9 @@ func (c *Client) errQueueTimeout() *wire.Error {
 	if c.wait == forPrimary && c.group.Cluster.Full() {
 		return cluster.ErrServerFull
 	}
+	if c.wait == forPrimary && c.group.readOnly() {
+		return wire.Errorf("57P03", "%s: no replica of this read-only endpoint is up", waited).WithHint(cluster.SeeLog)
+	}
 	if c.wait == forPrimary {
 		return wire.Errorf("57P03", "%s: the primary is down", waited).WithHint(cluster.SeeLog)
 	}
@@ -137,7 +145,7 @@ func (c *Client) errQueueTimeout() *wire.Error {
 			return wire.Errorf("57P03", "%s: server %q is down or takes no connections", waited, p.node.Config().Name).WithHint(cluster.SeeLog)
 		}
 	}
-	return wire.Errorf(wire.TooManyConnections, "%s: the pool is busy", waited).WithHint("The limits are pool_size and the node's max_connections.")
+	return wire.Errorf(wire.TooManyConnections, "%s: the pool is busy", waited).WithHint("The limits are pool_size, and max_connections of the node, the database and the user.")
 }
 
 // warn logs an error that we give a client, at most once in some seconds for

@@ -113,13 +113,16 @@ type portal struct {
 // A serverState is what is known of the session on a server connection. It belongs
 // to whoever owns the connection.
 type serverState struct {
-	primary  bool
-	out      []byte // for the server
-	framer   wire.Framer
-	heldBack []byte // a message of its answer to a rewritten Query
-	fatal    []byte // the ErrorResponse that it has ended with
-	doubted  bool   // it is to be closed when its owner is done
-	readOnly bool   // see forbidWrites
+	primary bool
+	// unrestricted means that it may be sent anything, and may keep its client's state. That holds
+	// on the primary, and for every server of a read-only endpoint.
+	unrestricted bool
+	out          []byte // for the server
+	framer       wire.Framer
+	heldBack     []byte // a message of its answer to a rewritten Query
+	fatal        []byte // the ErrorResponse that it has ended with
+	doubted      bool   // it is to be closed when its owner is done
+	readOnly     bool   // see forbidWrites
 	// needsDiscard means that a client has left state on it that settings does not describe.
 	needsDiscard bool
 	// unchecked means that it has run unproved statements, and nobody has asked what they left.
@@ -141,6 +144,9 @@ type serverState struct {
 	missesSequences bool   // a turn there has not drawn from a sequence that it could reach
 	prepared        preparedSet
 
+	suspect  *classify.Statement // the one of this turn that is most likely to pin its client
+	pinCause string              // the catalog's Cause of that client's latest pin, if it has one
+
 	result    result           // of the last query of our own
 	locked    lockedTables     // by its present transaction
 	described string           // the parameters of the Describe that it is answering
@@ -158,7 +164,7 @@ var debtStores = sync.Pool{New: func() any { return new(fewDebts) }}
 
 // attach gives the exchange an idle server.
 func (ex *exchange) attach(s *serverState) {
-	ex.server, s.locked, s.result = s, lockedTables{}, result{}
+	ex.server, s.locked, s.result, s.suspect, s.pinCause = s, lockedTables{}, result{}, nil, ""
 	ex.debts, _ = debtStores.Get().(*fewDebts)
 	ex.ledger.Reset(ex.debts[:])
 }

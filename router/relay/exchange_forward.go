@@ -192,6 +192,9 @@ func (ex *exchange) expect(st *classify.Statement, v *catalog.Verdict) (record b
 	if ex.unproved() || ex.session.Pins&session.PinTemp != 0 && st.Kind.ReadsData() {
 		ex.expectAnything()
 	}
+	if flags := v.Effects.Flags; session.PinsFor(flags) != 0 || flags&classify.Unproved != 0 && ex.server.suspect == nil {
+		ex.server.suspect = st
+	}
 	ex.server.compiled.Ran(&ex.session, ex.server.lastClient, v.UserCode)
 	if v.Effects.Flags&classify.FreezesValues != 0 || v.UserCode && ex.session.Turn.ChangedLiterals() {
 		ex.server.leftovers |= session.LeftPlans
@@ -209,7 +212,7 @@ func (ex *exchange) expect(st *classify.Statement, v *catalog.Verdict) (record b
 		req.inBlock = req.inBlock && st.Effects.Flags&classify.Chains != 0
 	default:
 	}
-	if ex.server.primary {
+	if ex.server.unrestricted {
 		t.Anchored = true
 		return false
 	}
@@ -429,7 +432,7 @@ func (ex *exchange) judgeCall(m plan.Message) catalog.Verdict {
 	switch body := m.Body(); {
 	case len(body) < 4 || !slices.Contains(largeObjectFunctions, binary.BigEndian.Uint32(body)):
 		return catalog.Verdict{Reason: classify.Utility, Effects: classify.Effects{Flags: classify.Opaque | classify.Unproved}}
-	case ex.server.primary:
+	case ex.server.unrestricted:
 		return catalog.Verdict{Reason: classify.Utility}
 	}
 	return catalog.Verdict{Reason: classify.Read} // the transaction is read-only, or it would have moved

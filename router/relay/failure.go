@@ -90,11 +90,11 @@ func (c *Client) hideLoss(l loss) bool {
 		c.reject(ex.req.interrupted)
 	case ex.stage == preparing || ex.stage == moving:
 		ex.stage, ex.session.Transaction.Deferred = between, ex.session.Transaction.Deferred || ex.session.Transaction.EachRead
-		if l.server.state.primary {
+		if l.server.state.unrestricted {
 			c.setPins(0) // in session mode, the session has yet to start
 		}
 	case ex.stage == between:
-		return ex.session.Pins == 0 && !l.server.state.primary && ex.session.Movable(false)
+		return ex.session.Pins == 0 && !l.server.state.unrestricted && ex.session.Movable(false)
 	case ex.req.retry.possible() && ex.req.interrupted == nil:
 		if ex.req.retry == retryDue {
 			c.req.attempts.primary, c.req.attempts.single = classify.Retried, true
@@ -123,7 +123,7 @@ func (c *Client) failTurn(l loss) {
 	outcome := errRolledBack
 	if l.conflict != nil {
 		outcome = errConflict(l.conflict)
-	} else if ex.stage == finishing || ex.stage == forwarding && ex.req.mayCommit && s.Turn.Wrote {
+	} else if !c.group.readOnly() && (ex.stage == finishing || ex.stage == forwarding && ex.req.mayCommit && s.Turn.Wrote) {
 		outcome = errOutcomeUnknown
 	}
 	mayHaveCommitted := ex.stage == finishing || ex.req.mayCommit || s.Turn.Committed

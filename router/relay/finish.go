@@ -96,6 +96,7 @@ func (c *Client) finishTurn() {
 // client has state there.
 func (c *Client) endTurn() {
 	ex := &c.ex
+	ex.server.suspect = nil
 	drewFromSequence := ex.session.Turn.Effects&classify.AdvancesSequence != 0
 	if ex.recordSequences(); ex.unproved() {
 		c.streak.end(c.turnBegan(), pipeline.Now())
@@ -108,7 +109,7 @@ func (c *Client) endTurn() {
 		if !drewFromSequence || !c.hold() {
 			c.freeServer()
 		}
-	case !ex.server.primary:
+	case !ex.server.unrestricted:
 		c.close(errCannotMove(classify.SessionState))
 	case c.pinPlace == overLimit:
 		c.close(c.errPinLimit())

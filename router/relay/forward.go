@@ -104,7 +104,7 @@ func (c *Client) allow(m plan.Message) bool {
 func (c *Client) judgeOrWait(m plan.Message, q *classify.Query) (waiting bool) {
 	var unknown []catalog.Question
 	scope := plan.ScopeOf(&c.ex.session, c.group.Account.User)
-	if (c.ex.server.primary || !m.Judgement.Covers(q, scope)) && m.Judgement.Update(q, scope, &c.ex.session.Statements, c.group.catalog) {
+	if (c.ex.server.unrestricted || !m.Judgement.Covers(q, scope)) && m.Judgement.Update(q, scope, &c.ex.session.Statements, c.group.catalog) {
 		unknown = m.Judgement.Unknown
 	}
 	return c.awaitCatalog(unknown)
@@ -153,10 +153,10 @@ func (c *Client) allowStatement(m plan.Message, st *classify.Statement, v *catal
 		c.ex.fail(m, e)
 		return false
 	}
-	if c.ex.server.primary && session.PinsFor(v.Effects.Flags) != 0 && c.awaitPinPlace() {
+	if c.ex.server.unrestricted && session.PinsFor(v.Effects.Flags) != 0 && c.awaitPinPlace() {
 		return false
 	}
-	if (st.Kind == classify.DropDatabase || st.Kind == classify.CopyDatabase) && !c.allowVacating(m, st) {
+	if (st.Kind == classify.DropDatabase || st.Kind == classify.CopyDatabase) && !c.group.readOnly() && !c.allowVacating(m, st) {
 		return false
 	}
 	if v.Effects.Flags&classify.ChangesCatalog != 0 {
@@ -178,7 +178,9 @@ func (c *Client) refusal(st *classify.Statement, v *catalog.Verdict) *wire.Error
 		return errTooManyStatements(c.ex.limits)
 	case st.Kind == classify.Prepare && c.refuseStatement(0) != nil:
 		return errStatementMemory
-	case c.ex.server.primary:
+	case c.group.readOnly():
+		return c.refusalAsStandby(st, v)
+	case c.ex.server.unrestricted:
 		return nil
 	case s.Status == wire.Failed && !c.req.plan.Ends:
 		return nil // the server refuses it all the same

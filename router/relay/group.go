@@ -14,6 +14,7 @@ import (
 	"pgtandem/router/cluster"
 	"pgtandem/router/login"
 	"pgtandem/router/notify"
+	"pgtandem/router/session"
 	"pgtandem/router/topology"
 )
 
@@ -78,6 +79,9 @@ func (g *Group) logIn(ctx context.Context, n *cluster.Node, role topology.Role) 
 
 func (g *Group) rules() *conf.Database { return g.Account.Rules() }
 
+// readOnly reports whether the group is that of a read-only endpoint.
+func (g *Group) readOnly() bool { return g.Account.ReadOnly }
+
 func (g *Group) pools() []*pool { return *g.poolList.Load() }
 
 func (g *Group) addPool(n *node) {
@@ -95,8 +99,19 @@ func (g *Group) poolOn(n *cluster.Node) *pool {
 	return nil
 }
 
-func (g *Group) hasReplica() bool {
-	return slices.ContainsFunc(g.pools(), func(p *pool) bool { return p.node.TakesReads() })
+// keepMinimum opens a connection in each pool that has fewer than min_pool_size, while the group has
+// clients. Without any it opens none, so that the database can be dropped.
+func (g *Group) keepMinimum() {
+	rules := g.rules()
+	if rules.MinPoolSize == 0 || !g.hasClients() || g.Paused.Load() || g.Retired() || g.Account.LockedOut() || g.Cluster.env.Lingering.Load() {
+		return
+	}
+	usesReplicas := session.NoSettings.Route(rules, nil) != conf.RoutePrimary
+	for _, p := range g.pools() {
+		if p.node.Role() == topology.Primary && !g.readOnly() || usesReplicas && replicaNodes(rules.ReplicaNodes).weight(p.node) > 0 {
+			p.Grow(rules.MinPoolSize)
+		}
+	}
 }
 
 // ApplyLimits passes a change of the limits on to the pools.
@@ -156,6 +171,7 @@ func (g *Group) addClient(c *Client) {
 }
 
 func (g *Group) removeClient(c *Client) {
+	g.Cluster.env.Clients.Remove(c.front)
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	delete(g.clients, c)

@@ -22,7 +22,7 @@ func (c *Client) inquire(m plan.Message) (waiting bool) {
 	s := &ex.session
 	chosen := s.Settings.ProcessIDs(c.group.rules()) == conf.ServerIDs
 	shared := !chosen && c.group.catalog.UsesBackendID()
-	if shared && asks&classify.AsksOwnID != 0 && ex.server.primary && m.Judgement.Query.Statements[0].Kind != classify.Prepare {
+	if shared && asks&classify.AsksOwnID != 0 && ex.server.unrestricted && m.Judgement.Query.Statements[0].Kind != classify.Prepare {
 		if c.awaitPinPlace() {
 			return true
 		}
@@ -37,7 +37,10 @@ func (c *Client) inquire(m plan.Message) (waiting bool) {
 		if _, waiting := c.awaitClients(""); waiting {
 			return true
 		}
-	} else if a.Clients = nil; asks&(classify.AsksActivity|classify.AsksProcesses) != 0 {
+	} else {
+		a.Clients = nil
+	}
+	if (!needsClients || !ex.server.primary) && asks&(classify.AsksActivity|classify.AsksProcesses) != 0 { // a census has the primary's
 		a.Backends, a.Pooled = c.server.pool.node.processes()
 	}
 	a.ID, a.Channels, a.ServerUTF8, a.Version = c.front.ProcessID, s.Channels.Listening(), s.ServerUTF8(), c.group.Cluster.Version()

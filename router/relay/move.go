@@ -32,6 +32,7 @@ type Moved struct {
 	// These are where its statements ran, and as whom.
 	Cluster, Database, User string
 	Role                    uint32
+	ReadOnly                bool
 
 	Session   session.Export
 	Marker    string // the channel of that, if it listens
@@ -102,7 +103,7 @@ func (d *departure) State() ([]byte, error) {
 	}
 	s, account := &d.ex.session, d.group.Account
 	m := Moved{
-		Cluster: d.group.Cluster.Name, Database: account.Database.Name, User: account.User, Role: account.Role(),
+		Cluster: d.group.Cluster.Name, Database: account.Database.Name, User: account.User, Role: account.Role(), ReadOnly: account.ReadOnly,
 		Session: s.Export(account.Given()), Connected: pipeline.TimeOf(d.connected), BlockFrom: d.shown.blockFrom - d.connected, Statement: d.shown.text,
 	}
 	if s.Channels.Len() > 0 {
@@ -170,7 +171,7 @@ type arrival struct {
 // Adopt is Admit for a client that is moving here. p is the profile of a login without settings. After an
 // error, the client has been closed.
 func (g *Group) Adopt(ctx context.Context, s *pipeline.Session, m *Moved, p *session.Profile) (pipeline.Arrival, error) {
-	if m.Cluster != g.Cluster.Name || m.Database != g.Account.Database.Name || m.User != g.Account.User || m.Role != g.Account.Role() {
+	if m.Cluster != g.Cluster.Name || m.Database != g.Account.Database.Name || m.User != g.Account.User || m.Role != g.Account.Role() || m.ReadOnly != g.readOnly() {
 		return nil, pipeline.ErrNotServed
 	}
 	state := m.Session.Import(p)
@@ -182,6 +183,7 @@ func (g *Group) Adopt(ctx context.Context, s *pipeline.Session, m *Moved, p *ses
 	c.wait, c.leaving, c.gone, c.shown.text = forHandOver, elsewhere, true, m.Statement
 	c.connected = cmp.Or(pipeline.Now()-time.Since(m.Connected), 1)
 	c.shown.blockFrom = c.connected + m.BlockFrom
+	g.Cluster.env.Clients.add(s)
 	g.addClient(c)
 
 	a := &arrival{Client: c}

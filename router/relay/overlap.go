@@ -66,7 +66,7 @@ func (c *Client) planOverlap(next extent) (p plan.Plan, ok bool) {
 	if c.req.plan.Single.Query == nil || req.followed || req.hasEffects || req.rewrite.of != 0 || ex.unproved() || s.Channels != nil ||
 		req.retry == retryDue || req.interrupted != nil || req.refusal != nil || c.dismissal != nil || c.group.Paused.Load() ||
 		req.overlap.count == maxOverlap || req.overlap.bytes > maxOverlapBytes || next.size > maxLookedUpInline ||
-		s.Status == wire.Failed || s.Status != wire.Idle && !ex.server.primary {
+		s.Status == wire.Failed || s.Status != wire.Idle && !ex.server.unrestricted {
 		return p, false
 	}
 	var few [6]plan.Message
@@ -83,8 +83,8 @@ func (c *Client) planOverlap(next extent) (p plan.Plan, ok bool) {
 		p.MayUseSequences && ex.server.sequences != 0 && ex.server.sequences != s.Sequences:
 		return p, false
 	}
-	if ex.server.primary || p.Reason != classify.Read {
-		return p, ex.server.primary
+	if ex.server.unrestricted || p.Reason != classify.Read {
+		return p, ex.server.unrestricted
 	}
 	need := c.req.need
 	if req.overlap.bytes+int32(next.size) > c.req.sharesNeed {

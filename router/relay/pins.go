@@ -7,6 +7,7 @@ import (
 
 	"pgtandem/pipeline"
 	"pgtandem/router/classify"
+	"pgtandem/router/plan"
 	"pgtandem/router/session"
 )
 
@@ -34,9 +35,29 @@ func (c *Client) setPins(now session.Pins) {
 	if was == 0 {
 		c.pinnedAt = pipeline.Now()
 	}
+	if c.server != nil && (now &^ was).Limited() {
+		c.server.state.pinCause = c.causeOfPins(now &^ was)
+	}
 	if now.Limited() && !c.takePinPlace() {
 		c.pinPlace = overLimit
 	}
+}
+
+// causeOfPins names the code that is known to make such pins, or else code that could not be read.
+// It returns "" if the statement itself makes them.
+func (c *Client) causeOfPins(pins session.Pins) (path string) {
+	st := c.server.state.suspect
+	if st == nil {
+		return ""
+	}
+	for _, cause := range c.group.catalog.Causes(plan.ScopeOf(&c.ex.session, c.group.Account.User), st) {
+		if session.PinsFor(cause.Flags)&pins != 0 {
+			return cause.Path
+		} else if cause.Flags&classify.Unproved != 0 && path == "" && session.PinsFor(st.Effects.Flags)&pins == 0 {
+			path = cause.Path
+		}
+	}
+	return path
 }
 
 // pinLimitLocked returns how many of the group's clients may be pinned, given the others of its cluster.

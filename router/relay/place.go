@@ -25,12 +25,15 @@ func (c *Client) place() {
 	case g.Retired():
 		c.close(g.retirement()) // its pools lead to where the database or the role used to be
 		return
+	case g.readOnly():
+		c.placeReadOnly()
+		return
 	}
 	primary, reason := g.poolOn(g.Cluster.Primary()), c.req.plan.Reason
 	if reason == classify.Read {
 		reason = c.req.attempts.primary
 	}
-	if c.answerLocally(primary, reason) || c.awaitResume() || c.req.plan.MayPin && g.rules().PoolMode != conf.PoolSession && c.awaitPinPlace() {
+	if c.answerLocally(primary, reason) || c.awaitPermission() {
 		return
 	}
 	if reason == classify.Read {
@@ -59,6 +62,11 @@ func (c *Client) place() {
 		c.req.progress = measured
 	}
 	c.park(forPrimary, func() bool { return g.Cluster.Primary() == nil })
+}
+
+// awaitPermission reports whether the request has to wait, whichever node is to run it.
+func (c *Client) awaitPermission() bool {
+	return c.awaitResume() || c.req.plan.MayPin && c.group.rules().PoolMode != conf.PoolSession && c.awaitPinPlace()
 }
 
 // awaitResume reports whether an operator's PAUSE keeps the request from being placed.

@@ -45,20 +45,26 @@ func newPool(g *Group, n *node) *pool {
 
 // size returns how many connections the pool may have now.
 func (p *pool) size() int {
-	if extra := p.group.extra.Load(); extra > 0 && p.node.Role() == topology.Primary {
+	if extra := p.group.extra.Load(); extra > 0 && (p.node.Role() == topology.Primary || p.group.readOnly()) {
 		return p.group.rules().PoolSize + int(extra)
 	}
 	return p.group.rules().PoolSize
 }
 
 func (p *pool) limits() backend.Limits {
-	if p.group.keeping.Load() {
-		return backend.Limits{Size: p.size()}
+	g, rules := p.group, p.group.rules()
+	_, perUser := p.env.Config().UserLimits(g.Account.User)
+	limits := backend.Limits{
+		Size: p.size(), IdleTimeout: rules.ServerIdleTimeout, MinSize: rules.MinPoolSize,
+		Reserve: rules.ReservePoolSize, ReserveAfter: rules.ReservePoolTimeout,
+		Caps: [2]backend.Cap{{Name: g.Database, Size: rules.MaxConnections}, {Name: g.Account.User, Size: perUser}},
 	}
-	if p.env.Lingering.Load() {
-		return backend.Limits{Size: p.size(), IdleTimeout: time.Second}
+	if g.keeping.Load() {
+		limits.IdleTimeout = 0
+	} else if p.env.Lingering.Load() {
+		limits.IdleTimeout, limits.MinSize = time.Second, 0
 	}
-	return backend.Limits{Size: p.size(), IdleTimeout: p.group.rules().ServerIdleTimeout}
+	return limits
 }
 
 // failedLately reports whether the last attempt to connect failed a moment ago.
@@ -127,8 +133,8 @@ func (p *pool) connectFailed(ctx context.Context, spare bool, err error) {
 	case account.Replaced():
 		p.evict() // which closes them
 	case !empty:
-	case p.node.Role() != topology.Primary:
-		p.evict() // the primary may still take them
+	case p.node.Role() != topology.Primary && (refusal == nil || !p.group.readOnly()):
+		p.evict() // another node may still take them
 	case refusal != nil:
 		for _, t := range p.Evict() {
 			if t.lock() {

@@ -1,11 +1,12 @@
 package relay
 
 import (
+	"time"
+
 	"pgtandem/pipeline"
 	"pgtandem/router/catalog"
 	"pgtandem/router/session"
 	"pgtandem/router/topology"
-	"time"
 )
 
 // This file keeps verdicts and DDL from overlapping unnoticed. DDL is announced
@@ -81,8 +82,8 @@ func (c *Client) check() {
 // lacksDDL reports whether s is on a replica that may still have older code than the
 // catalog has read.
 func (s *server) lacksDDL() bool {
-	mark := topology.Mark(s.pool.group.Cluster.lastDDL.Load())
-	return !s.state.primary && mark != 0 && !s.pool.node.Fresh(mark)
+	mark, n := topology.Mark(s.pool.group.Cluster.lastDDL.Load()), s.pool.node
+	return !s.state.primary && (mark != 0 && !n.Fresh(mark) || s.state.unrestricted && !n.State().Readable)
 }
 
 // leftoversFor returns what must be removed from s before it serves that client,

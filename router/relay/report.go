@@ -105,6 +105,7 @@ type ClientReport struct {
 	Waiting     time.Duration // for a server; 0 if it is not
 	Pins        []string      // the reasons
 	PinnedSince time.Time
+	PinCause    string // the function, view, policy or trigger, if there is one
 	Backend     uint32 // the process ID of the server in Link
 }
 
@@ -115,6 +116,10 @@ func (c *Client) ID() uint64 { return c.id }
 func (c *Client) Report() ClientReport {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	return c.reportLocked()
+}
+
+func (c *Client) reportLocked() ClientReport {
 	s := c.front
 	report := ClientReport{Waiting: c.waitingFor(), Connection: Connection{
 		ID: c.id, Database: s.Database, User: s.User, Remote: s.Addr, Local: c.conn.LocalAddr(), TLS: tlsState(c.conn.TLS()), ProcessID: s.ProcessID,
@@ -126,6 +131,9 @@ func (c *Client) Report() ClientReport {
 	}
 	if pins := c.ex.session.Pins; pins != 0 {
 		report.Pins, report.PinnedSince = slices.Collect(pins.Labels()), pipeline.TimeOf(c.pinnedAt)
+		if c.server != nil {
+			report.PinCause = c.server.state.pinCause
+		}
 	}
 	return report
 }

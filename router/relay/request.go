@@ -104,8 +104,10 @@ func (c *Client) nextRequest() bool {
 	switch s := c.server; {
 	case s != nil && ex.session.Status == wire.Idle && !s.keepsRole():
 		c.close(errStateLost(errRolledBack)) // pinned to a node that has left the configuration
-	case s != nil && s.state.primary:
-		c.startOnOwnPrimary()
+	case c.asksForNodes(m):
+		c.showNodes(m)
+	case s != nil && s.state.unrestricted:
+		c.startOnOwnServer()
 	case m.Kind == wire.Sync && m.Size > wire.HeaderSize:
 		c.reject(errMalformed)
 	case m.Kind == wire.Sync:
@@ -166,7 +168,10 @@ func (c *Client) plan() bool {
 }
 
 func (c *Client) forPlan(level conf.Consistency) plan.Client {
-	return plan.Client{Session: &c.ex.session, User: c.group.Account.User, Rules: c.group.rules(), Outpaced: c.outpaced(level), NoReplicas: !c.group.hasReplica()}
+	return plan.Client{
+		Session: &c.ex.session, User: c.group.Account.User, Rules: c.group.rules(), Application: c.application(),
+		Outpaced: c.outpaced(level), NoReplicas: !c.hasReplica(),
+	}
 }
 
 // awaitCatalog has the catalog look up the names in statements, and reports

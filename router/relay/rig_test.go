@@ -101,7 +101,7 @@ func newRig(t testing.TB, s setup, settle func()) *rig {
 		return r.monitor
 	}})
 	db := cl.NewDatabase("app", config.Databases["app"], nil, log)
-	account := login.NewAccount(db, "app", r.env.Config)
+	account := login.NewAccount(db, "app", false, r.env.Config)
 	account.SetRules(config.Databases["app"], nil)
 	r.group = cl.NewGroup("app", account, notify.New(notify.Options{Database: db}), new(Tally))
 	r.group.catalog, r.group.connect = r.catalog, r.openServer

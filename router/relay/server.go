@@ -52,7 +52,10 @@ type server struct {
 func newServer(p *pool, l serverLink, role topology.Role) *server {
 	s := &server{
 		serverLink: l, pool: p, role: role, id: pipeline.NextID(), opened: pipeline.Now(), ended: make(chan struct{}),
-		state: serverState{primary: role == topology.Primary, settings: session.NoSettings, parameters: parameters{Settings: l.parameters}, loginTrigger: l.origin.LoginTrigger},
+		state: serverState{
+			primary: role == topology.Primary, unrestricted: role == topology.Primary || p.group.readOnly(),
+			settings: session.NoSettings, parameters: parameters{Settings: l.parameters}, loginTrigger: l.origin.LoginTrigger,
+		},
 	}
 	s.usedAt.Store(int64(s.opened))
 	if life := p.group.rules().ServerLifetime; life > 0 {

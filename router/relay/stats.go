@@ -24,7 +24,7 @@ type Stats struct {
 	pinned      map[string]*metrics.Gauge   // by label
 	pins        map[string]*metrics.Counter // likewise
 
-	memoryRefusals *metrics.Counter
+	memoryRefusals, tableReadsOnReplicas, tableReadsOnPrimary *metrics.Counter
 
 	timeoutsBusy, timeoutsDown, pinsRefused, replays, moves, retries, serversLost, connectFailures, panics *metrics.Counter
 	unprovedTurns                                                                                          *metrics.Counter
@@ -54,6 +54,8 @@ func NewStats(set *metrics.Set) *Stats {
 		serversLost:     set.NewCounter("pgtandem_server_connections_lost_total"),
 		connectFailures: set.NewCounter("pgtandem_server_connect_failures_total"),
 	}
+	s.tableReadsOnReplicas = set.NewCounter(pipeline.Series("pgtandem_table_reads_total", "target", "replica"))
+	s.tableReadsOnPrimary = set.NewCounter(pipeline.Series("pgtandem_table_reads_total", "target", "primary"))
 	for reason := range classify.Reasons {
 		s.toPrimary[reason] = set.NewCounter(pipeline.Series("pgtandem_routes_total", "target", "primary", "reason", reason.String()))
 	}

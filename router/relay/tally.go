@@ -67,12 +67,23 @@ func (c *Client) turnBegan() time.Duration { return cmp.Or(c.turn.began, c.req.s
 // countOverlap records a request that joins an overlap. Its time counts for the first.
 func (c *Client) countOverlap(shape *classify.Query) {
 	c.group.tally.queries.Add(1)
-	shape.Usage.Count(0, c.turn.reason)
+	c.countShape(shape, 0)
 	if c.ex.session.Status != wire.Idle {
 		return
 	}
 	c.group.tally.transactions.Add(1)
 	c.countRoute(c.server)
+}
+
+func (c *Client) countShape(shape *classify.Query, took time.Duration) {
+	shape.Usage.Count(took, c.turn.reason)
+	switch {
+	case !shape.ReadsTables():
+	case c.turn.reason == classify.Read:
+		c.env.Stats.tableReadsOnReplicas.Inc()
+	default:
+		c.env.Stats.tableReadsOnPrimary.Inc()
+	}
 }
 
 func (c *Client) countRoute(s *server) {
@@ -94,8 +105,9 @@ func (c *Client) countRequest(status byte) {
 		t.queries.Add(1)
 		t.queryTime.Add(int64(now - c.req.started))
 		if shape := c.ex.req.shape; shape != nil {
-			shape.Usage.Count(now-c.req.started, c.turn.reason)
+			c.countShape(shape, now-c.req.started)
 		}
+		c.logIfSlow(now)
 	}
 	if status == wire.Idle {
 		t.transactions.Add(1)

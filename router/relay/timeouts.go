@@ -1,6 +1,7 @@
 package relay
 
 import (
+	"cmp"
 	"time"
 
 	"pgtandem/pipeline"
@@ -106,15 +107,31 @@ func (c *Client) timerFired() {
 	c.advanceAndUnlock()
 }
 
-// timeout returns when the client will have run or been idle for too long, and
-// the error for that. The error is nil if there is no limit on what it is doing.
+// timeout returns the client's next deadline, and the error for that. The error is nil if there is no limit on what it is doing.
 func (c *Client) timeout() (time.Duration, *wire.Error) {
+	at, e := c.stepTimeout()
+	limit := c.group.rules().TransactionTimeout
+	if limit == 0 || c.closed || c.wait != notWaiting {
+		return at, e
+	}
+	began := c.timer.runningSince // of a statement that is its own transaction
+	if c.ex.session.Status != wire.Idle {
+		began = cmp.Or(c.turnBegan(), c.shown.blockFrom)
+	}
+	if began != 0 && (e == nil || began+limit <= at) {
+		return began + limit, errTransactionTimeout
+	}
+	return at, e
+}
+
+// stepTimeout is timeout for the present statement, or the present pause between two.
+func (c *Client) stepTimeout() (time.Duration, *wire.Error) {
 	rules, ex, t := c.group.rules(), &c.ex, &c.timer
 	var serversLimit time.Duration // which no server can enforce
 	if c.server == nil && ex.session.Status != wire.Idle {
 		serversLimit = time.Duration(ex.session.Defaults().IdleMillis) * time.Millisecond
 	}
-	if serversLimit == 0 && rules.StatementTimeout == 0 && rules.IdleTransactionTimeout == 0 && rules.ClientIdleTimeout == 0 || c.closed || c.wait != notWaiting {
+	if serversLimit == 0 && max(rules.StatementTimeout, rules.TransactionTimeout, rules.IdleTransactionTimeout, rules.ClientIdleTimeout) == 0 || c.closed || c.wait != notWaiting {
 		t.idleSince = 0
 		return 0, nil
 	}
@@ -183,6 +200,9 @@ func (c *Client) checkTimeout(now time.Duration) {
 		if c.server.cancels == 0 {
 			c.sendCancelLater(c.interrupt(e))
 		}
+	case e == errTransactionTimeout: // a statement that commits by itself must not go on
+		c.warn(e)
+		c.kill(e)
 	default:
 		c.warn(e)
 		c.close(e)

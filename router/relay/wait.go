@@ -13,13 +13,14 @@ const (
 	forMemory       // to read or parse its SQL
 	forCatalog      // a look-up of names
 	forReplay       // a replica, to catch up
-	forPrimary
-	forResume // the end of an operator's PAUSE
+	forPrimary      // or a node for a read-only endpoint
+	forResume       // the end of an operator's PAUSE
 	forPool
 	forBatch    // its answer from one
 	forPin      // a place among the pinned clients
 	forClients  // a description of the others
 	forSignals  // to reach them
+	forNodes    // a description of the nodes
 	forVacancy  // of a database
 	forHandOver // its move between processes to be settled
 	forFeed     // the connection that listens for it

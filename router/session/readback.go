@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"pgtandem/conf"
 	"pgtandem/pipeline/wire"
 	"pgtandem/router/classify"
 )
@@ -92,6 +93,9 @@ func (s *State) Learn(r ReadBack, rows [][]byte) (pins Pins, warnings []*wire.Er
 	return pins, warnings, true
 }
 
+var errLateReadOnly = wire.Errorf("55P02", "%s = 'replica' counts as 'auto' after the start of a connection", RouteSetting).
+	WithHint("Connect with options='-c " + RouteSetting + "=replica'.")
+
 func (s *State) learnSettings(asked []string, values [][]byte) (warnings []*wire.Error) {
 	list := slices.Clone(s.Settings.list)
 	for _, setting := range s.Turn.noted().touched {
@@ -106,6 +110,9 @@ func (s *State) learnSettings(asked []string, values [][]byte) (warnings []*wire
 	}
 	learned := newSettings(list)
 	learned.madeBy = s.madeBy()
+	if learned.route == conf.RouteReplica && s.Settings.route != conf.RouteReplica && s.Parameter("in_hot_standby") != "on" {
+		warnings = append(warnings, errLateReadOnly)
+	}
 	s.Settings = learned
 	return warnings
 }

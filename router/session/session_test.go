@@ -96,7 +96,7 @@ func TestOwnSettings(t *testing.T) {
 		"pgtandem.consistency=sesion":  "auto global",
 	} {
 		s := newSettings(list(text))
-		testkit.WantEqual(t, text, fmt.Sprint(s.Route(rules), " ", s.Consistency(rules)), want)
+		testkit.WantEqual(t, text, fmt.Sprint(s.Route(rules, nil), " ", s.Consistency(rules)), want)
 	}
 }
 

@@ -141,16 +141,29 @@ func (s *Settings) Lookup(name string) (value string, ok bool) { return s.list.L
 // Equal reports whether a server with one of the two needs nothing to get the other.
 func (s *Settings) Equal(other *Settings) bool { return s.key == other.key }
 
-// Route returns where the client's statements may run under the given rules.
-func (s *Settings) Route(rules *conf.Database) conf.Route {
-	if rules.PoolMode == conf.PoolSession {
-		return conf.RoutePrimary
+// Route returns where the client's statements may run under the given rules and its application's
+// block, which may be nil. Only the rules can make that a replica, since that is decided at the login.
+func (s *Settings) Route(rules *conf.Database, app *conf.Application) conf.Route {
+	route := s.route
+	if route == "" && app != nil {
+		route = app.Route
 	}
-	return cmp.Or(s.route, rules.Route)
+	switch {
+	case rules.Route == conf.RouteReplica:
+		return conf.RouteReplica
+	case rules.PoolMode == conf.PoolSession:
+		return conf.RoutePrimary
+	case route == conf.RouteReplica:
+		return conf.RouteAuto
+	}
+	return cmp.Or(route, rules.Route)
 }
 
 // Consistency returns the client's level under the given rules. It may be auto.
 func (s *Settings) Consistency(rules *conf.Database) conf.Consistency {
+	if rules.Route == conf.RouteReplica {
+		return conf.ConsistencyEventual
+	}
 	return cmp.Or(s.consistency, rules.Consistency)
 }
 
@@ -203,7 +216,7 @@ func CheckOwnSetting(name, value string) *wire.Error {
 	var allowed []string
 	switch name {
 	case RouteSetting:
-		allowed = []string{string(conf.RouteAuto), string(conf.RoutePrimary)}
+		allowed = []string{string(conf.RouteAuto), string(conf.RoutePrimary), string(conf.RouteReplica)}
 	case ConsistencySetting:
 		allowed = []string{string(conf.ConsistencyAuto), string(conf.ConsistencyEventual), string(conf.ConsistencySession),
 			string(conf.ConsistencyAppliance), string(conf.ConsistencyGlobal)}

@@ -183,6 +183,7 @@ func (s *state) judge(now time.Time) {
 			problem = problemNotLatest
 		}
 		n.verdict.Readable, n.verdict.Problem = problem == "", problem
+		n.verdict.Behind = problem == problemLag || problem == problemUnknownLag || problem == problemNotLatest
 		if n.verdict.Readable {
 			n.fresh = fresh
 		}

@@ -22,6 +22,8 @@ type NodeState struct {
 	// Readable means a replica whose identity, timeline and lag check out.
 	// Its weight plays no part.
 	Readable bool
+	// Behind means a replica that is not Readable only because it lags, or may.
+	Behind bool
 	// Problem tells people why the node is down, refused, unreadable or
 	// not properly watched.
 	Problem string
@@ -45,7 +47,7 @@ type View struct {
 // routesLike reports whether v and w differ in nothing but their problems.
 func (v *View) routesLike(w *View) bool {
 	for i, n := range v.Nodes {
-		if i >= len(w.Nodes) || n.Role != w.Nodes[i].Role || n.Readable != w.Nodes[i].Readable {
+		if i >= len(w.Nodes) || n.Role != w.Nodes[i].Role || n.Readable != w.Nodes[i].Readable || n.Behind != w.Nodes[i].Behind {
 			return false
 		}
 	}

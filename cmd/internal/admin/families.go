@@ -40,6 +40,7 @@ var families = []family{
 	{"queue_wait_seconds", histogram, "", "Time from a request's arrival until it has a server connection."},
 	{"queue_timeouts_total", counter, "cause", "Requests that failed at queue_timeout: pool_busy or server_down."},
 	{"turn_seconds", histogram, "", "Time of a transaction or autocommit request, from reaching a server to its end."},
+	{"table_reads_total", counter, "target", "Statements that only read and name a table, by where they ran. Pings such as SELECT 1 do not count."},
 	{"routes_total", counter, "target reason", "Routing decisions, to the primary or a replica, and why."},
 	{"read_retries_total", counter, "", "Reads that ran again because their server refused them or was lost."},
 	{"transaction_moves_total", counter, "", "Transactions that moved from a replica to the primary."},

@@ -87,28 +87,33 @@ type nodeName struct{ cluster, node string }
 
 // A sample is what the appliance's counters and gauges said at one moment.
 type sample struct {
-	at      time.Time
-	metrics reading
-	nodes   []router.NodeReport
+	at          time.Time
+	metrics     reading
+	nodes       []router.NodeReport
+	longestWait time.Duration // of the requests that are queued
 }
 
 // A point describes the time between two samples. Rates are per second, times
 // are in seconds, and what is unknown is NaN.
 type point struct {
-	toPrimary, toReplicas float64
-	waitMedian, wait99    float64
-	clients, queued       float64
-	turns, lag            map[nodeName]float64 // lag only of replicas
+	toPrimary, toReplicas  float64
+	waitMedian, wait99     float64
+	longestWait, timeouts  float64
+	tableReads, onReplicas float64 // the second are among the first
+	clients, queued        float64
+	turns, lag             map[nodeName]float64 // lag only of replicas
 }
 
 func between(a, b sample) point {
 	seconds := b.at.Sub(a.at).Seconds()
-	routes := func(labels string) float64 {
-		return (b.metrics.sum("routes_total", labels) - a.metrics.sum("routes_total", labels)) / seconds
+	rate := func(name, labels string) float64 {
+		return (b.metrics.sum(name, labels) - a.metrics.sum(name, labels)) / seconds
 	}
 	waits := b.metrics.bucketsSince(a.metrics, "queue_wait_seconds")
 	p := point{
-		toPrimary: routes(`target="primary"`), toReplicas: routes(`target="replica"`),
+		toPrimary: rate("routes_total", `target="primary"`), toReplicas: rate("routes_total", `target="replica"`),
+		tableReads: rate("table_reads_total", ""), onReplicas: rate("table_reads_total", `target="replica"`),
+		longestWait: b.longestWait.Seconds(), timeouts: rate("queue_timeouts_total", ""),
 		waitMedian: quantile(0.5, waits), wait99: quantile(0.99, waits),
 		clients: b.metrics.sum("clients_connected", ""), queued: b.metrics.sum("queued_requests", ""),
 		turns: map[nodeName]float64{}, lag: map[nodeName]float64{},
@@ -143,9 +148,15 @@ func (h *history) all() []point {
 	return slices.Clone(h.points)
 }
 
-// record fills the history until ctx ends. It locks no client.
+// record fills the history until ctx ends. It locks clients only while requests may be waiting.
 func (s *Server) record(ctx context.Context) {
-	take := func() sample { return sample{time.Now(), s.read(), s.o.Router.Nodes()} }
+	take := func() sample {
+		now := sample{at: time.Now(), metrics: s.read(), nodes: s.o.Router.Nodes()}
+		if now.metrics.sum("queued_requests", "") > 0 || withoutPrimary(s.o.Config(), now.nodes) != nil {
+			now.longestWait = s.snapshot().longestWait()
+		}
+		return now
+	}
 	ticker := time.NewTicker(sampleInterval)
 	defer ticker.Stop()
 	for last := take(); ; {

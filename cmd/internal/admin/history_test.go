@@ -18,7 +18,7 @@ func TestAPointCoversOnlyItsInterval(t *testing.T) {
 	waits := set.NewPrometheusHistogramExt("pgtandem_queue_wait_seconds", []float64{0.5, 1, 2, 10})
 	take := func(second int64, turns uint64) sample {
 		node := router.NodeReport{Name: "b", Role: "replica", Turns: turns, Lag: time.Second, LagKnown: true}
-		return sample{time.Unix(second, 0), s.read(), []router.NodeReport{node}}
+		return sample{at: time.Unix(second, 0), metrics: s.read(), nodes: []router.NodeReport{node}}
 	}
 	reads.Add(1000)
 	waits.Update(0.1)

@@ -101,7 +101,7 @@ func (s *Server) serveReady(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	fmt.Fprintln(w, "ready")
-	for _, cluster := range withoutPrimary(s.o.Router.Nodes()) {
+	for _, cluster := range withoutPrimary(s.o.Config(), s.o.Router.Nodes()) {
 		fmt.Fprintf(w, "cluster %q has no primary\n", cluster)
 	}
 }

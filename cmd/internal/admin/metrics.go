@@ -62,9 +62,11 @@ func (s *Server) derivedMetrics() *metrics.Set {
 	put("build_info", 1, s.o.Version, runtime.Version())
 	put("ready", oneIf(s.o.Ready() == nil))
 	put("clients_limit", float64(snap.config.Front.MaxClients))
-	headless := withoutPrimary(snap.nodes)
+	headless := withoutPrimary(snap.config, snap.nodes)
 	for _, n := range snap.nodes {
-		put("cluster_primary_present", oneIf(!slices.Contains(headless, n.Cluster)), n.Cluster)
+		if cl := snap.config.Clusters[n.Cluster]; cl != nil && !cl.ReadOnly {
+			put("cluster_primary_present", oneIf(!slices.Contains(headless, n.Cluster)), n.Cluster)
+		}
 		put("node_drained", oneIf(n.Drained), n.Cluster, n.Name)
 		put("server_connections_limit", float64(n.MaxConnections), n.Cluster, n.Name)
 	}

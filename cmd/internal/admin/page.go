@@ -9,7 +9,6 @@ import (
 	"math"
 	"net/http"
 	"slices"
-	"strings"
 	"time"
 
 	"pgtandem/router"
@@ -50,14 +49,16 @@ func clip(text string) string {
 
 // A page is what page.html shows.
 type page struct {
-	Version, Time string
-	Ready         bool
-	Warnings      []string
+	Name, Version, Time string
+	Health
+	Holders     []relay.Doing
+	MoreHolders int
 
 	Clients, Logins, Intake     float64
 	MaxClients, Pinned, Waiting int
 	Workers                     int
-	Rate, ReplicaShare, Wait99  float64
+	Rate, Wait99                float64
+	TableReads, ReplicaShare    float64
 	LongestWait                 time.Duration
 
 	Charts    []chart
@@ -104,14 +105,15 @@ func newPage(version string, notReady error, snap *snapshot, now reading, points
 	}
 	rate := latest.toPrimary + latest.toReplicas
 	p := &page{
-		Version: version, Time: time.Now().UTC().Format("15:04:05 MST"), Ready: notReady == nil, Warnings: warnings(notReady, snap),
+		Version: version, Time: time.Now().UTC().Format("15:04:05 MST"), Name: applianceName(snap.config), Health: judge(notReady, snap, points), LongestWait: snap.longestWait(),
 		Clients: now.sum("clients_connected", ""), Logins: now.sum("logins_pending", ""), Intake: now.sum("intake_turns", ""),
 		MaxClients: snap.config.Front.MaxClients, Workers: snap.config.Router.Workers,
-		Rate: rate, ReplicaShare: share(latest.toReplicas, rate), Wait99: latest.wait99,
+		Rate: rate, TableReads: latest.tableReads, ReplicaShare: share(latest.onReplicas, latest.tableReads), Wait99: latest.wait99,
 		Nodes: nodeRows(snap, latest),
 	}
 	p.Charts = charts(points, p.Nodes)
 	p.addPools(snap)
+	p.Holders, p.MoreHolders = holders(snap.activity())
 	for _, s := range now {
 		if s.name == "pins_total" && s.value > 0 {
 			p.Pins = append(p.Pins, pinRow{s.label("reason"), now.sum("pinned_clients", s.labels), s.value})
@@ -129,27 +131,6 @@ func share(part, whole float64) float64 {
 		return 0
 	}
 	return part / whole
-}
-
-func warnings(notReady error, snap *snapshot) (texts []string) {
-	if notReady != nil {
-		texts = strings.Split("Not ready: "+notReady.Error(), "\n")
-	}
-	for _, cluster := range withoutPrimary(snap.nodes) {
-		texts = append(texts, fmt.Sprintf("Cluster %s has no primary.", cluster))
-	}
-	if snap.pausedAll {
-		texts = append(texts, "All databases are paused.")
-	}
-	for _, d := range snap.databases {
-		if d.Paused && !snap.pausedAll {
-			texts = append(texts, fmt.Sprintf("Database %s is paused.", d.Name))
-		}
-		if d.Disabled {
-			texts = append(texts, fmt.Sprintf("Database %s refuses new clients.", d.Name))
-		}
-	}
-	return texts
 }
 
 func nodeRows(snap *snapshot, latest point) (rows []nodeRow) {
@@ -173,7 +154,6 @@ func (p *page) addPools(snap *snapshot) {
 	for _, pool := range snap.pools {
 		p.Waiting += pool.Waiting
 		p.Pinned += pool.Pinned
-		p.LongestWait = max(p.LongestWait, pool.LongestWait)
 		p.Pools = append(p.Pools, pool)
 	}
 	if len(p.Pools) > topPools {
@@ -197,10 +177,12 @@ func charts(points []point, nodes []nodeRow) []chart {
 	return []chart{
 		plot("Routed per second", points, 10, number,
 			curve{"primary", 0, func(p point) float64 { return p.toPrimary }},
-			curve{"replicas", 1, func(p point) float64 { return p.toReplicas }}),
+			curve{"replicas", 1, func(p point) float64 { return p.toReplicas }},
+			curve{"timed out", 3, func(p point) float64 { return p.timeouts }}),
 		plot("Queue wait", points, 0.001, seconds,
 			curve{"median", 2, func(p point) float64 { return p.waitMedian }},
-			curve{"p99", 3, func(p point) float64 { return p.wait99 }}),
+			curve{"p99", 0, func(p point) float64 { return p.wait99 }},
+			curve{"longest now", 3, func(p point) float64 { return p.longestWait }}),
 		plot("Clients", points, 10, number,
 			curve{"connected", 2, func(p point) float64 { return p.clients }},
 			curve{"queued", 3, func(p point) float64 { return p.queued }}),

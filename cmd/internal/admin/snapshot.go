@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"context"
 	"slices"
 	"sync"
 	"time"
@@ -23,6 +24,8 @@ type snapshot struct {
 	databases []router.DatabaseReport
 	pools     []relay.PoolReport
 	shapes    func() []router.ShapeReport // walks the whole cache, which only the page needs
+	// activity may ask the nodes who is blocked, and is for the page too.
+	activity  func() []relay.Doing
 	pausedAll bool
 }
 
@@ -38,10 +41,24 @@ func (s *Server) snapshot() *snapshot {
 	defer c.mu.Unlock()
 	if c.latest == nil || c.latest.config != config || time.Since(c.taken) >= snapshotLife {
 		shapes := sync.OnceValue(func() []router.ShapeReport { return r.Shapes(topShapes) })
-		c.latest = &snapshot{config, r.Nodes(), r.Databases(), r.Pools(), shapes, r.PausedAll()}
+		activity := sync.OnceValue(func() []relay.Doing {
+			clients, err := r.Activity(context.Background()) // it has deadlines, and several requests share it
+			if err != nil {
+				s.o.Logger.Debug("the status page lacks some blockers", "error", err)
+			}
+			return clients
+		})
+		c.latest = &snapshot{config, r.Nodes(), r.Databases(), r.Pools(), shapes, activity, r.PausedAll()}
 		c.taken = time.Now()
 	}
 	return c.latest
+}
+
+func (s *snapshot) longestWait() (longest time.Duration) {
+	for _, p := range s.pools {
+		longest = max(longest, p.LongestWait)
+	}
+	return longest
 }
 
 // A block sums up the databases that one database block serves.
@@ -70,11 +87,11 @@ func (s *snapshot) block(name string) block {
 	return b
 }
 
-// withoutPrimary returns the clusters in which none of nodes is the primary.
-func withoutPrimary(nodes []router.NodeReport) (clusters []string) {
+// withoutPrimary returns the clusters that need a primary, and in which none of nodes is.
+func withoutPrimary(config *conf.Config, nodes []router.NodeReport) (clusters []string) {
 	for _, n := range nodes {
 		isPrimary := func(m router.NodeReport) bool { return m.Cluster == n.Cluster && m.Role == "primary" }
-		if !slices.Contains(clusters, n.Cluster) && !slices.ContainsFunc(nodes, isPrimary) {
+		if cl := config.Clusters[n.Cluster]; cl != nil && !cl.ReadOnly && !slices.Contains(clusters, n.Cluster) && !slices.ContainsFunc(nodes, isPrimary) {
 			clusters = append(clusters, n.Cluster)
 		}
 	}

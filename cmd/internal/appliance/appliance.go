@@ -85,7 +85,7 @@ func Start(ctx context.Context, o Options) (_ *Appliance, err error) {
 	reloadTopic.Handle(a.fleet, a.followReload)
 	hooks := newHooks(a.config.Load, logger, set)
 	intake := make(pipeline.Intake, cfg.Front.MaxClients)
-	a.back = router.New(router.Options{Config: cfg, Intake: intake, Logger: logger, Metrics: set, Fleet: a.fleet, OnEvent: func(e cluster.Event) {
+	a.back = router.New(router.Options{Config: cfg, Intake: intake, Logger: logger, Metrics: set, Fleet: a.fleet, PoolNodes: console.PoolNodes, OnEvent: func(e cluster.Event) {
 		if !a.replaced.Load() {
 			hooks.enqueue(e)
 		}

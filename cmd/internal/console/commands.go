@@ -80,6 +80,7 @@ func commands() []*command {
 		show("DNS_ZONES", none, "Empty: there is no DNS cache.", texts("zonename"), bigints("serial"), ints("count")),
 		show("POOL_NODES", showPoolNodes, "The nodes, in Pgpool-II's columns.", poolNodeColumns),
 		show("NODES", showNodes, "The nodes, with their connections and problems.", nodeColumns),
+		{name: "SHOW ACTIVITY", takes: anything, run: showActivity, columns: activityColumns, help: "What each client is doing, and who blocks it. Conditions such as state!=idle or user=app may follow."},
 		show("PINS", showPins, "The clients that keep a server connection, and why.", pinColumns),
 		{name: "SHOW SHAPES", takes: "[count]", run: showShapes, columns: shapeColumns, help: "The statement shapes that took the most time, and their routes."},
 		show("HELP", showHelp, "List the commands.", texts("command description")),

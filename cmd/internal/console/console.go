@@ -59,6 +59,7 @@ type Router interface {
 	Databases() []router.DatabaseReport
 	Pools() []relay.PoolReport
 	Clients() []relay.ClientReport
+	Activity(ctx context.Context) ([]relay.Doing, error)
 	Servers() []relay.ServerReport
 	Shapes(limit int) []router.ShapeReport
 }

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"pgtandem/conf"
 	"pgtandem/router/relay"
 )
 
@@ -59,8 +60,8 @@ func showDatabases(c *Console) (rows []row) {
 		config, sum := db.Config, sums[db.Name]
 		rows = append(rows, slices.Concat(row{text(db.Name)}, hostPort(db.Primary), row{
 			text(cmp.Or(config.ServerName, db.Name)), optional(config.ServerUser),
-			number(config.PoolSize), zero, zero, number(config.ServerLifetime / time.Second), text(config.PoolMode), nil,
-			zero, number(sum.servers), zero, number(sum.clients), bit(db.Paused), bit(db.Disabled),
+			number(config.PoolSize), number(config.MinPoolSize), number(config.ReservePoolSize), number(config.ServerLifetime / time.Second), text(config.PoolMode), nil,
+			number(config.MaxConnections), number(sum.servers), number(config.MaxClients), number(sum.clients), bit(db.Paused), bit(db.Disabled),
 		}))
 	}
 	return rows
@@ -69,12 +70,26 @@ func showDatabases(c *Console) (rows []row) {
 // showUsers lists those who are configured, and those who have a pool.
 func showUsers(c *Console) (rows []row) {
 	sums := loads(c.router.Pools(), func(p relay.PoolReport) string { return p.User })
-	names := slices.AppendSeq(slices.Collect(maps.Keys(sums)), maps.Keys(c.config.Load().Users))
+	config := c.config.Load()
+	names := slices.AppendSeq(slices.Collect(maps.Keys(sums)), maps.Keys(config.Users))
 	slices.Sort(names)
 	for _, name := range slices.Compact(names) {
-		rows = append(rows, row{text(name), text(""), text(""), nil, zero, number(sums[name].servers), zero, number(sums[name].clients)})
+		u := cmp.Or(config.Users[name], &conf.User{})
+		clients, connections := config.UserLimits(name)
+		rows = append(rows, row{
+			text(name), override(u.PoolSize), override(u.ReservePoolSize), optional(string(u.PoolMode)),
+			number(connections), number(sums[name].servers), number(clients), number(sums[name].clients),
+		})
 	}
 	return rows
+}
+
+// override is empty for a size that a user leaves to the database.
+func override(size int) []byte {
+	if size == 0 {
+		return text("")
+	}
+	return number(size)
 }
 
 func clientRows(c *Console) (rows []row) {

@@ -8,6 +8,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/jackc/pgx/v5/pgproto3"
+
 	"pgtandem/pipeline/wire"
 	"pgtandem/router"
 )
@@ -22,7 +24,7 @@ var (
 	nodeColumns = slices.Concat(texts("cluster node address role takes_reads drained"), numerics("lag_ms"),
 		ints("weight sv_active sv_idle sv_login max_connections queued"), bigints("turns"), texts("role_since problem"))
 	pinColumns = slices.Concat(bigints("id"), texts("database user addr"), ints("port"),
-		texts("application_name reasons pinned_since node"), ints("server_pid"))
+		texts("application_name reasons pinned_since node"), ints("server_pid"), texts("cause"))
 	shapeColumns = slices.Concat(numerics("calls replica_calls total_ms mean_ms"), texts("route reason shape"), numerics("prepared_calls"), texts("auto_prepare"))
 )
 
@@ -34,8 +36,19 @@ func readShare(n router.NodeReport) int {
 	return n.Weight
 }
 
-func showPoolNodes(c *Console) (rows []row) {
-	nodes, weights := c.router.Nodes(), map[string]int{}
+func showPoolNodes(c *Console) []row { return poolNodeRows(c.router.Nodes()) }
+
+// PoolNodes returns the RowDescription and the DataRows of SHOW POOL_NODES, for the clients of other databases.
+func PoolNodes(nodes []router.NodeReport) []byte {
+	out := wire.Append(nil, &pgproto3.RowDescription{Fields: call{command: &command{columns: poolNodeColumns}}.describe()})
+	for _, r := range poolNodeRows(nodes) {
+		out = wire.Append(out, &pgproto3.DataRow{Values: r})
+	}
+	return out
+}
+
+func poolNodeRows(nodes []router.NodeReport) (rows []row) {
+	weights := map[string]int{}
 	for _, n := range nodes {
 		weights[n.Cluster] += readShare(n)
 	}
@@ -82,7 +95,7 @@ func showPins(c *Console) (rows []row) {
 	for _, p := range c.router.Clients() {
 		if len(p.Pins) > 0 {
 			rows = append(rows, slices.Concat(row{number(p.ID), text(p.Database), text(p.User)}, endpoint(p.Remote),
-				row{text(p.Application), text(strings.Join(p.Pins, ", ")), moment(p.PinnedSince), text(p.Node), number(p.Backend)}))
+				row{text(p.Application), text(strings.Join(p.Pins, ", ")), moment(p.PinnedSince), text(p.Node), number(p.Backend), optional(p.PinCause)}))
 		}
 	}
 	return rows

@@ -5,8 +5,10 @@ async function refresh() {
   let lost = false;
   try {
     const response = await fetch(location.pathname, { signal: AbortSignal.timeout(4000) });
-    const next = new DOMParser().parseFromString(await response.text(), "text/html").querySelector("main");
+    const page = new DOMParser().parseFromString(await response.text(), "text/html");
+    const next = page.querySelector("main");
     lost = !response.ok || !next;
+    if (!lost) document.title = page.title;
     // Replacing the page would take away the text that somebody is copying.
     if (!lost && getSelection().isCollapsed) document.querySelector("main").replaceWith(next);
   } catch {
