@@ -5,7 +5,7 @@ package autoprepare
 // An Outcome says that a statement runs as a prepared one, or why it does not.
 type Outcome uint8
 
-// The outcomes. docs/routing.md explains them to operators.
+// The outcomes. docs/performance.md explains them to operators.
 const (
 	NotHot Outcome = iota
 	Prepared

@@ -135,7 +135,8 @@ func Make(messages []Message, c Client, cat Catalog) (p Plan, unknown []catalog.
 	if pl.defaults.Isolation == classify.Serializable {
 		pl.needPrimary(classify.Transaction) // a replica would refuse even what we send to prepare it
 	}
-	if s.Settings.Route(c.Rules, c.Application) != conf.RouteAuto { // a read-only endpoint's replica takes the primary's place
+	// A read-only endpoint's replica takes the primary's place.
+if route := s.Settings.Route(c.Rules, c.Application); route == conf.RoutePrimary || route == conf.RouteReplica {
 		pl.needPrimary(classify.Configured)
 	}
 

@@ -91,7 +91,8 @@ func TestOwnSettings(t *testing.T) {
 		"":                             "auto appliance",
 		"pgtandem.route=":              "auto appliance",
 		"pgtandem.route=PRIMARY":       "primary appliance",
-		"pgtandem.route=replica":       "primary appliance",
+		"pgtandem.route=replica":       "auto appliance",
+		"pgtandem.route=standby":       "primary appliance",
 		"pgtandem.consistency=session": "auto session",
 		"pgtandem.consistency=sesion":  "auto global",
 	} {
