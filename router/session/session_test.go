@@ -91,12 +91,13 @@ func TestOwnSettings(t *testing.T) {
 		"":                             "auto appliance",
 		"pgtandem.route=":              "auto appliance",
 		"pgtandem.route=PRIMARY":       "primary appliance",
-		"pgtandem.route=replica":       "primary appliance",
+		"pgtandem.route=replica":       "auto appliance",
+		"pgtandem.route=standby":       "primary appliance",
 		"pgtandem.consistency=session": "auto session",
 		"pgtandem.consistency=sesion":  "auto global",
 	} {
 		s := newSettings(list(text))
-		testkit.WantEqual(t, text, fmt.Sprint(s.Route(rules), " ", s.Consistency(rules)), want)
+		testkit.WantEqual(t, text, fmt.Sprint(s.Route(rules, nil), " ", s.Consistency(rules)), want)
 	}
 }
 
