@@ -8,7 +8,7 @@ import (
 
 // Blockers asks the node which processes hold up each of the given ones, through locks.
 func (n *Node) Blockers(ctx context.Context, processes []uint32) (map[uint32][]uint32, error) {
-	l, err := n.Dial(ctx, n.cluster.monitorIdentity(), n.cluster.Config().Monitor.Database)
+	l, err := n.Dial(ctx, n.cluster.MonitorIdentity(), n.cluster.Config().Monitor.Database)
 	if err != nil {
 		return nil, err
 	}

@@ -3,7 +3,6 @@
 package login
 
 import (
-	"cmp"
 	"maps"
 	"slices"
 	"sync"
