@@ -10,7 +10,7 @@ import (
 	"strings"
 )
 
-const installHint = "install PostgreSQL 15 or later (Debian and Ubuntu: apt-get install postgresql; " +
+const installHint = "install PostgreSQL 12 or later (Debian and Ubuntu: apt-get install postgresql; " +
 	"Fedora: dnf install postgresql-server postgresql-contrib; macOS: brew install postgresql), " +
 	"or set PG_BINDIR to the directory that holds initdb"
 

@@ -53,6 +53,8 @@ type Cluster struct {
 	Nodes []*Node
 	// Dir holds all of the cluster's files and the servers' Unix sockets.
 	Dir string
+	// Version is the servers' major version.
+	Version int
 	// Certificates is set when Options.TLS is.
 	Certificates
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -11,20 +12,19 @@ import (
 )
 
 var defaultSettings = map[string]string{
-	"listen_addresses":          "127.0.0.1",
-	"max_connections":           "300",
-	"max_prepared_transactions": "20",
-	"max_wal_senders":           "30",
-	"shared_buffers":            "32MB",
-	"fsync":                     "off",
-	"full_page_writes":          "off",
-	"wal_init_zero":             "off",
-	"timezone":                  "UTC",
-	"log_timezone":              "UTC",
-	"lc_messages":               "C",
-	"log_line_prefix":           "%m [%p] %q%u@%d ",
-	// Standbys use no slots, so this is how far one may fall behind.
-	"wal_keep_size":               "1GB",
+	"listen_addresses":            "127.0.0.1",
+	"max_connections":             "300",
+	"max_prepared_transactions":   "20",
+	"max_wal_senders":             "30",
+	"shared_buffers":              "32MB",
+	"fsync":                       "off",
+	"full_page_writes":            "off",
+	"wal_init_zero":               "off",
+	"timezone":                    "UTC",
+	"log_timezone":                "UTC",
+	"lc_messages":                 "C",
+	"log_line_prefix":             "%m [%p] %q%u@%d ",
+	"password_encryption":         "scram-sha-256",
 	"wal_retrieve_retry_interval": "50ms",
 	// Segments are files in the data directory, so a killed node leaks none.
 	"dynamic_shared_memory_type": "mmap",
@@ -36,6 +36,9 @@ func (n *Node) initialize(ctx context.Context) error {
 		"--auth=trust", "--encoding=UTF8", "--no-locale", "--no-sync")
 	if err != nil {
 		return err
+	}
+	if n.cluster.Version, err = readVersion(n.DataDir); err != nil {
+		return n.wrap(err)
 	}
 	if err := n.configure(nil); err != nil {
 		return err
@@ -61,6 +64,14 @@ func (n *Node) initialize(ctx context.Context) error {
 	return nil
 }
 
+func readVersion(dataDir string) (int, error) {
+	text, err := os.ReadFile(filepath.Join(dataDir, "PG_VERSION"))
+	if err != nil {
+		return 0, err
+	}
+	return strconv.Atoi(strings.TrimSpace(string(text)))
+}
+
 // configure writes the node's configuration files: as a standby of primary, or
 // as a primary if that is nil.
 func (n *Node) configure(primary *Node) error {
@@ -69,8 +80,18 @@ func (n *Node) configure(primary *Node) error {
 	settings["port"] = strconv.Itoa(n.Port)
 	settings["cluster_name"] = n.Name // also the standby's application_name
 	settings["unix_socket_directories"] = `"` + c.Dir + `"`
-	if primary != nil {
-		settings["primary_conninfo"] = fmt.Sprintf("host=127.0.0.1 port=%d user=%s sslmode=disable", primary.Port, Superuser)
+	// Standbys use no slots, so this is how far one may fall behind.
+	if c.Version >= 13 {
+		settings["wal_keep_size"] = "1GB"
+	} else {
+		settings["wal_keep_segments"] = "64"
+	}
+	conninfo, err := n.conninfo(primary)
+	if err != nil {
+		return n.wrap(err)
+	}
+	if conninfo != "" {
+		settings["primary_conninfo"] = conninfo
 	}
 	if c.options.Synchronous {
 		settings["synchronous_standby_names"] = "ANY 1 (*)"

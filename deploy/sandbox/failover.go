@@ -66,7 +66,7 @@ func (n *Node) detach(ctx context.Context) (uint64, error) {
 	if err := n.streamFrom(ctx, nil); err != nil {
 		return 0, err
 	}
-	if err := n.await(ctx, "select current_setting('primary_conninfo') = '' and not exists (select from pg_stat_wal_receiver)"); err != nil {
+	if err := n.await(ctx, "select current_setting('primary_conninfo') !~ 'port=' and not exists (select from pg_stat_wal_receiver)"); err != nil {
 		return 0, err
 	}
 	rows, err := n.Query(ctx, "postgres", "select greatest(pg_last_wal_receive_lsn(), pg_last_wal_replay_lsn()) - '0/0'")
@@ -78,15 +78,6 @@ func (n *Node) detach(ctx context.Context) (uint64, error) {
 		return 0, n.wrap(fmt.Errorf("WAL position: %w", err))
 	}
 	return position, nil
-}
-
-// streamFrom tells a running standby where to get its WAL, which is nowhere if
-// upstream is nil, and resumes its replay. It does not wait.
-func (n *Node) streamFrom(ctx context.Context, upstream *Node) error {
-	if err := n.configure(upstream); err != nil {
-		return err
-	}
-	return n.Exec(ctx, "postgres", "select pg_reload_conf(), pg_wal_replay_resume()")
 }
 
 // Promoted returns when the node's latest promotion was seen to be complete, or

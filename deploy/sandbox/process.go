@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"syscall"
@@ -33,6 +34,7 @@ func startServer(account *Account, dataDir, logFile string) (*server, error) {
 	defer log.Close()
 	cmd := account.Command(context.Background(), path, "-D", dataDir)
 	cmd.Stdout, cmd.Stderr = log, log
+	cmd.Env = append(cmd.Env, "PGSERVICEFILE="+filepath.Join(dataDir, serviceFile))
 	if err := cmd.Start(); err != nil {
 		return nil, err
 	}

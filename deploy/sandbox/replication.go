@@ -83,10 +83,14 @@ func (n *Node) clone(ctx context.Context, primary *Node) error {
 	if err := os.RemoveAll(n.DataDir); err != nil {
 		return n.wrap(err)
 	}
-	err := n.cluster.account.run(ctx, "pg_basebackup", "--pgdata", n.DataDir,
-		"--host", n.cluster.Dir, "--port", strconv.Itoa(primary.Port), "--username", Superuser,
-		"--checkpoint=fast", "--wal-method=none", "--no-sync", "--no-manifest", "--no-verify-checksums")
-	if err != nil {
+	args := []string{
+		"--pgdata", n.DataDir, "--host", n.cluster.Dir, "--port", strconv.Itoa(primary.Port), "--username", Superuser,
+		"--checkpoint=fast", "--wal-method=none", "--no-sync", "--no-verify-checksums",
+	}
+	if n.cluster.Version >= 13 {
+		args = append(args, "--no-manifest")
+	}
+	if err := n.cluster.account.run(ctx, "pg_basebackup", args...); err != nil {
 		return n.wrap(err)
 	}
 	if err := n.cluster.account.WriteFile(filepath.Join(n.DataDir, "standby.signal"), ""); err != nil {
@@ -104,7 +108,12 @@ func (n *Node) PauseReplay(ctx context.Context) error {
 	if err := n.Exec(ctx, "postgres", "select pg_wal_replay_pause()"); err != nil {
 		return err
 	}
-	return n.await(ctx, "select pg_get_wal_replay_pause_state() = 'paused'")
+	if n.cluster.Version >= 14 {
+		return n.await(ctx, "select pg_get_wal_replay_pause_state() = 'paused'")
+	}
+	// An older standby that is waiting for WAL pauses before it applies the next record.
+	return n.await(ctx, `select exists (select from pg_stat_activity where backend_type = 'startup'
+		and wait_event in ('RecoveryPause', 'RecoveryWalAll', 'RecoveryWalStream', 'RecoveryRetrieveRetryInterval'))`)
 }
 
 // ResumeReplay undoes PauseReplay. It does not wait: see Cluster.CatchUp.

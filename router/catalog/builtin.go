@@ -17,6 +17,10 @@ var seesTransaction = words(`now transaction_timestamp age`)
 // newSyntax is what the parser takes for a function, and later servers for syntax.
 var newSyntax = words(`json_exists json_query json_value json_scalar json_serialize merge_action`)
 
+// laterBuiltIn are the functions in pg_catalog that the parser puts in place of syntax,
+// and that PostgreSQL 12 or 13 has under another name: EXTRACT and SIMILAR TO.
+var laterBuiltIn = words(`extract similar_to_escape`)
+
 // knownExtensions are those whose compiled functions run no SQL of the user's in
 // the session, and keep no state there but what classify.Builtin says. That rules
 // out tablefunc and xml2, for instance.

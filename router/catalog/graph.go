@@ -126,7 +126,7 @@ func (w *walk) name(k nameKey, from step) (found bool) {
 			}
 		}
 	}
-	return found || k.kind == function && newSyntax[k.Name.Name]
+	return found || k.kind == function && (newSyntax[k.Name.Name] || laterBuiltIn[k.Name.Name] && k.Schema == "pg_catalog")
 }
 
 func (w *walk) visit(k objectKey, from step) {

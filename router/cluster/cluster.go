@@ -19,6 +19,7 @@ import (
 	"github.com/VictoriaMetrics/metrics"
 
 	"pgtandem/conf"
+	"pgtandem/pipeline/wire"
 	"pgtandem/router/topology"
 )
 
@@ -174,7 +175,15 @@ func (cl *Cluster) AnyNode() *Node {
 // ErrNoNode means that no node has the role that is needed.
 var ErrNoNode = errors.New("no node is usable")
 
-// AwaitNode waits until pick, which is Primary or AnyNode, returns a node.
+// ErrTooOld is for a client of a cluster whose nodes are all too old. It is a Refusal.
+var ErrTooOld = wire.Errorf("0A000", "%s", topology.ErrTooOld)
+
+func (cl *Cluster) tooOld() bool {
+	return !slices.ContainsFunc(cl.Nodes(), func(n *Node) bool { return !n.State().TooOld() })
+}
+
+// AwaitNode waits until pick, which is Primary or AnyNode, returns a node. It
+// fails at once if every node is too old.
 func (cl *Cluster) AwaitNode(ctx context.Context, pick func() *Node) (*Node, error) {
 	for {
 		cl.mu.Lock()
@@ -182,6 +191,9 @@ func (cl *Cluster) AwaitNode(ctx context.Context, pick func() *Node) (*Node, err
 		cl.mu.Unlock()
 		if n := pick(); n != nil {
 			return n, nil
+		}
+		if cl.tooOld() {
+			return nil, ErrTooOld
 		}
 		select {
 		case <-changed:

@@ -102,7 +102,7 @@ func (d *Directory) LookUp(ctx context.Context, db *conf.Database, database, use
 	switch {
 	case err == nil || errors.Is(err, pipeline.ErrNoSuchUser):
 		return found, err
-	case cluster.Refusal(err) != nil:
+	case cluster.Refusal(err) != nil && !errors.Is(err, cluster.ErrTooOld):
 		return found, fmt.Errorf("%w: auth_query as %q in %q: %w", errLookup, from.user, from.database, err)
 	}
 	return found, Refuse(cl, err)

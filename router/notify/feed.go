@@ -177,12 +177,16 @@ func (f *Feed) serve(ctx context.Context) error {
 	n := db.Cluster.Primary()
 	l, err := db.Dial(ctx, n,
 		pipeline.Setting{Name: "application_name", Value: "pgtandem listener"},
-		pipeline.Setting{Name: "client_encoding", Value: f.Encoding},
-		pipeline.Setting{Name: "idle_session_timeout", Value: "0"})
+		pipeline.Setting{Name: "client_encoding", Value: f.Encoding})
 	if err != nil {
 		return err
 	}
 	defer l.Close()
+	setUp, cancel := db.Cluster.WithConnectTimeout(ctx)
+	defer cancel()
+	if _, err := l.Query(setUp, "SET TRANSACTION ISOLATION LEVEL READ COMMITTED;"+wire.NoIdleTimeoutSQL); err != nil {
+		return err
+	}
 	defer context.AfterFunc(ctx, l.Conn.Hangup)()
 	f.mu.Lock()
 	f.conn = l.Conn

@@ -283,7 +283,7 @@ func (s *server) receiveAnswer(p []byte) (rest []byte, err error) {
 		switch {
 		case b.size > maxBatchedAnswer:
 			return nil, errAnswerTooLarge
-		case kind == wire.ParameterStatus, kind == wire.ReadyForQuery && piece[len(piece)-1] != wire.Idle:
+		case s.state.showsSessionChange(kind, piece):
 			return nil, errNotARead // code that we cannot see into has done that
 		case wanted && !t.client.takeBatchedReply(kind, piece):
 			return nil, wire.ErrServerProtocol

@@ -83,14 +83,11 @@ func (ex *exchange) reply(kind byte, msg []byte) error {
 		ex.notice(msg)
 		return nil
 	case wire.ParameterStatus:
-		var p pgproto3.ParameterStatus
-		if p.Decode(body) == nil && p.Name != "in_hot_standby" {
-			ex.parameterStatus(p.Name, p.Value)
-		}
+		ex.server.parameters.announce(msg)
 		return nil
 	case wire.ReadyForQuery:
-		for _, p := range ex.server.parameters.takeUnannounced() {
-			ex.parameterStatus(p.Name, p.Value)
+		for _, name := range ex.server.parameters.settle() {
+			ex.parameterChanged(name)
 		}
 	case wire.NotificationResponse:
 		ex.notification(msg)
@@ -186,10 +183,10 @@ func (ex *exchange) timedOut(e *wire.Error) bool {
 	return ex.req.interrupted == errStatementTimeout && e.Code == errStatementTimeout.Code
 }
 
-// parameterStatus only notes the value. The client is told just before
+// parameterChanged only notes the name. The client is told just before
 // ReadyForQuery, if the value then differs from its own.
-func (ex *exchange) parameterStatus(name, value string) {
-	if ex.server.parameters.announce(name, value) && (ex.stage == forwarding || ex.stage == finishing) && ex.req.retry != retryDue {
+func (ex *exchange) parameterChanged(name string) {
+	if (ex.stage == forwarding || ex.stage == finishing) && ex.req.retry != retryDue {
 		ex.session.Turn.ParameterChanged(name, ex.stage == forwarding)
 	}
 }

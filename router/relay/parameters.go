@@ -1,18 +1,22 @@
 package relay
 
 import (
-	"slices"
+	"github.com/jackc/pgx/v5/pgproto3"
 
 	"pgtandem/pipeline"
+	"pgtandem/pipeline/wire"
 )
 
 // parameters are a server's values of the settings that it announces.
 //
 // It announces only those that differ at a ReadyForQuery from what it said last. So
 // when a preamble changes one and the request changes it back, it says nothing.
+//
+// Before PostgreSQL 14 it announces every change at once, also one that a rollback or
+// the end of a function takes back. So only the value at a ReadyForQuery counts.
 type parameters struct {
 	pipeline.Settings
-	// said are the values that it last announced, where Settings has others in advance.
+	// said are the values that it last announced, where Settings may have others.
 	said pipeline.Settings
 }
 
@@ -28,16 +32,24 @@ func (p *parameters) expect(values pipeline.Settings) {
 	}
 }
 
-// announce takes a ParameterStatus, and reports whether it is news.
-func (p *parameters) announce(name, value string) (news bool) {
-	p.said = slices.DeleteFunc(p.said, func(s pipeline.Setting) bool { return s.Name == name })
-	was, ok := p.Lookup(name)
-	p.Set(name, value)
-	return !ok || was != value
+// announce takes a ParameterStatus message, and returns the name in it.
+func (p *parameters) announce(msg []byte) (name string) {
+	var m pgproto3.ParameterStatus
+	if m.Decode(msg[wire.HeaderSize:]) == nil && m.Name != "in_hot_standby" {
+		p.said.Set(m.Name, m.Value)
+	}
+	return m.Name
 }
 
-// takeUnannounced is for a ReadyForQuery. It returns what the server's silence has said.
-func (p *parameters) takeUnannounced() (values pipeline.Settings) {
-	values, p.said = p.said, nil
-	return values
+// settle is for a ReadyForQuery. It brings Settings up to date, and returns the
+// parameters whose values were not as expected.
+func (p *parameters) settle() (changed []string) {
+	for _, v := range p.said {
+		if was, ok := p.Lookup(v.Name); !ok || was != v.Value {
+			p.Set(v.Name, v.Value)
+			changed = append(changed, v.Name)
+		}
+	}
+	p.said = nil
+	return changed
 }

@@ -35,6 +35,18 @@ func (s *server) receiveGuard(p []byte) (rest []byte, err error) {
 	return rest, nil
 }
 
+// showsSessionChange takes a piece of a batch's answers, and reports whether it shows
+// that a read has left something in the session.
+func (s *serverState) showsSessionChange(kind byte, piece []byte) bool {
+	switch kind {
+	case wire.ParameterStatus:
+		return s.parameters.announce(piece) == session.ReadOnlySetting // whose present value parameters lacks
+	case wire.ReadyForQuery:
+		return piece[len(piece)-1] != wire.Idle || len(s.parameters.settle()) > 0
+	}
+	return false
+}
+
 // allowWrites returns the statement that undoes forbidWrites, if the server needs it.
 func (ex *exchange) allowWrites() (sql []string) {
 	s := ex.server

@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5/pgconn"
+
+	"pgtandem/pipeline/wire"
 )
 
 // monitorPrefix starts the application_name of every appliance's monitor.
@@ -16,8 +18,8 @@ const monitorPrefix = "pgtandem monitor "
 
 const (
 	// The monitor's role may have defaults that would break it.
-	settingsSQL = `SET default_transaction_isolation = 'read committed'; SET search_path = pg_catalog, pg_temp;
-		SET synchronous_commit = local; SET idle_session_timeout = 0; SET jit = off`
+	settingsSQL = `SET transaction_isolation = 'read committed'; SET default_transaction_isolation = 'read committed'; SET search_path = pg_catalog, pg_temp;
+		SET synchronous_commit = local; SET jit = off; ` + wire.NoIdleTimeoutSQL
 
 	identitySQL = `SELECT system_identifier, max_data_alignment, wal_block_size, bytes_per_wal_segment,
 		pg_has_role('pg_read_all_stats', 'usage'), ` + startedAtSQL + ` FROM pg_control_system(), pg_control_init()`
@@ -34,14 +36,11 @@ const (
 			AND application_name <> current_setting('application_name'))`
 
 	// The control file's timelines lag, but they are there without a WAL
-	// receiver and without privileges.
+	// receiver and without privileges. RecoveryWalAll is a name of PostgreSQL 12.
 	replicaProbeSQL = replicaPollSQL + `,
 		greatest((pg_control_checkpoint()).timeline_id, (pg_control_recovery()).min_recovery_end_timeline),
 		EXISTS (SELECT FROM pg_stat_get_activity(NULL) WHERE backend_type = 'startup'
-			AND wait_event IN ('RecoveryWalStream', 'RecoveryRetrieveRetryInterval'))`
-
-	// The commit record of a transaction with an ID makes the WAL writer flush.
-	nudgeSQL = `SELECT pg_current_xact_id()`
+			AND wait_event IN ('RecoveryWalAll', 'RecoveryWalStream', 'RecoveryRetrieveRetryInterval'))`
 )
 
 // A monitor is a connection that asks a node about itself.
@@ -54,6 +53,7 @@ type monitor struct {
 	// roundTrip is the time of the quickest answer so far.
 	roundTrip time.Duration
 
+	version   Version
 	system    string
 	startedAt string
 	geometry  geometry
@@ -128,7 +128,10 @@ func (m *monitor) readReplica(ctx context.Context, t task) (reading, error) {
 	return r, row.err
 }
 
-func (m *monitor) nudge(ctx context.Context) error { return m.query(ctx, nudgeSQL).err }
+// nudge commits a transaction that has an ID. Its commit record makes the WAL writer flush.
+func (m *monitor) nudge(ctx context.Context) error {
+	return m.query(ctx, "SELECT "+m.version.NewTransactionID()).err
+}
 
 // query runs sql, which returns one row, as a prepared statement.
 func (m *monitor) query(ctx context.Context, sql string) *row {

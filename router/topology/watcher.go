@@ -180,6 +180,9 @@ func (w *watcher) connect(ctx context.Context) (reading, error) {
 		return reading{}, err
 	}
 	w.monitor = &monitor{conn: conn, clock: &c.clock, watch: &w.changes}
+	if w.monitor.version, err = readVersion(ctx, conn); err != nil {
+		return reading{}, err
+	}
 	privileged, err := w.monitor.setUp(ctx)
 	if err != nil {
 		return reading{}, fmt.Errorf("set up the monitor: %w", err)

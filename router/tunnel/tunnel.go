@@ -11,6 +11,7 @@ import (
 	"pgtandem/pipeline/wire"
 	"pgtandem/router/cluster"
 	"pgtandem/router/link"
+	"pgtandem/router/topology"
 )
 
 var errPrimaryMoved = wire.Errorf("57P01", "terminating replication connection because another node is the primary now")
@@ -43,11 +44,28 @@ func Open(ctx context.Context, cl *cluster.Cluster, database string, s *pipeline
 	if err != nil {
 		return nil, err
 	}
-	if standby, _ := l.Params.Lookup("in_hot_standby"); standby == "on" {
+	if !reachedPrimary(ctx, n, l) {
 		l.Close()
 		return nil, fmt.Errorf("node %q is no longer the primary", n.Config().Name)
 	}
 	return &Tunnel{Session: s, Cluster: cl, node: n, link: l}, nil
+}
+
+// reachedPrimary reports whether the new connection l to n leads to a primary. A server
+// before PostgreSQL 14 does not say, and a replication connection may not take SQL, so
+// the monitor is asked to look again.
+func reachedPrimary(ctx context.Context, n *cluster.Node, l *link.Link) bool {
+	if standby, reported := l.Params.Lookup("in_hot_standby"); reported {
+		return standby != "on"
+	}
+	found := make(chan topology.Role, 1)
+	n.Recheck(func(s topology.NodeState) { found <- s.Role })
+	select {
+	case role := <-found:
+		return role == topology.Primary
+	case <-ctx.Done():
+		return false
+	}
 }
 
 // Parameters returns the ParameterStatus values to greet the client with.

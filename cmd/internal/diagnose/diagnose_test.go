@@ -216,12 +216,6 @@ func TestUnresolvedName(t *testing.T) {
 	}
 }
 
-func TestOldServerIsRefused(t *testing.T) {
-	if f := checkVersion(minVersion - 1); f == nil || !strings.Contains(f.Error(), "PostgreSQL 13 is not supported") || checkVersion(minVersion) != nil {
-		t.Errorf("got %v", f)
-	}
-}
-
 func TestFindingStaysOnOneLine(t *testing.T) {
 	if got := (Finding{Fix, "a\nb", "\x1b[2J"}).String(); got != "FIX   a b:  [2J" {
 		t.Errorf("got %q", got)

@@ -14,24 +14,23 @@ import (
 	"pgtandem/pipeline/wire"
 	"pgtandem/router/backend"
 	"pgtandem/router/link"
+	"pgtandem/router/topology"
 )
-
-// minVersion is the oldest release that knows the monitor's settings.
-const minVersion = 14
 
 // beyondLimit is how many connections may exceed a node's max_connections: the
 // monitor's, a spare one, and some for logins and look-ups.
 const beyondLimit = 2 + backend.Margin
 
 const (
-	versionSQL = `SET search_path = pg_catalog, pg_temp; SELECT current_setting('server_version_num')::int / 10000`
+	versionSQL = `SET search_path = pg_catalog, pg_temp; ` + topology.VersionSQL
 
 	// These are the functions that the monitor calls and that hardening guides revoke.
+	// The last one depends on the version.
 	revokedSQL = `SELECT f FROM unnest(ARRAY['pg_control_system()', 'pg_control_init()', 'pg_control_checkpoint()',
 		'pg_control_recovery()', 'pg_postmaster_start_time()', 'pg_is_in_recovery()', 'pg_current_wal_lsn()',
 		'pg_current_wal_flush_lsn()', 'pg_current_wal_insert_lsn()', 'pg_last_wal_replay_lsn()', 'pg_last_wal_receive_lsn()',
 		'pg_is_wal_replay_paused()', 'pg_walfile_name(pg_lsn)', 'pg_stat_get_activity(integer)', 'pg_stat_get_wal_receiver()',
-		'pg_current_xact_id()']) f WHERE NOT has_function_privilege(f, 'execute')`
+		'%s']) f WHERE NOT has_function_privilege(f, 'execute')`
 
 	stateSQL = `SELECT system_identifier, pg_is_in_recovery(), pg_has_role('pg_read_all_stats', 'usage'),
 		CASE WHEN pg_is_in_recovery() THEN greatest((SELECT received_tli FROM pg_stat_wal_receiver),
@@ -52,7 +51,8 @@ type node struct {
 	*conf.Node
 	fault *fault // nil if the monitor has learned all that follows
 
-	version, timeline                      int
+	version                                topology.Version
+	timeline                               int
 	system                                 string
 	replica, privileged, streaming, paused bool
 	maxConnections, reserved               int
@@ -77,11 +77,12 @@ func (n *node) read(ctx context.Context, l *link.Link, monitor account) error {
 	if err != nil {
 		return err
 	}
-	n.version = number(row[0])
-	if err := checkVersion(n.version); err != nil {
+	if n.version, err = topology.ParseVersion(row[0]); errors.Is(err, topology.ErrTooOld) {
+		return &fault{causeNode, fmt.Sprintf("%v; upgrade it from %d", err, n.version)}
+	} else if err != nil {
 		return err
 	}
-	if err := checkFunctions(ctx, l, monitor); err != nil {
+	if err := n.checkFunctions(ctx, l, monitor); err != nil {
 		return err
 	}
 	if row, err = queryRow(ctx, l, stateSQL, 8); err != nil {
@@ -103,15 +104,8 @@ func (n *node) read(ctx context.Context, l *link.Link, monitor account) error {
 	return err
 }
 
-func checkVersion(version int) error {
-	if version < minVersion {
-		return &fault{causeNode, fmt.Sprintf("PostgreSQL %d is not supported; upgrade to %d or later", version, minVersion)}
-	}
-	return nil
-}
-
-func checkFunctions(ctx context.Context, l *link.Link, monitor account) error {
-	revoked, err := l.Query(ctx, revokedSQL)
+func (n *node) checkFunctions(ctx context.Context, l *link.Link, monitor account) error {
+	revoked, err := l.Query(ctx, fmt.Sprintf(revokedSQL, n.version.NewTransactionID()))
 	if err != nil || len(revoked) == 0 {
 		return err
 	}
