@@ -21,7 +21,7 @@ func TestExplain(t *testing.T) {
 	defer cluster.Close()
 	node := cluster.Nodes[0]
 	testkit.Must(t, node.Exec(ctx, sandbox.Database, `ALTER ROLE other SET default_transaction_isolation = serializable; SET ROLE app;
-		CREATE TABLE t (id int); CREATE UNLOGGED TABLE loose (); CREATE FUNCTION f() RETURNS int LANGUAGE sql RETURN 1`))
+		CREATE TABLE t (id int); CREATE UNLOGGED TABLE loose (); CREATE FUNCTION f() RETURNS int LANGUAGE sql AS $$SELECT 1$$`))
 	file := writeFile(t, fmt.Sprintf(`
 		front { listen = "127.0.0.1:0" }
 		admin { listen = "127.0.0.1:0" }

@@ -43,7 +43,7 @@ func (c *Cluster) Failover(ctx context.Context, old *Node) (*Node, error) {
 	// The others connect first, so that commits need not wait for them.
 	for _, n := range standbys {
 		if n != best {
-			if err := n.streamFrom(ctx, best); err != nil {
+			if err := n.StreamFrom(ctx, best); err != nil {
 				return nil, err
 			}
 		}
@@ -63,7 +63,7 @@ func (c *Cluster) Failover(ctx context.Context, old *Node) (*Node, error) {
 
 // detach makes a standby stop receiving WAL, and returns how much it has.
 func (n *Node) detach(ctx context.Context) (uint64, error) {
-	if err := n.streamFrom(ctx, nil); err != nil {
+	if err := n.StreamFrom(ctx, nil); err != nil {
 		return 0, err
 	}
 	if err := n.await(ctx, "select current_setting('primary_conninfo') !~ 'port=' and not exists (select from pg_stat_wal_receiver)"); err != nil {

@@ -59,7 +59,7 @@ func (n *Node) repoint(ctx context.Context, primary *Node, streaming string) err
 	if err != nil {
 		return n.wrap(err)
 	}
-	if err := n.streamFrom(ctx, primary); err != nil {
+	if err := n.StreamFrom(ctx, primary); err != nil {
 		return err
 	}
 	return poll(ctx, func(ctx context.Context) (bool, error) {

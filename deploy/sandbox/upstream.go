@@ -34,9 +34,9 @@ func (n *Node) conninfo(upstream *Node) (string, error) {
 	return "service=upstream", n.cluster.account.WriteFile(filepath.Join(n.DataDir, serviceFile), service)
 }
 
-// streamFrom tells a running standby where to get its WAL, which is nowhere if
+// StreamFrom tells a running standby where to get its WAL, which is nowhere if
 // upstream is nil, and resumes its replay. It does not wait for the new stream.
-func (n *Node) streamFrom(ctx context.Context, upstream *Node) error {
+func (n *Node) StreamFrom(ctx context.Context, upstream *Node) error {
 	moves := n.following() != upstream
 	if err := n.configure(upstream); err != nil {
 		return err

@@ -49,13 +49,13 @@ func TestFailure(t *testing.T) {
 		}
 		return connector(0, sandbox.Database)(ctx)
 	}})
-	const terminate = "select pg_terminate_backend(pid, 10000) from pg_stat_activity where usename = 'other'"
+	terminate := func() { testkit.Must(t, cluster.Nodes[0].Terminate(t.Context(), "usename = 'other'")) }
 	expect(t, c, "table pg_class", "read")
-	exec(t, terminate)
+	terminate()
 	expect(t, c, "table pg_type", "read") // on a new connection
 
 	down.Store(true)
-	exec(t, terminate)
+	terminate()
 	expect(t, c, "select never_seen()", "unknown_name unproved?")
 	expect(t, c, "table pg_class", "read")
 

@@ -108,7 +108,7 @@ func TestTransactionsChangeNoChecksum(t *testing.T) {
 	testkit.Eventually(t, func() error {
 		first, _, err := s.scan(t.Context(), fingerprint{})
 		testkit.Must(t, err)
-		exec(t, "select pg_current_xact_id()")
+		exec(t, "select txid_current()")
 		_, changed, err := s.scan(t.Context(), first)
 		testkit.Must(t, err)
 		return testkit.Equal("changed", changed != nil, false)

@@ -33,7 +33,6 @@ create function claim(a int, b int) returns bool immutable language sql as 'sele
 create function ping(n int) returns int stable language plpgsql as $$ begin return pong(n); end $$;
 create function pong(n int) returns int stable language plpgsql as $$ begin perform enter(''); return ping(n); end $$;
 create function peek() returns bigint stable language sql as 'select count(*) from plain, unlogged';
-create function atomic() returns text stable begin atomic select set_config('app.atomic', '', false); end;
 create function run(q text) returns void language plpgsql as $$ begin execute q; end $$;
 create function fills() returns void language plpgsql as $$ begin insert into scratch values (1); end $$;
 create function calls_temp() returns int stable language plpgsql as $$ begin return pg_temp.f(); end $$;
@@ -77,6 +76,13 @@ create table ruled (id int);
 create rule also as on update to ruled do also insert into identities default values;
 `
 
+func TestBodyInTheStandardSyntax(t *testing.T) {
+	testkit.SkipBefore(t, cluster.Version, 14, "BEGIN ATOMIC")
+	schema(t, "create function atomic() returns text stable begin atomic select set_config('app.atomic', '', false); end")
+	c, _ := start(t, Options{})
+	expect(t, c, "select atomic()", "read [app.atomic]")
+}
+
 func TestVerdicts(t *testing.T) {
 	schema(t, objects)
 	t.Cleanup(func() { cleanUp(t, "drop foreign data wrapper w cascade; drop table public.pg_rewrite_twin") })
@@ -106,7 +112,6 @@ func TestVerdicts(t *testing.T) {
 		`select claim(1, 2)`:       "volatile_function lock freezes",
 		`select ping(1)`:           "volatile_function [app.tenant]",
 		`select peek()`:            "primary_relation",
-		`select atomic()`:          "read [app.atomic]",
 		`select run('x')`:          "volatile_function unproved",
 		`select compiled(1)`:       "session_state opaque",
 		`select fills()`:           "volatile_function unproved",

@@ -200,9 +200,9 @@ func TestLostMonitorConnectionIsNotDeath(t *testing.T) {
 	r := healthy(t, servers)
 	r.recheck(0)
 	before := len(r.seen())
-	const terminate = "SELECT pg_terminate_backend(pid, 10000) FROM pg_stat_activity WHERE usename = 'other'"
+	terminate := func(node int) { testkit.Must(t, servers.Nodes[node].Terminate(t.Context(), "usename = 'other'")) }
 	for node := range 2 {
-		r.exec(node, terminate)
+		terminate(node)
 		r.recheck(node)
 	}
 	if len(r.seen()) != before {
@@ -211,7 +211,7 @@ func TestLostMonitorConnectionIsNotDeath(t *testing.T) {
 
 	r.exec(0, "ALTER ROLE other CONNECTION LIMIT 0")
 	defer r.exec(0, "ALTER ROLE other CONNECTION LIMIT -1")
-	r.exec(0, terminate)
+	terminate(0)
 	if n := r.recheck(0); n.Role != Primary || !strings.Contains(n.Problem, "53300") {
 		t.Fatalf("a full primary is %+v", n)
 	}

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net"
 	"os"
 	"slices"
@@ -30,6 +31,9 @@ type client struct {
 	queued  []byte
 	history transcript // everything collected so far
 	exact   bool       // each line ends with the bytes of its message
+	// These are the latest ParameterStatus values, and those as of the last ReadyForQuery.
+	// They are nil unless the servers are older than PostgreSQL 14; see asFrom14.
+	announced, told map[string]string
 }
 
 // dial logs in at a URL. The connection ends with the test.
@@ -44,6 +48,9 @@ func (p *proxy) dial(dsn string) *client {
 	testkit.Must(p.t, err)
 	login.Frontend = pgproto3.NewFrontend(login.Conn, login.Conn)
 	c := &client{t: p.t, conn: login.Conn, login: login}
+	if p.cluster.Version < 14 {
+		c.announced, c.told = map[string]string{}, maps.Clone(login.ParameterStatuses)
+	}
 	p.clients = append(p.clients, c)
 	return c
 }
@@ -117,6 +124,11 @@ func (c *client) until(prefix string) (lines transcript) {
 		if errors.Is(err, os.ErrDeadlineExceeded) {
 			c.t.Fatalf("no %s after:\n%v", prefix, c.history[max(0, len(c.history)-12):])
 		} else if err == nil {
+			parameters, held := c.asFrom14(m)
+			if held {
+				continue
+			}
+			lines, c.history = append(lines, parameters...), append(c.history, parameters...)
 			if line = render(m); c.exact {
 				line += " " + c.quoteBytes(m)
 			}
@@ -126,6 +138,28 @@ func (c *client) until(prefix string) (lines transcript) {
 			return lines
 		}
 	}
+}
+
+// asFrom14 holds back the ParameterStatus messages of older servers, which announce every
+// change at once. At a ReadyForQuery it returns a line for each value that has changed,
+// which is what later servers and the proxy send.
+func (c *client) asFrom14(m pgproto3.BackendMessage) (lines transcript, held bool) {
+	if c.announced == nil {
+		return nil, false
+	}
+	switch m := m.(type) {
+	case *pgproto3.ParameterStatus:
+		c.announced[m.Name] = m.Value
+		return nil, true
+	case *pgproto3.ReadyForQuery:
+		for _, name := range slices.Sorted(maps.Keys(c.announced)) {
+			if value := c.announced[name]; value != c.told[name] {
+				c.told[name] = value
+				lines = append(lines, render(&pgproto3.ParameterStatus{Name: name, Value: value}))
+			}
+		}
+	}
+	return lines, false
 }
 
 // quoteBytes leaves out only the OIDs of tables, which differ whenever a table is made again.

@@ -59,8 +59,7 @@ func (p *proxy) replaceConnections() {
 	p.t.Helper()
 	p.catchUp()
 	for _, n := range p.cluster.Nodes {
-		testkit.Must(p.t, n.Exec(p.t.Context(), p.dbname,
-			"SELECT pg_terminate_backend(pid, 30000) FROM pg_stat_activity WHERE usename = 'app' AND datname = current_database()"))
+		testkit.Must(p.t, n.Terminate(p.t.Context(), "usename = 'app' AND datname = '"+p.dbname+"'"))
 	}
 	p.awaitMetric(0, "pgtandem_server_connections")
 }
@@ -102,10 +101,8 @@ func TestASessionKeepsTheDefaultsOfItsLogin(t *testing.T) {
 
 func TestLoginTrigger(t *testing.T) {
 	t.Parallel()
+	testkit.SkipBefore(t, shared.Version, 17, "login triggers")
 	p := start(t, poolOfOne)
-	if p.inspect("SELECT current_setting('server_version_num')::int >= 170000") != "t" {
-		t.Skip("login triggers came with PostgreSQL 17")
-	}
 	name, dsn := p.configuredRole("LOGIN")
 	limited := p.newRole("limited", "NOLOGIN")
 	p.inspect("GRANT " + limited + " TO " + name + `;

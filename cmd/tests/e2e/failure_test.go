@@ -188,7 +188,7 @@ func TestARestartOfThePrimaryKeepsClientsConnected(t *testing.T) {
 func TestAWriteThatPassedForAReadIsNotSentTwice(t *testing.T) {
 	t.Parallel()
 	p := start(t)
-	p.setup(`CREATE SEQUENCE s; CREATE FUNCTION draw(regclass) RETURNS bigint STABLE STRICT LANGUAGE sql RETURN 0`)
+	p.setup(`CREATE SEQUENCE s; CREATE FUNCTION draw(regclass) RETURNS bigint STABLE STRICT LANGUAGE sql AS $$SELECT 0::bigint$$`)
 	p.inspect(`CREATE OR REPLACE FUNCTION draw(regclass) RETURNS bigint STABLE STRICT LANGUAGE internal AS 'nextval_oid'`)
 	p.catchUp()
 	c := p.connect()

@@ -258,16 +258,10 @@ func freshLagLimit(t *testing.T, p *proxy) {
 	p.reachReplica(c, countFresh)
 
 	// A replica that is cut off has replayed all that it received.
-	stream := func(n *sandbox.Node, conninfo string) {
-		testkit.Must(t, n.Exec(context.Background(), "postgres", "ALTER SYSTEM SET primary_conninfo = $q$"+conninfo+"$q$"))
-		testkit.Must(t, n.Exec(context.Background(), "postgres", "SELECT pg_reload_conf()"))
-	}
 	func() {
 		for _, n := range p.cluster.Nodes[1:] {
-			rows, err := n.Query(t.Context(), "postgres", "SHOW primary_conninfo")
-			testkit.Must(t, err)
-			stream(n, "")
-			defer stream(n, rows[0][0])
+			testkit.Must(t, n.StreamFrom(t.Context(), nil))
+			defer func() { testkit.Must(t, n.StreamFrom(context.Background(), p.cluster.Nodes[0])) }()
 		}
 		testkit.Eventually(t, func() error {
 			return testkit.Equal("senders", p.inspect("SELECT count(*) FROM pg_stat_replication"), "0")

@@ -240,12 +240,12 @@ func TestAUserSeesAndSignalsNoMoreThanDirectly(t *testing.T) {
 		testkit.WantEqual(t, "prepared: "+sql, peer.queue(extended(sql)...).do(syncMsg).value(t), "0")
 	}
 	// A warning that looks like the report of a signal is only a warning.
-	p.inspect("CREATE FUNCTION hidden(int) RETURNS bool LANGUAGE sql RETURN pg_terminate_backend($1)")
+	p.inspect("CREATE FUNCTION hidden(int) RETURNS bool LANGUAGE sql AS $$SELECT pg_terminate_backend($1)$$")
 	forged := peer.query("SELECT pg_cancel_backend(NULL), hidden(-" + target.id() + "), pg_terminate_backend(-" + target.id() + ")")
 	testkit.WantEqual(t, "warnings", len(forged.with("WARNING")), 2)
 	testkit.WantEqual(t, "the target", target.value("SELECT 'alive'"), "alive")
 
-	p.inspect("REVOKE EXECUTE ON FUNCTION pg_terminate_backend(int, bigint) FROM PUBLIC; REVOKE " + users["target"] + " FROM " + users["member"])
+	p.inspect("REVOKE EXECUTE ON FUNCTION pg_terminate_backend FROM PUBLIC; REVOKE " + users["target"] + " FROM " + users["member"])
 	compare()
 }
 

@@ -78,7 +78,8 @@ func TestLibrariesFollowTheirClient(t *testing.T) {
 	byLoad := p.dial(dsn)
 	byLoad.value("LOAD 'auto_explain'")
 	for _, c := range []*client{byLoad, p.dial(dsn + "&options=-c%20session_preload_libraries%3Dauto_explain")} {
-		p.inspect("SELECT pg_terminate_backend(" + p.dial(dsn).value("SELECT "+realPID) + ", 30000)")
+		p.terminate("pid = " + p.dial(dsn).value("SELECT "+realPID))
+		p.awaitMetric(0, "pgtandem_server_connections")
 		testkit.WantEqual(t, "the library on a new connection", c.value(loaded), "t")
 	}
 	testkit.WantEqual(t, "pinned clients", p.metric(pinnedClients), 0)
@@ -87,7 +88,7 @@ func TestLibrariesFollowTheirClient(t *testing.T) {
 func TestComputedNamesInCodePinNobody(t *testing.T) {
 	t.Parallel()
 	p := start(t, poolOfOne)
-	p.setup(`CREATE FUNCTION put(k text, v text) RETURNS text LANGUAGE sql RETURN set_config('app.' || k, v, false);
+	p.setup(`CREATE FUNCTION put(k text, v text) RETURNS text ` + sqlBody("set_config('app.' || k, v, false)") + `;
 		CREATE FUNCTION ask(q text) RETURNS SETOF int STABLE LANGUAGE plpgsql AS 'BEGIN RETURN QUERY EXECUTE q; END'`)
 	a, b := p.connect(), p.connect()
 	a.value("SELECT put('tenant', 'one')")
@@ -214,15 +215,19 @@ func TestDropDatabaseSeesIdleClients(t *testing.T) {
 	}
 	idle := enter("busy")
 	owner.query("DROP DATABASE busy").fails(t, "55006", "being accessed by other users")
-	for _, sql := range []string{"DROP DATABASE busy", "DROP DATABASE busy WITH (FORCE)"} {
-		p.dial(p.dsn("other")).query(sql).fails(t, "42501", "must be owner")
-	}
+	p.dial(p.dsn("other")).query("DROP DATABASE busy").fails(t, "42501", "must be owner")
 	const force = "DROP DATABASE busy WITH (FORCE)"
-	owner.do(parse("", force), bind(""), syncMsg).value(t)
-	owner.query("SELECT pg_cancel_backend(NULL); "+force).fails(t, "25001", "transaction block")
-	idle.value("LISTEN news")
-	owner.queue(extended(force)...).do(syncMsg).value(t)
-	idle.until("EOF").fails(t, "57P01", "administrator command")
+	if p.cluster.Version < 13 {
+		owner.query(force).fails(t, "42601", "syntax error")
+		testkit.WantEqual(t, "a client of the database", idle.value("SELECT 'alive'"), "alive")
+	} else {
+		p.dial(p.dsn("other")).query(force).fails(t, "42501", "must be owner")
+		owner.do(parse("", force), bind(""), syncMsg).value(t)
+		owner.query("SELECT pg_cancel_backend(NULL); "+force).fails(t, "25001", "transaction block")
+		idle.value("LISTEN news")
+		owner.queue(extended(force)...).do(syncMsg).value(t)
+		idle.until("EOF").fails(t, "57P01", "administrator command")
+	}
 
 	idle = enter("cleared")
 	testkit.WantEqual(t, "clients ended", owner.value("SELECT count(pg_terminate_backend(pid)) FROM pg_stat_activity WHERE datname = 'cleared' AND backend_type = 'client backend'"), "1")

@@ -33,7 +33,7 @@ func TestManyDatabasesAreServedWithinTheNodesLimit(t *testing.T) {
 	cluster := ownCluster(t, sandbox.Options{})
 	p := startOn(t, cluster, block(`database "*"`, `cluster = "main"`), node("a", fmt.Sprint("max_connections = ", limit)))
 	for i := range count {
-		testkit.Must(t, cluster.Nodes[0].Exec(t.Context(), "postgres", fmt.Sprintf("CREATE DATABASE tenant%d STRATEGY file_copy", i)))
+		testkit.Must(t, cluster.Nodes[0].CreateDatabase(t.Context(), fmt.Sprint("tenant", i), sandbox.Superuser))
 	}
 	var clients sync.WaitGroup
 	for i := range count {

@@ -95,7 +95,7 @@ func TestAuthQueryFollowsTheServer(t *testing.T) {
 	p.inspect("ALTER ROLE " + name + " PASSWORD 'changed'")
 	testkit.Must(t, p.denies(name, "secret"))
 	testkit.MustEqual(t, "on an open connection", old.value("SELECT 1"), "1")
-	p.inspect("SELECT pg_terminate_backend(pid, 30000) FROM pg_stat_activity WHERE usename = '" + name + "'")
+	p.terminate("usename = '" + name + "'")
 	p.awaitMetric(0, "pgtandem_server_connections")
 	old.query("SELECT 1").fails(t, "28000", "no credential")
 	fresh := p.dial(p.urlOf(name, "changed"))

@@ -48,6 +48,15 @@ func ownCluster(t *testing.T, options sandbox.Options) *sandbox.Cluster {
 	return cluster
 }
 
+// sqlBody is the body of a function that returns an expression. It is in the standard's
+// syntax, which a server stores as a tree, if the servers have that.
+func sqlBody(expression string) string {
+	if shared.Version < 14 {
+		return "LANGUAGE sql AS $$SELECT " + expression + "$$"
+	}
+	return "BEGIN ATOMIC SELECT " + expression + "; END"
+}
+
 // goroutines returns as an error the goroutines whose labels or stacks hold one of marks.
 func goroutines(marks ...string) error {
 	var dump bytes.Buffer

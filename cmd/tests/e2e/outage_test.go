@@ -136,6 +136,6 @@ func TestAServerWithoutRoomForTheMonitorIsNotCalledDown(t *testing.T) {
 	testkit.Must(t, a.Start(t.Context()))
 	p.during(front(`queue_timeout = "200ms"`), func() {
 		testkit.Until(t, "a login gets 53300", func() bool { return strings.HasPrefix(tryLogin(t.Context(), p.dsn(sandbox.OtherUser)), "53300") })
-		c.query("SELECT pg_current_xact_id()").fails(t, "53300", "too many connections")
+		c.query("SELECT txid_current()").fails(t, "53300", "too many connections")
 	})
 }

@@ -96,8 +96,10 @@ func TestTheFleetLetsGoOfADatabase(t *testing.T) {
 	}
 	idle := enter("copied")
 	owner.query("DROP DATABASE copied").fails(t, "55006", "being accessed by other users")
-	owner.value("DROP DATABASE copied WITH (FORCE)")
-	idle.until("EOF").fails(t, "57P01", "administrator command")
+	if a.cluster.Version >= 13 { // which brought FORCE
+		owner.value("DROP DATABASE copied WITH (FORCE)")
+		idle.until("EOF").fails(t, "57P01", "administrator command")
+	}
 }
 
 func TestTheConsoleCommandsTheFleet(t *testing.T) {

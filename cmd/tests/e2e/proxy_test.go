@@ -64,7 +64,7 @@ var poolOfOne = database("pool_size = 1", `route = "primary"`)
 func startOn(t *testing.T, cluster *sandbox.Cluster, overrides ...string) *proxy {
 	t.Helper()
 	p := &proxy{t: t, cluster: cluster, dbname: fmt.Sprint("scratch", databases.Add(1)), log: new(testkit.Log), overrides: overrides}
-	testkit.Must(t, cluster.Nodes[0].Exec(t.Context(), "postgres", "CREATE DATABASE "+p.dbname+" OWNER app STRATEGY file_copy"))
+	testkit.Must(t, cluster.Nodes[0].CreateDatabase(t.Context(), p.dbname, sandbox.AppUser))
 	p.catchUp()
 
 	var paths []string
@@ -150,7 +150,7 @@ func (p *proxy) finish() {
 		t.Logf("the end of the appliance's log:\n%s", log[max(0, len(log)-4000):])
 	}
 	if p.cluster == shared {
-		testkit.Must(t, shared.Nodes[0].Exec(ctx, "postgres", "DROP DATABASE "+p.dbname+" WITH (FORCE)"))
+		testkit.Must(t, shared.Nodes[0].DropDatabase(ctx, p.dbname))
 	}
 }
 
@@ -196,6 +196,12 @@ func (p *proxy) inspect(sql string) string {
 		return ""
 	}
 	return rows[0][0]
+}
+
+// terminate ends the first node's sessions whose rows in pg_stat_activity meet a condition.
+func (p *proxy) terminate(condition string) {
+	p.t.Helper()
+	testkit.Must(p.t, p.cluster.Nodes[0].Terminate(p.t.Context(), condition))
 }
 
 // awaitBackends waits until n of the database's rows in the first node's pg_stat_activity meet a condition.

@@ -72,11 +72,11 @@ func TestStatementsAreRoutedForAReason(t *testing.T) {
 		CREATE FUNCTION note() RETURNS int LANGUAGE sql AS 'INSERT INTO log VALUES (1) RETURNING id';
 		CREATE VIEW noting AS SELECT note() AS id; CREATE VIEW outermost AS SELECT * FROM noting;
 		CREATE VIEW over_loose AS SELECT * FROM loose; CREATE VIEW locking AS SELECT * FROM t FOR SHARE;
-		CREATE FUNCTION twice(n int) RETURNS int IMMUTABLE LANGUAGE sql RETURN 2 * n;
+		CREATE FUNCTION twice(n int) RETURNS int IMMUTABLE ` + sqlBody("2 * n") + `;
 		CREATE FUNCTION in_standby() RETURNS bool STABLE LANGUAGE plpgsql AS 'BEGIN RETURN pg_is_in_recovery(); END';
 		CREATE FUNCTION plus(a int, b int) RETURNS int LANGUAGE sql AS 'INSERT INTO log VALUES (a) RETURNING a + b';
 		CREATE AGGREGATE total(int) (SFUNC = plus, STYPE = int, INITCOND = '0');
-		CREATE FUNCTION ticket(n bigint DEFAULT nextval('s')) RETURNS bigint IMMUTABLE LANGUAGE sql RETURN n;
+		CREATE FUNCTION ticket(n bigint DEFAULT nextval('s')) RETURNS bigint IMMUTABLE ` + sqlBody("n") + `;
 		CREATE TABLE parts (id int) PARTITION BY LIST (id); CREATE UNLOGGED TABLE part PARTITION OF parts DEFAULT;
 		CREATE TABLE guarded AS SELECT 1 AS id; ALTER TABLE guarded ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY;
 		CREATE POLICY free ON guarded USING (pg_try_advisory_xact_lock(id))`)
@@ -84,6 +84,7 @@ func TestStatementsAreRoutedForAReason(t *testing.T) {
 	// Without a reason, any will do that means the primary at the first attempt.
 	for _, test := range []struct{ sql, reason string }{
 		{"SELECT twice(id) FROM t", "read"},
+		{"SELECT extract(year FROM current_date), 'a' SIMILAR TO 'b' FROM t", "read"},
 		{"TABLE t; VALUES ('FOR UPDATE'), ($$nextval('s')$$) -- DELETE", "read"},
 		{"WITH RECURSIVE r(n) AS (SELECT 1 UNION SELECT n + 1 FROM r WHERE n < 3) SELECT random() FROM r", "read"},
 		{"SELECT '/* pgtandem: primary */'", "read"},
@@ -174,7 +175,7 @@ func playRefusedReads(t *testing.T) error {
 	tooSlow := func(got transcript) bool { return len(got.with("NOTICE")) > 0 && len(got.with("ERROR 25006")) > 0 }
 	p := start(t, replicasAlways, database(`catalog_refresh = "1h"`))
 	const read = "SELECT f(), inet_server_port()"
-	p.setup(`CREATE TABLE log (id int); CREATE TABLE t AS SELECT 1 AS id; CREATE FUNCTION f() RETURNS int STABLE LANGUAGE sql RETURN 1`)
+	p.setup(`CREATE TABLE log (id int); CREATE TABLE t AS SELECT 1 AS id; CREATE FUNCTION f() RETURNS int STABLE LANGUAGE sql AS $$SELECT 1$$`)
 	c := p.connect()
 	p.reachReplica(c, read)
 	p.reachReplica(c, whichNode+" FROM t")

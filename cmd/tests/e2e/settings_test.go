@@ -265,12 +265,12 @@ func TestResetsReturnToStartupOptions(t *testing.T) {
 
 func TestATenantIsNeverAnotherClients(t *testing.T) {
 	t.Parallel()
-	const schema = `CREATE TABLE docs AS SELECT tenant FROM unnest('{x,y}'::text[]) tenant;
+	schema := `CREATE TABLE docs AS SELECT tenant FROM unnest('{x,y}'::text[]) tenant;
 		ALTER TABLE docs ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY;
 		CREATE POLICY own ON docs USING (tenant = current_setting('app.tenant', true));
 		CREATE FUNCTION enter(who text) RETURNS text STABLE LANGUAGE sql AS $$SELECT set_config('app.tenant', who, false)$$;
 		CREATE FUNCTION outer_enter(who text) RETURNS text LANGUAGE plpgsql AS $$BEGIN RETURN enter(who); END$$;
-		CREATE FUNCTION atomic_enter(who text) RETURNS text BEGIN ATOMIC SELECT outer_enter(who); END;
+		CREATE FUNCTION atomic_enter(who text) RETURNS text ` + sqlBody("outer_enter(who)") + `;
 		CREATE FUNCTION by_default(who text DEFAULT enter('x')) RETURNS text LANGUAGE sql AS 'SELECT who';
 		CREATE PROCEDURE commits(who text) LANGUAGE plpgsql AS $$BEGIN PERFORM enter(who); COMMIT; RAISE 'late'; END$$;
 		CREATE FUNCTION on_login() RETURNS trigger LANGUAGE plpgsql AS $$BEGIN PERFORM outer_enter(NEW.who); RETURN NEW; END$$;

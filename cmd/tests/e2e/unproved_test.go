@@ -284,7 +284,7 @@ func TestWhatVacuumWritesIsReadAtOnce(t *testing.T) {
 func TestAStatefulFunctionPins(t *testing.T) {
 	t.Parallel()
 	p := start(t, database("pool_size = 2", `route = "primary"`))
-	p.setup("CREATE FUNCTION hypopg_create_index(text) RETURNS int LANGUAGE sql RETURN 1")
+	p.setup("CREATE FUNCTION hypopg_create_index(text) RETURNS int LANGUAGE sql AS $$SELECT 1$$")
 	p.connect().value("SELECT hypopg_create_index('')")
 	p.awaitMetric(1, "pgtandem_pinned_clients", `reason="unknown_state"`)
 }
