@@ -6,22 +6,29 @@ CLIENTS := cmd/tests/drivers/testdata
 PARITY ?= ../shared/parity
 SETUP := sh deploy/setup.sh
 VERSION ?= $(shell sh deploy/version.sh)
+PG_VERSIONS ?= 12 13 14 15 16 17 18
 TEST_NEEDS := postgresql haproxy
 TOOL_NEEDS := postgresql pgbouncer pgpool2 chromium promtool prometheus-pgbouncer-exporter dpkg-deb
 
-.PHONY: help build install uninstall package demo test test-tools test-setup test-drivers lint lint-tool bench soak parity clean
+.PHONY: help build static install uninstall package demo test test-versions test-static test-tools test-setup test-drivers lint lint-tool bench soak parity clean
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-12s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-13s %s\n", $$1, $$2 }' Makefile
 	@echo
-	@echo "ARGS passes flags to demo, test, test-tools, test-drivers, bench, soak and parity: make parity ARGS='-run ^copy/ -v'"
+	@echo "ARGS passes flags to demo, the test targets, bench, soak and parity: make parity ARGS='-run ^copy/ -v'"
 	@echo "PREFIX (/usr/local), SYSCONFDIR and DESTDIR say where to install. VERSION overrides git's."
 	@echo "PARITY_CONFIG names HCL files that override parity's configuration."
-	@echo "PG_BINDIR chooses the directory of PostgreSQL's programs."
+	@echo "PG_BINDIR chooses the directory of PostgreSQL's programs. PG_VERSIONS chooses those of test-versions."
 
 build: ## Build ./pgtandem (the first build compiles the SQL parser, which takes minutes)
 	@$(SETUP) go cc
 	go build -ldflags '-X main.version=$(VERSION)' -o pgtandem ./cmd/pgtandem
+
+# The tags choose Go's own look-ups of hosts and users, since glibc's load shared libraries.
+static: ## Build dist/pgtandem-static, which needs no shared library (Linux)
+	@$(SETUP) go cc
+	CGO_ENABLED=1 go build -tags netgo,osusergo -ldflags '-X main.version=$(VERSION) -linkmode external -extldflags -static' \
+		-o dist/pgtandem-static ./cmd/pgtandem
 
 # Under sudo there may be no Go, and a build would leave root's files in the checkout.
 install: ## Install the binary, the unit, an example configuration and the manual
@@ -47,6 +54,14 @@ demo: ## Run pgtandem on a throwaway primary with two replicas
 test: ## Run every test with the race detector, against real servers
 	@$(SETUP) go cc $(TEST_NEEDS)
 	go test -race ./... $(value ARGS)
+
+test-versions: ## Run the tests that use servers on each of PG_VERSIONS, from conda-forge
+	@$(SETUP) go cc haproxy
+	@sh deploy/test-versions.sh '$(PG_VERSIONS)' $(value ARGS)
+
+test-static: static ## Run the static binary as a container would (needs root)
+	@$(SETUP) postgresql
+	STATIC_BINARY="$(CURDIR)/dist/pgtandem-static" go test -count=1 -tags programs -run '^TestToolStatic' ./cmd/pgtandem $(value ARGS)
 
 # Naming the packages saves linking the tests of all the others.
 test-tools: ## Test with Chromium, promtool, an exporter, PgBouncer, Pgpool-II and dpkg-deb

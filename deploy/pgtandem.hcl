@@ -2,7 +2,7 @@
 # add a user. configuration.md in the manual describes every key, and
 # "pgtandem import" writes this file from PgBouncer's and Pgpool-II's.
 #
-#   sudo -u pgtandem pgtandem check -connect -config /etc/pgtandem/pgtandem.hcl
+#   sudo -u pgtandem pgtandem check -connect
 #   sudo systemctl enable --now pgtandem
 
 front {

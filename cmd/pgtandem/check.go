@@ -74,30 +74,3 @@ func plural(n int, noun string) string {
 	}
 	return fmt.Sprintf("%d %s", n, noun)
 }
-
-const configSynopsis = "-config FILE [-config FILE ...]"
-
-// configFiles are the values of -config, in order.
-type configFiles []string
-
-func configFlag(flags *flag.FlagSet) *configFiles {
-	var files configFiles
-	flags.Func("config", "read the HCL `FILE`; a later file overrides an earlier one, key by key", func(path string) error {
-		files = append(files, path)
-		return nil
-	})
-	return &files
-}
-
-// load prints mistakes with no prefix, so that editors can jump to them.
-func (files *configFiles) load(stderr io.Writer) (*conf.Config, error) {
-	if len(*files) == 0 {
-		return nil, usageError("-config FILE is required")
-	}
-	cfg, err := conf.Load(*files...)
-	if err != nil {
-		fmt.Fprintln(stderr, err)
-		return nil, errReported
-	}
-	return cfg, nil
-}

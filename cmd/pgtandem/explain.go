@@ -12,7 +12,7 @@ import (
 
 var explainCommand = command{
 	name:     "explain",
-	synopsis: "-config FILE -database NAME [-user NAME] 'SQL'",
+	synopsis: configSynopsis + " -database NAME [-user NAME] 'SQL'",
 	summary:  "say where a statement would go, and why",
 	details: `Judges SQL as the first request of a new connection, against the database's
 catalog, and runs none of it. The reason is the one that labels
