@@ -41,9 +41,16 @@ type process struct {
 
 func spawn(t *testing.T, argv ...string) *process {
 	t.Helper()
+	return spawnWith(t, func(*exec.Cmd) {}, argv...)
+}
+
+// spawnWith lets adjust change the command before it starts.
+func spawnWith(t *testing.T, adjust func(*exec.Cmd), argv ...string) *process {
+	t.Helper()
 	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
 	cmd := exec.CommandContext(ctx, argv[0], argv[1:]...)
 	cmd.Env = append(os.Environ(), asProgram+"=1", "GORACE=atexit_sleep_ms=0")
+	adjust(cmd)
 	out, err := cmd.StdoutPipe()
 	testkit.Must(t, err)
 	cmd.Stderr = cmd.Stdout
