@@ -50,22 +50,19 @@ func (l *login) cancel(ctx context.Context, key []byte, forwarded bool) {
 	f := l.front
 	ctx, stop := context.WithTimeout(ctx, cancelTimeout)
 	defer stop()
-	var target *client
-	moved := false
+	landed, moved := false, false
 	size := len(key) - 4
 	wellFormed := size == shortKeySize || size == longKeySize
 	if wellFormed {
-		moved = f.roster.awaitMove(ctx, binary.BigEndian.Uint32(key))
-		target = f.roster.find(binary.BigEndian.Uint32(key), key[4:])
+		landed, moved = f.cancelOwn(ctx, key)
 	}
-	if target != nil {
-		f.stats.cancels.Inc()
-		moved = !target.cancelHere(ctx)
+	bySibling := wellFormed && !landed && (!l.sibling || moved) && f.forward(ctx, "unix", f.siblings, key)
+	if wellFormed && !landed && !bySibling && !l.sibling {
+		landed, _ = f.cancelOwn(ctx, key) // the client may have moved here before its sibling was asked
 	}
 	switch {
-	case target != nil && !moved:
-	case wellFormed && (!l.sibling || moved) && f.forward(ctx, "unix", f.siblings, key),
-		wellFormed && !forwarded && f.forwardToPeers(ctx, l.policy.Peers, key):
+	case landed:
+	case bySibling, wellFormed && !forwarded && f.forwardToPeers(ctx, l.policy.Peers, key):
 		f.stats.forwardedCancels.Inc()
 	case forwarded: // all but one of those asked end here
 		return
@@ -77,6 +74,20 @@ func (l *login) cancel(ctx context.Context, key []byte, forwarded bool) {
 	if forwarded && l.isFromAppliance(ctx) {
 		_, _ = l.Conn.Write([]byte{cancelLanded}) // the sender may be gone
 	}
+}
+
+// cancelOwn cancels the statement of the key's client, if this process has that client.
+// moved says that the client was on its way here or away.
+func (f *Front) cancelOwn(ctx context.Context, key []byte) (landed, moved bool) {
+	processID := binary.BigEndian.Uint32(key)
+	moved = f.roster.awaitMove(ctx, processID)
+	target := f.roster.find(processID, key[4:])
+	if target == nil {
+		return false, moved
+	}
+	f.stats.cancels.Inc()
+	landed = target.cancelHere(ctx)
+	return landed, !landed
 }
 
 func (c *client) cancelHere(ctx context.Context) bool {
