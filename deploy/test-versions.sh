@@ -19,7 +19,8 @@ install_version() {
 	fi
 	echo "Installing PostgreSQL $version from conda-forge into $prefix"
 	rm -rf "$prefix"
-	micromamba create --quiet --yes --prefix "$prefix" --override-channels --channel conda-forge "postgresql=$version" &&
+	# Some builds read the time zones of tzdata, and do not ask for it.
+	micromamba create --quiet --yes --prefix "$prefix" --override-channels --channel conda-forge "postgresql=$version" tzdata &&
 		touch "$prefix/installed"
 }
 
