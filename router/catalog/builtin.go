@@ -4,9 +4,10 @@ import "strings"
 
 // replicaSafe are the compiled volatile functions that a replica answers as well
 // as the primary does. The effect of set_config is judged where it is called.
+// Before PostgreSQL 15, one timezone function is volatile because it reads the clock.
 var replicaSafe = words(`random random_normal array_sample array_shuffle clock_timestamp timeofday set_config
 	gen_random_uuid uuidv4 uuidv7 uuid_generate_v4 gen_random_bytes gen_salt pg_sleep pg_sleep_for pg_sleep_until
-	pg_partition_tree pg_partition_ancestors current_query`)
+	pg_partition_tree pg_partition_ancestors current_query timezone`)
 
 // seesStatement are the functions that can tell how a statement was sent.
 var seesStatement = words(`current_query statement_timestamp pg_stat_get_activity pg_stat_get_backend_activity pg_cursor pg_prepared_statement`)
