@@ -143,8 +143,11 @@ func TestABrokenBatchRunsEachUnansweredReadOnce(t *testing.T) {
 		"a lost server":          func(_ *rig, s *scriptedServer) { s.lose() },
 		"a fatal error":          func(_ *rig, s *scriptedServer) { s.reply(fatal("57P01")) },
 		"a large answer":         func(_ *rig, s *scriptedServer) { s.reply(row(strings.Repeat("x", maxBatchedAnswer))) },
-		"a changed setting":      func(_ *rig, s *scriptedServer) { s.reply(&pgproto3.ParameterStatus{Name: "TimeZone"}) },
-		"an open transaction":    func(_ *rig, s *scriptedServer) { s.reply(complete("SELECT 1"), ready('T')) },
+		"a changed setting": func(_ *rig, s *scriptedServer) {
+			s.reply(complete("SELECT 1"), parameter("TimeZone", "CET"), ready('I'))
+		},
+		"writes allowed again": func(_ *rig, s *scriptedServer) { s.reply(parameter("default_transaction_read_only", "off")) },
+		"an open transaction":  func(_ *rig, s *scriptedServer) { s.reply(complete("SELECT 1"), ready('T')) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			scripted(t, poolOfOne, func(r *rig) {
