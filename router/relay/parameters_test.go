@@ -14,7 +14,7 @@ func parameter(name, value string) pgproto3.Message {
 
 // answerWithPassingChange is how a server before PostgreSQL 14 answers a call of a function with a SET clause.
 func answerWithPassingChange(n int) []pgproto3.Message {
-	return append([]pgproto3.Message{parameter("client_encoding", "LATIN1"), parameter("client_encoding", "UTF8")}, answerOf(n)...)
+	return append([]pgproto3.Message{parameter("TimeZone", "CET"), parameter("TimeZone", "UTC")}, answerOf(n)...)
 }
 
 func TestAParameterThatIsChangedBackNeedsNoReadBack(t *testing.T) {

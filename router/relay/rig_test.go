@@ -178,7 +178,10 @@ func (r *rig) openServer(_ context.Context, n *cluster.Node, _ topology.Role) (s
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.servers = append(r.servers, s)
-	return serverLink{conn: s.conn, sendCancel: s.takeCancel, origin: login.Origin{Defaults: session.Defaults{Isolation: classify.ReadCommitted}}}, nil
+	return serverLink{
+		conn: s.conn, sendCancel: s.takeCancel, parameters: pipeline.Settings{{Name: "TimeZone", Value: "UTC"}},
+		origin: login.Origin{Defaults: session.Defaults{Isolation: classify.ReadCommitted}},
+	}, nil
 }
 
 func (r *rig) allServers() []*scriptedServer {
