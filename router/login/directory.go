@@ -114,7 +114,7 @@ func (s lookupSource) explain(err error) error {
 	switch {
 	case err == nil || errors.Is(err, pipeline.ErrNoSuchUser):
 		return err
-	case cluster.Refusal(err) != nil:
+	case cluster.Refusal(err) != nil && !errors.Is(err, cluster.ErrTooOld):
 		return fmt.Errorf("%w: auth_query as %q in %q: %w", errLookup, s.user, s.database, err)
 	}
 	return Refuse(s.cluster, err)
