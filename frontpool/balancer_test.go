@@ -8,7 +8,6 @@ import (
 	"net"
 	"net/netip"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"syscall"
@@ -136,10 +135,6 @@ func TestClientThatLooksLikeACheckIsStillRefused(t *testing.T) {
 
 func TestHAProxyChecksPassInEveryMode(t *testing.T) {
 	t.Parallel()
-	program, err := exec.LookPath("haproxy")
-	if err != nil {
-		program = "/usr/sbin/haproxy"
-	}
 	config := "global\n log stdout format raw daemon\n maxconn 100\ndefaults\n log global\n option log-health-checks\n" +
 		" timeout connect 20s\n timeout check 20s\n timeout client 20s\n timeout server 20s\nfrontend unused\n bind " + filepath.Join(shortDir(t), "socket") + "\n"
 	var rigs []*rig
@@ -161,16 +156,10 @@ func TestHAProxyChecksPassInEveryMode(t *testing.T) {
 			}
 		}
 	}
-	file, output := filepath.Join(t.TempDir(), "haproxy.cfg"), new(testkit.Log)
+	file := filepath.Join(t.TempDir(), "haproxy.cfg")
 	testkit.Must(t, os.WriteFile(file, []byte(config), 0o600))
-	ctx, stop := context.WithCancel(t.Context())
-	haproxy := exec.CommandContext(ctx, program, "-db", "-f", file)
-	haproxy.Stdout = output
-	testkit.Must(t, haproxy.Start())
-	end := func() { stop(); _ = haproxy.Wait() }
-	defer end()
+	output := &testkit.StartHAProxy(t, file).Log
 	testkit.Until(t, "every check has run", func() bool { return output.Count("Health check for") >= checks })
-	end()
 	if log := output.String(); strings.Contains(log, "failed") {
 		t.Error(log)
 	}

@@ -28,11 +28,10 @@ type Drain struct {
 	// onSuccessor is called before the listeners are left to one, or else may be nil.
 	onSuccessor func()
 
-	successor string // its address, while it answers
-	awaited   bool   // there has been one, which may come back
-	searched  time.Duration
-	failedAt  time.Duration
-	closed    bool // the listeners are
+	awaited  bool // there has been a successor, which may come back
+	searched time.Duration
+	failedAt time.Duration
+	closed   bool // the listeners are
 }
 
 // BeginDrain returns a drain that has done nothing yet.
@@ -59,13 +58,13 @@ func (d *Drain) run(ctx context.Context, lingers bool) {
 	f, began := d.front, pipeline.Now()
 	for ok := true; ok; ok = pipeline.Sleep(ctx, drainInterval) {
 		d.search(ctx)
-		f.refusing.Store(lingers && d.successor == "" && !d.awaited)
-		if d.successor != "" || !lingers && !d.awaited {
+		f.refusing.Store(lingers && d.successor() == "" && !d.awaited)
+		if d.successor() != "" || !lingers && !d.awaited {
 			d.closeListeners(ctx)
 		}
 		d.move(ctx, lingers)
 		latest := pipeline.Now() - newcomerGrace
-		for _, c := range f.roster.pick(func(c *client) bool { return !c.dismissed && c.since <= latest && d.dismisses(c, lingers) }) {
+		for _, c := range f.roster.markDismissed(func(c *client) bool { return c.since <= latest && d.dismisses(c, lingers) }) {
 			f.dismiss(c)
 		}
 		if pipeline.Now()-began > silenceGrace && d.closed {
@@ -86,15 +85,16 @@ func (d *Drain) run(ctx context.Context, lingers bool) {
 
 func (c *client) isOperator() bool { return c.front.policy.Load().config.IsConsole(c.Database) }
 
-// dismisses marks the client, which is in a locked roster, if it is to end.
+// dismisses reports whether a client, which is in a locked roster, is to end.
 func (d *Drain) dismisses(c *client, lingers bool) bool {
 	if lingers {
-		c.dismissed = c.halting == unwelcome || d.closed && c.isOperator() // who can use the successor's console
-	} else {
-		c.dismissed = !d.awaited || !c.canMove()
+		return c.halting == unwelcome || d.closed && c.isOperator() // who can use the successor's console
 	}
-	return c.dismissed
+	return !d.awaited || !c.canMove()
 }
+
+// successor returns its address, while it answers.
+func (d *Drain) successor() string { return d.front.handOver.address() }
 
 // search follows the successor. One that has died or hangs may be started again, so its clients wait for that.
 func (d *Drain) search(ctx context.Context) {
@@ -102,26 +102,26 @@ func (d *Drain) search(ctx context.Context) {
 		return
 	}
 	found, err := d.front.FindSuccessor(ctx)
-	if err != nil && d.successor != "" && ctx.Err() == nil {
+	if err != nil && d.successor() != "" && ctx.Err() == nil {
 		d.front.log.Warn("the process that was taking over has gone", "error", err)
 		if !d.closed {
 			d.front.ReclaimSockets()
 		}
 	}
-	d.successor, d.searched = found.address, pipeline.Now()
+	d.searched = pipeline.Now()
 	d.awaited = err == nil || d.awaited && !errors.Is(err, ErrIncompatible) && !errors.Is(err, errAllStopping)
-	d.front.handOver.setAddress(d.successor)
+	d.front.handOver.setAddress(found.address)
 }
 
 func (d *Drain) move(ctx context.Context, lingers bool) {
-	if d.successor == "" || d.front.handOver.recentFailure() != nil || d.failedAt != 0 && pipeline.Now()-d.failedAt < retryPause {
+	if d.successor() == "" || d.front.handOver.recentFailure() != nil || d.failedAt != 0 && pipeline.Now()-d.failedAt < retryPause {
 		return
 	}
 	how := haltingOrEnd
 	if lingers {
 		how = haltingOrStay
 	}
-	if err := d.front.askToMove(ctx, d.successor, how); err != nil && ctx.Err() == nil {
+	if err := d.front.askToMove(ctx, d.successor(), how); err != nil && ctx.Err() == nil {
 		d.front.log.Warn("cannot hand all clients over; they stay here for now", "error", err)
 		d.failedAt = pipeline.Now()
 	}
@@ -136,7 +136,7 @@ func (d *Drain) closeListeners(ctx context.Context) {
 	}
 	d.closed = true
 	var closing sync.WaitGroup
-	if d.successor != "" && d.onSuccessor != nil {
+	if d.successor() != "" && d.onSuccessor != nil {
 		closing.Go(d.onSuccessor)
 	}
 	for _, l := range f.listeners {

@@ -34,10 +34,9 @@ type Options struct {
 	Directory pipeline.Directory // needed only for an auth_user or a +group
 	// ServerVersion, unless nil, returns the major version of a database's servers, or 0 if that is unknown.
 	ServerVersion func(database string) int
-	// These are needed only to hand clients over, and to take them. Ready says why no client could be served.
+	// These are needed only to hand clients over, and to take them.
 	Fleet   *fleet.Fleet
 	Adopter pipeline.Adopter
-	Ready   func() error
 
 	Intake  pipeline.Intake
 	Logger  *slog.Logger
@@ -67,7 +66,6 @@ type Front struct {
 
 	fleet       *fleet.Fleet
 	adopter     pipeline.Adopter
-	ready       func() error
 	moveFormat  uint32
 	handOver    handOver
 	leaving     atomic.Bool // it takes no clients of siblings
@@ -83,7 +81,7 @@ func Listen(o Options) (*Front, error) {
 		return nil, err
 	}
 	f := &Front{gate: o.Gate, serverVersion: o.ServerVersion, directory: o.Directory, intake: o.Intake, log: o.Logger, accepted: make(chan struct{}), forwards: make(chan struct{}, maxForwards)}
-	f.fleet, f.adopter, f.ready, f.moveFormat = o.Fleet, o.Adopter, o.Ready, pipeline.MoveFormat
+	f.fleet, f.adopter, f.moveFormat = o.Fleet, o.Adopter, pipeline.MoveFormat
 	f.policy.Store(p)
 	if f.log == nil {
 		f.log = slog.New(slog.DiscardHandler)

@@ -50,10 +50,7 @@ const (
 )
 
 // A Successor is a sibling that takes clients.
-type Successor struct {
-	Ready   bool // it has found a server
-	address string
-}
+type Successor struct{ address string }
 
 // handOver is how the moves are going.
 type handOver struct {
@@ -128,8 +125,8 @@ func (f *Front) FindSuccessor(ctx context.Context) (Successor, error) {
 			}
 		case err != nil:
 			failure = fmt.Errorf("the other process does not answer: %w", err)
-		case said == willing, said == notReady:
-			return Successor{said == willing, address}, nil
+		case said == willing:
+			return Successor{address}, nil
 		case said == tooOld:
 			failure = fmt.Errorf("%w: its version has no hand-over", ErrIncompatible)
 		default:
@@ -162,12 +159,7 @@ func (f *Front) HandOver(ctx context.Context, to Successor) error {
 // CallOff undoes HandOver for the clients that are still here.
 func (f *Front) CallOff() {
 	f.handOver.setAddress("")
-	f.roster.pick(func(c *client) bool {
-		if c.halting >= lockedOut {
-			c.halting = notHalting
-		}
-		return false
-	})
+	f.roster.forgetRefusals()
 	f.leaving.Store(false)
 }
 

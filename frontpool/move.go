@@ -39,7 +39,6 @@ type stance byte
 
 const (
 	willing     stance = 'Y'
-	notReady    stance = 'N' // it is willing, and has yet to find a server
 	stopping    stance = 'S'
 	otherFormat stance = 'F'
 	tooOld      stance = 0 // it has closed the connection
@@ -115,7 +114,7 @@ func (c *client) offer(ctx context.Context, address string, state []byte) (*move
 	o := offer{User: c.User, Database: c.Database, Credential: c.Credential}
 	var v verdict
 	switch {
-	case said != willing && said != notReady:
+	case said != willing:
 		err = errors.New("it takes no more clients")
 	case state == nil:
 		_, err = m.Write([]byte{0})
@@ -205,7 +204,7 @@ func (l *login) adopt(ctx context.Context, format []byte) bool {
 	defer stop()
 	_ = conn.SetDeadline(time.Now().Add(moveTimeout)) // fails only on a closed connection
 	said := f.stance(format)
-	if _, err := conn.Write([]byte{byte(said)}); err != nil || said != willing && said != notReady {
+	if _, err := conn.Write([]byte{byte(said)}); err != nil || said != willing {
 		return false
 	}
 	socket, err := receiveSocket(conn)
@@ -254,8 +253,6 @@ func (f *Front) stance(format []byte) stance {
 		return stopping
 	case len(format) != 4 || binary.BigEndian.Uint32(format) != f.moveFormat:
 		return otherFormat
-	case f.ready != nil && f.ready() != nil:
-		return notReady
 	}
 	return willing
 }

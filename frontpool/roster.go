@@ -166,6 +166,29 @@ func (r *roster) setHalting(c *client, from, to halting) bool {
 	return changes
 }
 
+// forgetRefusals lets the clients that a successor would not take be offered to the next.
+func (r *roster) forgetRefusals() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, c := range r.clients {
+		if c.halting >= lockedOut {
+			c.halting = notHalting
+		}
+	}
+}
+
+// markDismissed is pick for clients that are to be dismissed. It returns each only once.
+func (r *roster) markDismissed(wanted func(*client) bool) (clients []*client) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, c := range r.clients {
+		if c.active && !c.dismissed && wanted(c) {
+			c.dismissed, clients = true, append(clients, c)
+		}
+	}
+	return clients
+}
+
 // activate opens a greeted client to cancels and dismissal, and reports whether
 // it has missed the shutdown's.
 func (r *roster) activate(c *client) (closing bool) {

@@ -186,7 +186,7 @@ func (u *upgrader) start(ctx context.Context, mustFindServer bool) (pid int, err
 	return strconv.Atoi(strings.TrimSpace(string(out)))
 }
 
-// awaitSuccessor waits until the new process is as ready as we are.
+// awaitSuccessor waits until the new process has taken the ports. If we have a server, it does that only once it has one too.
 func awaitSuccessor(ctx context.Context, app *appliance.Appliance, pid int) (s frontpool.Successor, err error) {
 	ctx, stop := context.WithTimeout(ctx, startTimeout)
 	defer stop()
@@ -194,7 +194,7 @@ func awaitSuccessor(ctx context.Context, app *appliance.Appliance, pid int) (s f
 	settled := pipeline.Poll(ctx, func() bool {
 		s, err = app.FindSuccessor(ctx)
 		ended = hasEnded(pid)
-		return ended || err == nil && (s.Ready || app.Ready() != nil) || errors.Is(err, frontpool.ErrIncompatible)
+		return ended || err == nil || errors.Is(err, frontpool.ErrIncompatible)
 	})
 	switch {
 	case ended:

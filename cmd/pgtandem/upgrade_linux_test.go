@@ -7,7 +7,6 @@ import (
 	"math/rand/v2"
 	"net"
 	"os"
-	"os/exec"
 	"regexp"
 	"slices"
 	"strconv"
@@ -86,20 +85,8 @@ func (s *site) value(conn *pgconn.PgConn, sql string) string {
 func (s *site) startHAProxy() string {
 	port, err := sandbox.FreePort()
 	testkit.Must(s.t, err)
-	dir, err := os.MkdirTemp("", "haproxy") // t.TempDir can be too long for a socket
-	testkit.Must(s.t, err)
-	// The shell ends HAProxy when its input closes, so even if this process dies.
-	cmd := exec.Command("/bin/sh", "-c", `PATH=$PATH:/usr/sbin:/usr/local/sbin; haproxy -db -f ../../deploy/haproxy.cfg & read -r _; kill $!; wait`)
-	cmd.Env = append(os.Environ(), fmt.Sprint("LB_BIND=127.0.0.1:", port), "PGTANDEM_A=127.0.0.1", "PGTANDEM_B=127.0.0.1", "LB_USER=", "LB_SOCKET="+dir+"/socket",
+	testkit.StartHAProxy(s.t, "../../deploy/haproxy.cfg", fmt.Sprint("LB_BIND=127.0.0.1:", port), "PGTANDEM_A=127.0.0.1", "PGTANDEM_B=127.0.0.1",
 		"PGTANDEM_PORT="+strings.TrimPrefix(s.front, "127.0.0.1:"), "PGTANDEM_HTTP_PORT="+strings.TrimPrefix(s.admin, "127.0.0.1:"), "LB_CHECK_INTERVAL=200ms")
-	lifeline, err := cmd.StdinPipe()
-	testkit.Must(s.t, err)
-	testkit.Must(s.t, cmd.Start())
-	s.t.Cleanup(func() {
-		lifeline.Close()
-		testkit.Must(s.t, cmd.Wait())
-		testkit.Must(s.t, os.RemoveAll(dir))
-	})
 	testkit.Eventually(s.t, func() error { _, err := s.dial(fmt.Sprint("dbname=pgtandem port=", port)); return err })
 	return strconv.Itoa(port)
 }

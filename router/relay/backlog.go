@@ -36,13 +36,21 @@ func (c *Client) checkReader(now time.Duration) {
 		}
 		return
 	}
+	c.cutOff(e)
+}
+
+// cutOff ends a client that is over a limit, and stops whatever its server is doing.
+func (c *Client) cutOff(e *wire.Error) {
 	c.warn(e)
-	if c.ex.req.mayCommit {
+	s := c.server
+	if s != nil && c.ex.req.mayCommit {
 		c.ex.req.uncounted.commit = true // the server may be further than we have read
 		c.countWrites()
 	}
 	c.kill(e)
-	_ = c.conn.SetWriteDeadline(time.Unix(1, 0)) // frees the server's reader now; fails only on a closed connection
+	if s != nil && s.blockedAt.Load() != 0 {
+		_ = c.conn.SetWriteDeadline(time.Unix(1, 0)) // frees the server's reader now; fails only on a closed connection
+	}
 }
 
 // readerError says why a client that has not read for that long must go, or returns nil.

@@ -6,6 +6,7 @@ import (
 
 	"pgtandem/pipeline"
 	"pgtandem/pipeline/wire"
+	"pgtandem/router/classify"
 )
 
 const (
@@ -111,7 +112,7 @@ func (c *Client) timerFired() {
 func (c *Client) timeout() (time.Duration, *wire.Error) {
 	at, e := c.stepTimeout()
 	limit := c.group.rules().TransactionTimeout
-	if limit == 0 || c.closed || c.wait != notWaiting {
+	if limit == 0 || c.closed || c.wait != notWaiting || c.commits() {
 		return at, e
 	}
 	began := c.timer.runningSince // of a statement that is its own transaction
@@ -122,6 +123,12 @@ func (c *Client) timeout() (time.Duration, *wire.Error) {
 		return began + limit, errTransactionTimeout
 	}
 	return at, e
+}
+
+// commits reports whether the client's transaction has got as far as its COMMIT, so that ending the client would not undo it.
+func (c *Client) commits() bool {
+	q := c.ex.req.shape
+	return c.ex.stage == finishing || q != nil && len(q.Statements) == 1 && q.Statements[0].Kind == classify.Commit
 }
 
 // stepTimeout is timeout for the present statement, or the present pause between two.
@@ -201,8 +208,7 @@ func (c *Client) checkTimeout(now time.Duration) {
 			c.sendCancelLater(c.interrupt(e))
 		}
 	case e == errTransactionTimeout: // a statement that commits by itself must not go on
-		c.warn(e)
-		c.kill(e)
+		c.cutOff(e)
 	default:
 		c.warn(e)
 		c.close(e)

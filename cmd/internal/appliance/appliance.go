@@ -110,7 +110,7 @@ func Start(ctx context.Context, o Options) (_ *Appliance, err error) {
 	}
 	a.front, err = frontpool.Listen(frontpool.Options{
 		Config: cfg, Gate: a.console, Directory: a.back.NewDirectory(), ServerVersion: a.back.ServerVersion,
-		Fleet: a.fleet, Adopter: a.back, Ready: a.back.Ready, Intake: intake, Logger: logger, Metrics: set,
+		Fleet: a.fleet, Adopter: a.back, Intake: intake, Logger: logger, Metrics: set,
 	})
 	if err != nil {
 		if a.web != nil {

@@ -68,7 +68,7 @@ func TestEnvironmentsLoadOverBase(t *testing.T) {
 func TestHAProxyAcceptsTheDefaultsWithoutWarning(t *testing.T) {
 	t.Parallel()
 	// -c only parses, and -dW fails on a warning. The user exists only where a package made it.
-	cmd := exec.CommandContext(bounded(t), haproxyPath(t), "-c", "-dW", "-f", filepath.Join(deployDir, "haproxy.cfg"))
+	cmd := exec.CommandContext(bounded(t), testkit.HAProxyPath(t), "-c", "-dW", "-f", filepath.Join(deployDir, "haproxy.cfg"))
 	cmd.Env = []string{"LB_USER="}
 	if output, err := cmd.CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, output)

@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"io"
 	"net"
-	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -20,19 +18,7 @@ import (
 type balancer struct {
 	t       *testing.T
 	address string // where clients connect
-	socket  string // its runtime API
-	logFile string
-}
-
-func haproxyPath(t *testing.T) string {
-	t.Helper()
-	for _, name := range []string{"haproxy", "/usr/sbin/haproxy", "/usr/local/sbin/haproxy"} {
-		if path, err := exec.LookPath(name); err == nil {
-			return path
-		}
-	}
-	t.Fatal("haproxy is missing; make test installs it")
-	return ""
+	*testkit.HAProxy
 }
 
 // startBalancer runs deploy/haproxy.cfg until the test ends. It overrides every
@@ -40,38 +26,18 @@ func haproxyPath(t *testing.T) string {
 func startBalancer(f *fleet, o options) *balancer {
 	t := f.t
 	t.Helper()
-	dir, err := os.MkdirTemp("", "haproxy") // t.TempDir can be too long for a socket
-	testkit.Must(t, err)
-	t.Cleanup(func() { testkit.Must(t, os.RemoveAll(dir)) })
-	b := &balancer{t, "127.0.0.1:" + freePort(t), filepath.Join(dir, "socket"), filepath.Join(dir, "log")}
-	log, err := os.Create(b.logFile)
-	testkit.Must(t, err)
-	defer log.Close()
-
-	// The shell ends HAProxy when its input closes, so even if this process dies.
-	cmd := exec.Command("/bin/sh", "-c", `"$@" & read -r _; kill $!; wait`, "sh",
-		haproxyPath(t), "-db", "-f", filepath.Join(deployDir, "haproxy.cfg"))
-	cmd.Stdout, cmd.Stderr = log, log
-	cmd.Env = []string{
-		"LB_BIND=" + b.address, "LB_SOCKET=" + b.socket, "LB_USER=", "LB_CHECK_INTERVAL=200ms",
+	b := &balancer{t: t, address: "127.0.0.1:" + freePort(t)}
+	env := []string{
+		"LB_BIND=" + b.address, "LB_CHECK_INTERVAL=200ms",
 		"PGTANDEM_A=" + f.a.host, "PGTANDEM_B=" + f.b.host, "PGTANDEM_PORT=" + f.port, "PGTANDEM_HTTP_PORT=" + f.httpPort,
 	}
 	if o.check != "" {
-		cmd.Env = append(cmd.Env, "LB_CHECK="+o.check)
+		env = append(env, "LB_CHECK="+o.check)
 	}
 	if o.proxy != "" {
-		cmd.Env = append(cmd.Env, "LB_PROXY="+o.proxy)
+		env = append(env, "LB_PROXY="+o.proxy)
 	}
-	lifeline, err := cmd.StdinPipe()
-	testkit.Must(t, err)
-	testkit.Must(t, cmd.Start())
-	t.Cleanup(func() {
-		lifeline.Close()
-		testkit.Must(t, cmd.Wait())
-		if t.Failed() {
-			t.Logf("HAProxy's log:\n%s", testkit.ReadFile(t, b.logFile))
-		}
-	})
+	b.HAProxy = testkit.StartHAProxy(t, filepath.Join(deployDir, "haproxy.cfg"), env...)
 	testkit.Eventually(t, func() error {
 		_, err := b.ask("show info")
 		return err
@@ -80,7 +46,7 @@ func startBalancer(f *fleet, o options) *balancer {
 }
 
 func (b *balancer) ask(command string) (string, error) {
-	conn, err := net.Dial("unix", b.socket)
+	conn, err := net.Dial("unix", b.Socket)
 	if err != nil {
 		return "", err
 	}
