@@ -158,7 +158,7 @@ func decodeMonitor(b *block) Monitor {
 func checkPassword(b *block, c *Config) {
 	u, auth := c.Users[b.name()], c.Front.Auth
 	_, written := b.eval("password")
-	password, optional := u.Password, !written && (auth == AuthLDAP || c.UsesAuthQuery() || u.PasswordCommand != "")
+	password, optional := u.Password, !written && (auth == AuthLDAP || c.UsesAuthQuery() && u.hasLimits() || u.PasswordCommand != "")
 	switch {
 	case b.parent.find("front", nil).failed["auth"]:
 	case password == "" && auth.ChecksPassword() && !optional:

@@ -78,7 +78,7 @@ func decodePins(b *block, d *Database) {
 		d.MaxPinned = b.count("max_pinned", 0, 1)
 		return
 	}
-	d.MaxPinned = b.count("max_pinned", pinnedShare(d.PoolSize), 1)
+	d.MaxPinned = b.count("max_pinned", PinnedShare(d.PoolSize), 1)
 	if d.MaxPinned > d.PoolSize && !b.failed["pool_size"] {
 		b.fail("max_pinned", "is %d, above the pool_size of %d; lower it, raise pool_size, or set pinned_beyond_pool", d.MaxPinned, d.PoolSize)
 	}

@@ -27,9 +27,14 @@ func (l Logins) Defines(user string) bool {
 // OnlyLimits reports whether a user's block is there for its limits, and says nothing of how the user logs in.
 func (l Logins) OnlyLimits(user string) bool {
 	u := l.Users[user]
-	return u != nil && !l.Defines(user) && u.PasswordCommand == "" &&
-		(u.PoolMode != "" || cmp.Or(u.PoolSize, u.ReservePoolSize, u.MaxClients, u.MaxConnections) > 0 ||
-			cmp.Or(u.StatementTimeout, u.TransactionTimeout, u.IdleTransactionTimeout, u.ClientIdleTimeout) != nil)
+	return u != nil && !l.Defines(user) && u.PasswordCommand == "" && u.hasLimits()
+}
+
+// MayLookUp reports whether auth_query may say who a user is, for a login by that method. An otherwise
+// empty block forbids it, which is how a user is confined to methods such as peer.
+func (l Logins) MayLookUp(user string, method Auth) bool {
+	u := l.Users[user]
+	return u == nil || l.OnlyLimits(user) || !l.Defines(user) && u.PasswordCommand != "" && method.ChecksPassword()
 }
 
 // HasGroups reports whether some rule names a +group.

@@ -29,6 +29,12 @@ type User struct {
 	MaxClients, MaxConnections int
 }
 
+func (u *User) hasLimits() bool {
+	return u.PoolMode != "" || u.Route == RouteReplica || u.ReplicaNodes != nil ||
+		cmp.Or(u.PoolSize, u.ReservePoolSize, u.MaxClients, u.MaxConnections) > 0 ||
+		cmp.Or(u.StatementTimeout, u.TransactionTimeout, u.IdleTransactionTimeout, u.ClientIdleTimeout) != nil
+}
+
 // An Application routes the clients that have a certain application_name.
 type Application struct {
 	Name         string
@@ -65,7 +71,7 @@ func (d *Database) For(u *User) *Database {
 		rules.ReplicaTransactions = cmp.Or(u.ReplicaTransactions, d.ReplicaTransactions)
 	}
 	if u.PoolSize > 0 {
-		rules.PoolSize, rules.MaxPinned, rules.PinnedBeyondPool = u.PoolSize, pinnedShare(u.PoolSize), false
+		rules.PoolSize, rules.MaxPinned, rules.PinnedBeyondPool = u.PoolSize, PinnedShare(u.PoolSize), false
 	}
 	rules.PoolMode = cmp.Or(u.PoolMode, d.PoolMode)
 	rules.ReservePoolSize = cmp.Or(u.ReservePoolSize, d.ReservePoolSize)
@@ -76,8 +82,8 @@ func (d *Database) For(u *User) *Database {
 	return &rules
 }
 
-// pinnedShare leaves a tenth of a pool, and at least one connection, to clients that are not pinned.
-func pinnedShare(poolSize int) int { return max(1, poolSize-max(1, poolSize/10)) }
+// PinnedShare leaves a tenth of a pool, and at least one connection, to clients that are not pinned.
+func PinnedShare(poolSize int) int { return max(1, poolSize-max(1, poolSize/10)) }
 
 // UserLimits returns how many clients a user may have, and how many connections to one node. 0 means no limit.
 func (c *Config) UserLimits(name string) (clients, connections int) {

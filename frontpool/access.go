@@ -134,9 +134,7 @@ func (l *login) account(ctx context.Context, method conf.Auth) (*account, error)
 	if console {
 		canLookUp = config.Admin.Source.AuthUser != "" && config.Admin.Admits(l.User)
 	}
-	// A block without a password is enough for a method that checks none, unless it is there for its limits.
-	settled := logins.Defines(l.User) || !method.ChecksPassword() && !logins.OnlyLimits(l.User)
-	if a := l.policy.accounts[l.User]; a != nil && (settled || !canLookUp) {
+	if a := l.policy.accounts[l.User]; a != nil && (!canLookUp || !logins.MayLookUp(l.User, method)) {
 		l.Credential.ReadAt = l.policy.readAt
 		return a, nil
 	} else if !canLookUp {

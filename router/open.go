@@ -34,12 +34,14 @@ func (r *Router) Open(ctx context.Context, s *pipeline.Session) ([]pipeline.Sett
 	if refusal := r.env.Clients.Admit(s, config); refusal != nil {
 		return nil, refusal
 	}
+	defer func() {
+		if s.Handler == nil { // no group has taken it, perhaps because of a panic
+			r.env.Clients.Remove(s)
+		}
+	}()
 	status, err := r.admit(ctx, s, startup)
 	if errors.Is(err, login.ErrRoleReplaced) { // which has retired the group, so there is a new one
-		status, err = r.admit(ctx, s, startup)
-	}
-	if err != nil {
-		r.env.Clients.Remove(s)
+		return r.admit(ctx, s, startup)
 	}
 	return status, err
 }

@@ -136,7 +136,7 @@ func Make(messages []Message, c Client, cat Catalog) (p Plan, unknown []catalog.
 		pl.needPrimary(classify.Transaction) // a replica would refuse even what we send to prepare it
 	}
 	// A read-only endpoint's replica takes the primary's place.
-if route := s.Settings.Route(c.Rules, c.Application); route == conf.RoutePrimary || route == conf.RouteReplica {
+	if route := s.Settings.Route(c.Rules, c.Application); route == conf.RoutePrimary || route == conf.RouteReplica {
 		pl.needPrimary(classify.Configured)
 	}
 

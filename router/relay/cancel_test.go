@@ -87,6 +87,22 @@ func TestTheStatementTimeoutCountsForEachStatement(t *testing.T) {
 	})
 }
 
+func TestTheTransactionTimeoutSparesACommitAndStartsAgainAfterIt(t *testing.T) {
+	scripted(t, setup{rules: `transaction_timeout = "3s"`}, func(r *rig) {
+		c, s := r.begin(1)
+		r.pass(2 * time.Second)
+		c.query("COMMIT AND CHAIN")
+		s.expect("Query COMMIT AND CHAIN")
+		r.pass(5 * time.Second)
+		s.reply(complete("COMMIT"), ready('T'))
+		c.expect("COMMIT", "Ready T")
+		r.pass(3*time.Second - 1)
+		c.expect()
+		r.pass(1)
+		c.expect("FATAL 25P04")
+	})
+}
+
 // A server ignores a cancel that comes before it has read the statement.
 func TestTheStatementTimeoutCancelsAgainIfTheStatementGoesOn(t *testing.T) {
 	scripted(t, setup{rules: `statement_timeout = "1s"`}, func(r *rig) {

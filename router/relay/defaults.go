@@ -1,6 +1,9 @@
 package relay
 
-import "pgtandem/router/classify"
+import (
+	"pgtandem/pipeline"
+	"pgtandem/router/classify"
+)
 
 // This file keeps what is assumed of a server's defaults true to the connection.
 
@@ -45,6 +48,9 @@ func (s *server) worn(overage bool) bool {
 // ran takes a client's statement that has completed. A reset also undoes what a
 // login trigger has set, so the connection is then of no use to anyone else.
 func (s *serverState) ran(st *classify.Statement) {
+	if st.Kind == classify.Commit || st.Kind == classify.Rollback {
+		s.transactionEnded = pipeline.Now()
+	}
 	if s.loginTrigger && (st.Kind == classify.Reset || st.Kind == classify.ResetAll || st.Kind == classify.DiscardAll) {
 		s.doubted = true
 	}

@@ -116,7 +116,7 @@ func (c *Client) errPinLimit() *wire.Error {
 	e := wire.Errorf(wire.TooManyConnections, "too many clients keep a server connection to themselves: the limit is %d", c.group.pinned.Load())
 	c.warn(e)
 	e.Detail = "Temporary objects, held cursors and session advisory locks each keep one."
-	return e.WithHint("The limit is the database's max_pinned, or else nine tenths of the node's max_connections.")
+	return e.WithHint("The limit is the database's max_pinned, or else nine tenths of the max_connections of the node, the database or the user.")
 }
 
 // errQueueTimeout says what the request was waiting for.

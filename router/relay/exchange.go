@@ -3,6 +3,7 @@ package relay
 import (
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/jackc/pgx/v5/pgproto3"
 
@@ -143,6 +144,8 @@ type serverState struct {
 	sequences       uint64 // see session.State.Sequences
 	missesSequences bool   // a turn there has not drawn from a sequence that it could reach
 	prepared        preparedSet
+
+	transactionEnded time.Duration // the time of its last COMMIT or ROLLBACK, or of the last answer within an overlap
 
 	suspect  *classify.Statement // the one of this turn that is most likely to pin its client
 	pinCause string              // the catalog's Cause of that client's latest pin, if it has one

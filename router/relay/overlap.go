@@ -1,6 +1,7 @@
 package relay
 
 import (
+	"pgtandem/pipeline"
 	"pgtandem/pipeline/wire"
 	"pgtandem/router/classify"
 	"pgtandem/router/plan"
@@ -97,6 +98,9 @@ func (c *Client) planOverlap(next extent) (p plan.Plan, ok bool) {
 func (ex *exchange) answeredAhead() {
 	req := &ex.req
 	req.overlap.behind--
+	if ex.ledger.Status() == wire.Idle {
+		ex.server.transactionEnded = pipeline.Now()
+	}
 	if req.retry == retryDue {
 		return
 	}

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"pgtandem/conf"
 	"pgtandem/pipeline"
 	"pgtandem/router/classify"
 	"pgtandem/router/plan"
@@ -74,7 +75,28 @@ func (g *Group) pinLimitLocked() int {
 	return limit
 }
 
-func (g *Group) pinsFullLocked() bool { return int(g.pinned.Load()) >= g.pinLimitLocked() }
+func (g *Group) pinsFullLocked() bool {
+	return int(g.pinned.Load()) >= g.pinLimitLocked() || g.pinsFillCapLocked()
+}
+
+// pinsFillCapLocked reports whether pinned clients have all that they may of the database's or the user's max_connections.
+func (g *Group) pinsFillCapLocked() bool {
+	perDatabase := g.rules().MaxConnections
+	_, perUser := g.Cluster.env.Config().UserLimits(g.Account.User)
+	if perDatabase == 0 && perUser == 0 {
+		return false
+	}
+	var inDatabase, ofUser int
+	for _, other := range g.Cluster.groups {
+		if other.Database == g.Database {
+			inDatabase += int(other.pinned.Load())
+		}
+		if other.Account.User == g.Account.User {
+			ofUser += int(other.pinned.Load())
+		}
+	}
+	return perDatabase > 0 && inDatabase >= conf.PinnedShare(perDatabase) || perUser > 0 && ofUser >= conf.PinnedShare(perUser)
+}
 
 // takePinPlace reports whether the client has a place, now if not before.
 func (c *Client) takePinPlace() bool {

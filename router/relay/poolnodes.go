@@ -13,10 +13,11 @@ import (
 var showPoolNodes = regexp.MustCompile(`(?i)^\s*show\s+pool_nodes[\s;]*$`)
 
 // asksForNodes reports whether a request is Pgpool-II's SHOW POOL_NODES, from a user of the console.
+// A database's own auth_query cannot vouch for one.
 func (c *Client) asksForNodes(m plan.Message) bool {
 	const longest = 64
 	return m.Kind == wire.Query && m.Size <= longest && c.env.PoolNodes != nil && c.ex.session.Status != wire.Failed &&
-		c.env.Config().Admin.Admits(c.front.User) && showPoolNodes.Match(m.SQL())
+		c.env.Config().Admin.Admits(c.front.User) && !c.front.Credential.LookedUp && showPoolNodes.Match(m.SQL())
 }
 
 // showNodes answers such a request, which needs no server.

@@ -4,7 +4,6 @@ import (
 	"pgtandem/pipeline/wire"
 	"pgtandem/router/catalog"
 	"pgtandem/router/classify"
-	"pgtandem/router/session"
 	"pgtandem/router/topology"
 )
 
@@ -48,22 +47,32 @@ func (c *Client) pickReadOnly() *pool {
 	return best
 }
 
-// refusalAsStandby says what a standby would say to a statement that the client's server might run.
-// The primary's connections start with default_transaction_read_only, which a client can turn off.
+// refusalAsStandby says what a standby would say to a statement that the client's server might run. The primary's
+// connections start with default_transaction_read_only, but a client can turn that off, and it stops not every write.
 func (c *Client) refusalAsStandby(st *classify.Statement, v *catalog.Verdict) *wire.Error {
-	server := c.ex.server
-	announced, _ := server.parameters.Lookup(session.ReadOnlySetting)
-	guarded := c.ex.session.Defaults().ReadOnly && announced != "off"
 	switch {
 	case st.Kind == classify.Listen:
 		return errListenOnStandby
-	case !server.primary:
+	case !c.ex.server.primary:
 		return nil
 	case st.Access == classify.ReadWrite:
 		return errReadWriteOnStandby
-	case v.Reason == classify.Write, v.Reason == classify.Utility,
-		!guarded && st.Kind.ReadsData() && v.Reason != classify.Read && v.Reason != classify.SessionState:
+	case reachesWrite(v):
 		return errWriteOnStandby
 	}
 	return nil
+}
+
+// reachesWrite reports whether a statement is known to write, or to reach a function that could.
+func reachesWrite(v *catalog.Verdict) bool {
+	switch v.Reason {
+	case classify.Write, classify.Utility:
+		return true
+	case classify.VolatileFunction:
+		return !v.Nominal
+	case classify.SessionState: // which hides the reasons of its functions
+		return v.UserCode || v.Effects.Flags&classify.WritesUnflushed != 0
+	default:
+		return false
+	}
 }

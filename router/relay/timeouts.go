@@ -115,9 +115,12 @@ func (c *Client) timeout() (time.Duration, *wire.Error) {
 	if limit == 0 || c.closed || c.wait != notWaiting || c.commits() {
 		return at, e
 	}
-	began := c.timer.runningSince // of a statement that is its own transaction
-	if c.ex.session.Status != wire.Idle {
+	var began time.Duration
+	if c.ex.session.Status != wire.Idle || c.ex.stage == forwarding {
 		began = cmp.Or(c.turnBegan(), c.shown.blockFrom)
+		if s := c.ex.server; s != nil {
+			began = max(began, s.transactionEnded) // one turn can have several
+		}
 	}
 	if began != 0 && (e == nil || began+limit <= at) {
 		return began + limit, errTransactionTimeout
@@ -138,7 +141,7 @@ func (c *Client) stepTimeout() (time.Duration, *wire.Error) {
 	if c.server == nil && ex.session.Status != wire.Idle {
 		serversLimit = time.Duration(ex.session.Defaults().IdleMillis) * time.Millisecond
 	}
-	if serversLimit == 0 && max(rules.StatementTimeout, rules.TransactionTimeout, rules.IdleTransactionTimeout, rules.ClientIdleTimeout) == 0 || c.closed || c.wait != notWaiting {
+	if serversLimit == 0 && max(rules.StatementTimeout, rules.IdleTransactionTimeout, rules.ClientIdleTimeout) == 0 || c.closed || c.wait != notWaiting {
 		t.idleSince = 0
 		return 0, nil
 	}

@@ -7,6 +7,8 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/jackc/pgx/v5/pgproto3"
+
 	"pgtandem/cmd/tests/testkit"
 	"pgtandem/deploy/sandbox"
 )
@@ -52,6 +54,15 @@ func TestAUsersLimits(t *testing.T) {
 	testkit.WantEqual(t, "SHOW USERS", p.operator().query("SHOW USERS").with("Row app|")[0], "||NULL|1|1|0|4")
 }
 
+func TestPinsLeaveAConnectionUnderACap(t *testing.T) {
+	t.Parallel()
+	p := start(t, onPrimary, database("max_connections = 2"))
+	p.connect().value("CREATE TEMP TABLE x ()")
+	second := p.dial(p.dsn(sandbox.OtherUser))
+	p.during(front(`queue_timeout = "100ms"`), func() { second.query("CREATE TEMP TABLE x ()").fails(t, "53300", "") })
+	second.value("SELECT 1")
+}
+
 func TestClientCaps(t *testing.T) {
 	t.Parallel()
 	p := start(t, database("max_clients = 2"), block(`user "app"`, "max_clients = 1"))
@@ -84,15 +95,16 @@ func TestTransactionTimeout(t *testing.T) {
 	t.Parallel()
 	p := start(t)
 	p.setup("CREATE TABLE t ()")
-	idle, busy, single, between := p.connect(), p.connect(), p.connect(), p.connect()
+	idle, busy, single, unsynced, between := p.connect(), p.connect(), p.connect(), p.connect(), p.connect()
 	between.value("SELECT 1")
 	idle.value("BEGIN")
 	busy.value("BEGIN; INSERT INTO t DEFAULT VALUES")
 	single.send(query("INSERT INTO t SELECT FROM pg_sleep(600)"))
-	p.awaitSleepers(1)
+	busy.send(query("SELECT pg_sleep(600)"))
+	unsynced.send(parse("", "INSERT INTO t DEFAULT VALUES"), bind(""), &pgproto3.Execute{}, &pgproto3.Flush{}).until("Complete")
+	p.awaitSleepers(2)
 	p.during(database(`transaction_timeout = "300ms"`), func() {
-		busy.send(query("SELECT pg_sleep(600)"))
-		for _, c := range []*client{idle, busy, single} {
+		for _, c := range []*client{idle, busy, single, unsynced} {
 			c.until("FATAL").fails(t, "25P04", "transaction timeout")
 		}
 	})

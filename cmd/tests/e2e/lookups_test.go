@@ -115,3 +115,14 @@ func TestServerPasswordsFromACommand(t *testing.T) {
 	wantText(t, p.log.String(), "the password command /bin/sh failed: exit status 3")
 	testkit.WantEqual(t, "secrets in the log or the report", p.log.Count("token-")+strings.Count(report, "token-"), 0)
 }
+
+func TestAnEmptyUserBlockIsNeverLookedUp(t *testing.T) {
+	t.Parallel()
+	p := start(t)
+	name := p.newRole("u", "LOGIN")
+	hba := front(fmt.Sprintf("hba_file = %q", saveText(t, t.TempDir()+"/hba", "local all all peer\nhost all all all scram-sha-256")))
+	p.reconfigure(lookUp, hba)
+	testkit.Must(t, p.admits(name, "secret"))
+	p.reconfigure(lookUp, hba, fmt.Sprintf("user %q {}", name))
+	testkit.Must(t, p.denies(name, "secret"))
+}

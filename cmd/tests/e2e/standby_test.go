@@ -38,7 +38,7 @@ func TestAReadOnlyEndpointAnswersAsAStandbyDoes(t *testing.T) {
 			"INSERT INTO t DEFAULT VALUES", "ROLLBACK TO s", "SELECT 1", "COMMIT",
 			"BEGIN ISOLATION LEVEL REPEATABLE READ", "SELECT * FROM t", "COMMIT", "BEGIN READ WRITE", "ROLLBACK",
 			"SELECT writes()", "SELECT * FROM t FOR UPDATE", "CREATE TEMP TABLE x ()", "SELECT nextval('t_id_seq')", "NOTIFY x", "DO 'BEGIN END'",
-			"SELECT pg_advisory_lock(hashtext(current_database()))", "SELECT 2", "SELECT pg_advisory_unlock(hashtext(current_database()))",
+			"SELECT pg_advisory_lock_shared(7)", "SELECT 2", "SELECT pg_advisory_unlock_shared(7)",
 			"DECLARE h CURSOR WITH HOLD FOR SELECT 3", "FETCH h", "CLOSE h", "PREPARE q AS SELECT 4", "EXECUTE q", "COPY t TO STDOUT",
 			"/* pgtandem: primary */ SELECT pg_is_in_recovery()", "SET pgtandem.route = 'primary'", "SELECT pg_is_in_recovery()",
 			"SELECT count(*) FROM pg_stat_activity WHERE pid = pg_backend_pid()", "DROP DATABASE postgres", "DISCARD ALL", "SHOW work_mem",
@@ -102,7 +102,8 @@ func TestAReadOnlyEndpointThroughFailures(t *testing.T) {
 	cluster := ownCluster(t, sandbox.Options{Replicas: 2})
 	a, b, c := cluster.Nodes[0], cluster.Nodes[1], cluster.Nodes[2]
 	p := startOn(t, cluster, readOnlyEndpoint, database(`replica_nodes = ["c"]`), block(`cluster "main"`, `max_lag = "200ms"`))
-	p.setup(`CREATE TABLE t (); CREATE FUNCTION writes() RETURNS void LANGUAGE sql AS 'INSERT INTO t DEFAULT VALUES'`)
+	p.setup(`CREATE TABLE t (); CREATE FUNCTION writes() RETURNS void LANGUAGE sql AS 'INSERT INTO t DEFAULT VALUES';
+		CREATE FUNCTION reads() RETURNS bigint LANGUAGE sql AS 'SELECT count(*) FROM t'`)
 	reader := p.connect()
 	reader.value("SET work_mem = '7MB'")
 	const count = "SELECT count(*) FROM t"
@@ -114,13 +115,17 @@ func TestAReadOnlyEndpointThroughFailures(t *testing.T) {
 	testkit.WantEqual(t, "rows on the replica", reader.value(count), "0")
 	p.during(database("fallback_to_primary = true"), func() {
 		testkit.WantEqual(t, "rows on the primary", reader.value(count), "1")
-		for _, before := range []string{"SELECT", "RESET ALL", "SET default_transaction_read_only = off"} {
+		for _, before := range []string{"RESET ALL", "SET default_transaction_read_only = off"} {
 			writer := p.connect()
 			writer.value(before)
-			for _, sql := range []string{"INSERT INTO t DEFAULT VALUES", "SELECT writes()", "NOTIFY x", "DO 'BEGIN PERFORM writes(); END'"} {
+			for _, sql := range []string{
+				"INSERT INTO t DEFAULT VALUES", "SELECT writes()", "NOTIFY x", "DO 'BEGIN PERFORM writes(); END'", "SELECT lo_create(0)", "SELECT pg_notify('x', '')",
+				"SELECT writes(), pg_advisory_lock(1)", "DECLARE h CURSOR WITH HOLD FOR SELECT writes()", "SET default_transaction_read_only = off; COMMIT; SELECT writes()",
+			} {
 				writer.query(sql).fails(t, "25006", "read-only")
 			}
 			writer.query("BEGIN READ WRITE").fails(t, "0A000", "read-write mode")
+			writer.value("SELECT reads(), random(); SELECT pg_relation_size('t')")
 		}
 	})
 	testkit.Must(t, c.ResumeReplay(t.Context()))
