@@ -18,7 +18,8 @@ func TimeOf(reading time.Duration) time.Time { return epoch.Add(reading) }
 var (
 	lastID atomic.Uint64
 	// firstID keeps the processes of a fleet from showing the same ids, and all ids exact in a float.
-	firstID = rand.Uint64N(1<<20) << 32
+	// It ends in zeros, so that people need only read the last digits.
+	firstID = rand.Uint64N(1_000_000) * 1_000_000_000
 )
 
 // NextID returns a number above 0 and above all that it has returned before.

@@ -48,13 +48,34 @@ func (r *Router) Activity(ctx context.Context) ([]relay.Doing, error) {
 				blocker := relay.Blocker{Backend: by}
 				if owner := owners[backend{n, by}]; owner != nil {
 					blocker.Client = owner.ID
-					owner.Blocks++
 				}
 				d.State, d.BlockedBy = relay.Blocked, append(d.BlockedBy, blocker)
 			}
 		}
 	}
+	countBlocked(all)
 	return all, errors.Join(errs...)
+}
+
+// countBlocked counts for each client those who wait for it, also behind others. Writers of one row queue
+// behind each other, so the client that has the row blocks only the first of them directly.
+func countBlocked(all []relay.Doing) {
+	holders := map[uint64]*relay.Doing{}
+	for i := range all {
+		if all[i].Holding > 0 {
+			holders[all[i].ID] = &all[i]
+		}
+	}
+	for _, d := range holders {
+		seen := map[uint64]bool{d.ID: true}
+		for next := slices.Clone(d.BlockedBy); len(next) > 0; next = next[1:] {
+			if blocker := holders[next[0].Client]; blocker != nil && !seen[blocker.ID] {
+				seen[blocker.ID] = true
+				blocker.Blocks++
+				next = append(next, blocker.BlockedBy...)
+			}
+		}
+	}
 }
 
 func describe(clients []*relay.Client) (all []relay.Doing) {
@@ -78,6 +99,9 @@ func describeHolders(groups []*relay.Group) string {
 	var lines []string
 	for _, d := range holders[:min(shown, len(holders))] {
 		state := string(d.State)
+		if d.State == relay.Running {
+			state = "running or blocked" // no node has been asked
+		}
 		if d.Pins != nil {
 			state += " and pinned (" + strings.Join(d.Pins, ", ") + ")"
 		}

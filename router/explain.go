@@ -46,7 +46,7 @@ func Explain(ctx context.Context, config *conf.Config, database, user, sql strin
 		return Explanation{}, fmt.Errorf("user %q is not in the configuration", user)
 	}
 
-	r := New(Options{Config: config, Intake: make(pipeline.Intake), Logger: slog.New(slog.DiscardHandler), Metrics: metrics.NewSet()})
+	r := New(Options{Config: config, Intake: make(pipeline.Intake), Logger: slog.New(slog.DiscardHandler), Metrics: metrics.NewSet(), servesNobody: true})
 	ctx, stop := r.findCluster(db.Cluster).WithConnectTimeout(ctx)
 	var running sync.WaitGroup
 	defer running.Wait()
@@ -119,7 +119,7 @@ func notesOn(p *plan.Plan, j *plan.Judgement, level conf.Consistency) (notes []s
 		notes = append(notes, "These settings are read back and follow the client: "+strings.Join(effects.Settings, ", ")+".")
 	}
 	if effects.Flags&classify.Unproved != 0 {
-		notes = append(notes, "It may run code that pgtandem cannot read, so its server is asked afterwards what it left.")
+		notes = append(notes, "It may run code that pgtandem cannot read, so pgtandem checks the server connection for session state afterwards.")
 	}
 	for label := range session.PinsFor(effects.Flags).Labels() {
 		notes = append(notes, "It may pin the client to its server: "+label+".")

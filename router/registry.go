@@ -45,7 +45,7 @@ type groupKey struct {
 }
 
 func (r *Router) startClusterLocked(config *conf.Cluster) {
-	cl := relay.NewCluster(r.env, cluster.Options{Config: config, Logger: r.env.Log, Metrics: r.metrics, OnEvent: r.onEvent})
+	cl := relay.NewCluster(r.env, cluster.Options{Config: config, Logger: r.env.Log, Metrics: r.metrics, OnEvent: r.onEvent, ServesNobody: r.servesNobody})
 	r.clusters = append(r.clusters, &runningCluster{Cluster: cl, stop: r.env.Tasks.Start(cl.Run)})
 }
 

@@ -164,3 +164,8 @@ func (r *Router) Shapes(limit int) (reports []ShapeReport) {
 	}
 	return reports
 }
+
+// HasWaiting reports whether a request may be waiting for a server. It locks no client.
+func (r *Router) HasWaiting() bool {
+	return slices.ContainsFunc(r.allClusters(), (*runningCluster).HasWaiting)
+}

@@ -46,6 +46,8 @@ type Options struct {
 	Fleet   *fleet.Fleet // may be nil
 	// PoolNodes, unless nil, turns a cluster's nodes into the RowDescription and the DataRows of SHOW POOL_NODES.
 	PoolNodes func([]NodeReport) []byte
+
+	servesNobody bool // it is made only to explain a statement
 }
 
 // A Router is the back stage. It implements pipeline.Gate.
@@ -55,6 +57,7 @@ type Router struct {
 	classifier    *classify.Classifier
 	metrics       *metrics.Set
 	onEvent       func(cluster.Event)
+	servesNobody  bool
 	catalogMemory catalog.Memory
 
 	mu        sync.Mutex        // no client is locked while this is held
@@ -71,15 +74,16 @@ type Router struct {
 // New returns a router that has begun to watch the nodes. Run must follow.
 func New(o Options) *Router {
 	r := &Router{
-		classifier: classify.New(o.Config.Router.ShapeCacheSize),
-		metrics:    o.Metrics,
-		onEvent:    o.OnEvent,
-		databases:  map[databaseKey]*database{},
-		groups:     map[groupKey]*relay.Group{},
-		tunnels:    map[*tunnel.Tunnel]*conf.Config{},
-		tallies:    map[string]*relay.Tally{},
-		paused:     map[string]bool{},
-		disabled:   map[string]bool{},
+		classifier:   classify.New(o.Config.Router.ShapeCacheSize),
+		metrics:      o.Metrics,
+		onEvent:      o.OnEvent,
+		servesNobody: o.servesNobody,
+		databases:    map[databaseKey]*database{},
+		groups:       map[groupKey]*relay.Group{},
+		tunnels:      map[*tunnel.Tunnel]*conf.Config{},
+		tallies:      map[string]*relay.Tally{},
+		paused:       map[string]bool{},
+		disabled:     map[string]bool{},
 	}
 	r.env = &relay.Env{Config: r.config, Classifier: r.classifier, Intake: o.Intake, Tasks: pipeline.NewTasks(), Log: o.Logger, Stats: relay.NewStats(o.Metrics)}
 	r.env.Memory = memory.Divide(memory.Limit(o.Config.Router.MemoryLimit), o.Config.Router.ShapeCacheSize+catalogBytes+autoprepare.MaxMemory)

@@ -70,7 +70,8 @@ type Options struct {
 	Logger  *slog.Logger
 	Metrics *metrics.Set
 	// OnEvent, unless nil, is told of changes of role. It must not block.
-	OnEvent func(Event)
+	OnEvent      func(Event)
+	ServesNobody bool // as in topology.Options
 	// NewMonitor, unless nil, takes the place of topology.New.
 	NewMonitor func(topology.Options) Monitor
 }
@@ -101,7 +102,7 @@ func New(o Options, observer Observer) *Cluster {
 	cl.nodes.Store(new([]*Node))
 	options := topology.Options{
 		Config: cl.adopt(o.Config), Connect: cl.connectMonitor, ConnectAsClient: cl.connectAsClient,
-		OnChange: cl.viewChanged, Logger: o.Logger, Metrics: o.Metrics, Changes: &cl.Changes,
+		OnChange: cl.viewChanged, Logger: o.Logger, Metrics: o.Metrics, Changes: &cl.Changes, ServesNobody: o.ServesNobody,
 	}
 	if o.NewMonitor != nil {
 		cl.monitor = o.NewMonitor(options)

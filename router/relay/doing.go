@@ -36,7 +36,7 @@ type Doing struct {
 
 	// These are left to the caller.
 	BlockedBy []Blocker
-	Blocks    int // clients
+	Blocks    int // how many clients wait for it, directly or not
 }
 
 // A Blocker is a server process that holds a lock, or is ahead in the queue for one.

@@ -132,7 +132,7 @@ func (c *Client) errQueueTimeout() *wire.Error {
 		return cluster.ErrServerFull
 	}
 	if c.wait == forPrimary && c.group.readOnly() {
-		return wire.Errorf("57P03", "%s: no replica of this read-only endpoint is up", waited).WithHint(cluster.SeeLog)
+		return wire.Errorf("57P03", "%s: no replica can serve this read-only endpoint", waited).WithHint(cluster.SeeLog)
 	}
 	if c.wait == forPrimary {
 		return wire.Errorf("57P03", "%s: the primary is down", waited).WithHint(cluster.SeeLog)
@@ -145,7 +145,7 @@ func (c *Client) errQueueTimeout() *wire.Error {
 			return wire.Errorf("57P03", "%s: server %q is down or takes no connections", waited, p.node.Config().Name).WithHint(cluster.SeeLog)
 		}
 	}
-	return wire.Errorf(wire.TooManyConnections, "%s: the pool is busy", waited).WithHint("The limits are pool_size, and max_connections of the node, the database and the user.")
+	return wire.Errorf(wire.TooManyConnections, "%s: the pool is busy", waited).WithHint("SHOW ACTIVITY in pgtandem's console shows who holds it. The limits are pool_size, and max_connections of the node, the database and the user.")
 }
 
 // warn logs an error that we give a client, at most once in some seconds for
@@ -153,9 +153,12 @@ func (c *Client) errQueueTimeout() *wire.Error {
 func (c *Client) warn(e *wire.Error) {
 	const gap = 5 * time.Second
 	g, now := c.group, pipeline.Now()
-	if next := g.nextWarning.Load(); int64(now) >= next && g.nextWarning.CompareAndSwap(next, int64(now+gap)) {
-		c.env.Log.Warn("refused a request", "database", g.Database, "user", g.Account.User, "client", c.front.Addr.String(), "error", e.Message)
+	if next := g.nextWarning.Load(); int64(now) < next || !g.nextWarning.CompareAndSwap(next, int64(now+gap)) {
+		g.unlogged.Add(1)
+		return
 	}
+	c.env.Log.Warn("refused a request", "database", g.Database, "user", g.Account.User, "client", c.front.Addr.String(), "pid", c.front.ProcessID,
+		"application", c.ex.session.Parameter("application_name"), "error", e.Message, "not_logged_before", g.unlogged.Swap(0))
 }
 
 // ErrReconfigured ends a client whose database or user a reload has taken away.

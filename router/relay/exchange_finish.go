@@ -82,7 +82,7 @@ func (ex *exchange) learn() (pins session.Pins, ok bool) {
 		out := ex.out.open()
 		*out = wire.Append(*out, &pgproto3.NoticeResponse{
 			Severity: "WARNING", SeverityUnlocalized: "WARNING", Code: e.Code, Message: e.Message, Hint: e.Hint,
-			Detail: "The safest value is used instead.",
+			Detail: "pgtandem goes on with the most cautious value of this setting.",
 		})
 	}
 	return pins, true

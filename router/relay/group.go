@@ -43,6 +43,7 @@ type Group struct {
 	extra       atomic.Int32 // connections to the primary beyond pool_size
 	holding     atomic.Int32 // servers kept for currval and lastval
 	nextWarning atomic.Int64
+	unlogged    atomic.Int64  // warnings since the last one that was logged
 	admitted    atomic.Uint32 // clients so far
 
 	mu       sync.Mutex

@@ -36,6 +36,16 @@ func (cl *Cluster) NodeUsage(name string) (o Occupancy, turns uint64) {
 	return o, turns
 }
 
+// HasWaiting reports whether a request is in a pool's queue, or waits for a node or for RESUME.
+func (cl *Cluster) HasWaiting() bool {
+	cl.mu.Lock()
+	parked := slices.ContainsFunc(cl.parked, ticket.Live)
+	cl.mu.Unlock()
+	return parked || slices.ContainsFunc(cl.Groups(), func(g *Group) bool {
+		return slices.ContainsFunc(g.pools(), func(p *pool) bool { return p.Stats().Waiting > 0 })
+	})
+}
+
 // A PoolReport describes the clients of one database and user, and their server
 // connections on all nodes together.
 type PoolReport struct {

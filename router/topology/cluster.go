@@ -34,6 +34,8 @@ type Options struct {
 	// Connect logs in to a node as the monitor. Its errors are shown to
 	// people, and should wrap the network's or the server's error.
 	Connect func(ctx context.Context, node *conf.Node, applicationName string) (*pgconn.PgConn, error)
+	// ServesNobody keeps appliances from taking this monitor for another appliance's.
+	ServesNobody bool
 	// ConnectAsClient, unless nil, is like Connect with the login of some client.
 	// It is for a node that turns the monitor away.
 	ConnectAsClient func(ctx context.Context, node *conf.Node, applicationName string) (*pgconn.PgConn, error)
@@ -77,6 +79,9 @@ func New(opts Options) *Cluster {
 		opts.Changes = new(Changes)
 	}
 	c := &Cluster{opts: opts, applicationName: monitorPrefix + rand.Text()[:12], mail: make(chan struct{}, 1)}
+	if opts.ServesNobody {
+		c.applicationName = "pgtandem explain"
+	}
 	if opts.Logger == nil {
 		opts.Logger = slog.New(slog.DiscardHandler)
 	}

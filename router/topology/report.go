@@ -37,7 +37,7 @@ func (c *Cluster) announce(old, view *View) {
 			log.Log(context.Background(), level, "replica changed readability", "readable", n.Readable)
 		}
 	}
-	if view.Primary < 0 && view.Settled && (old.Primary >= 0 || !old.Settled) {
+	if view.Primary < 0 && view.Settled && !c.opts.Config.ReadOnly && (old.Primary >= 0 || !old.Settled) {
 		c.log.Warn("cluster has no usable primary")
 	}
 	if view.Peers != old.Peers {

@@ -90,7 +90,8 @@ type sample struct {
 	at          time.Time
 	metrics     reading
 	nodes       []router.NodeReport
-	longestWait time.Duration // of the requests that are queued
+	waiting     int           // requests
+	longestWait time.Duration // of those
 }
 
 // A point describes the time between two samples. Rates are per second, times
@@ -115,7 +116,7 @@ func between(a, b sample) point {
 		tableReads: rate("table_reads_total", ""), onReplicas: rate("table_reads_total", `target="replica"`),
 		longestWait: b.longestWait.Seconds(), timeouts: rate("queue_timeouts_total", ""),
 		waitMedian: quantile(0.5, waits), wait99: quantile(0.99, waits),
-		clients: b.metrics.sum("clients_connected", ""), queued: b.metrics.sum("queued_requests", ""),
+		clients: b.metrics.sum("clients_connected", ""), queued: float64(b.waiting),
 		turns: map[nodeName]float64{}, lag: map[nodeName]float64{},
 	}
 	for _, n := range b.nodes {
@@ -148,12 +149,12 @@ func (h *history) all() []point {
 	return slices.Clone(h.points)
 }
 
-// record fills the history until ctx ends. It locks clients only while requests may be waiting.
+// record fills the history until ctx ends. It locks clients only while requests are waiting.
 func (s *Server) record(ctx context.Context) {
 	take := func() sample {
 		now := sample{at: time.Now(), metrics: s.read(), nodes: s.o.Router.Nodes()}
-		if now.metrics.sum("queued_requests", "") > 0 || withoutPrimary(s.o.Config(), now.nodes) != nil {
-			now.longestWait = s.snapshot().longestWait()
+		if s.o.Router.HasWaiting() {
+			now.waiting, now.longestWait = s.snapshot().waiting()
 		}
 		return now
 	}

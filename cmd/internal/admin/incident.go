@@ -34,7 +34,7 @@ type Health struct {
 
 func judge(notReady error, snap *snapshot, points []point) Health {
 	h := Health{State: "ready", Colour: "ok", Warnings: warnings(snap)}
-	if longest := snap.longestWait(); longest >= longTime {
+	if _, longest := snap.waiting(); longest >= longTime {
 		h.State, h.Warnings = "queueing", append(h.Warnings, fmt.Sprintf("Requests are waiting for a server, the longest for %s.", seconds(longest.Seconds())))
 	}
 	var timeouts float64
@@ -44,7 +44,7 @@ func judge(notReady error, snap *snapshot, points []point) Health {
 			timeouts, last = timeouts+math.Round(p.timeouts*sampleInterval.Seconds()), i
 		}
 	}
-	text := fmt.Sprintf("Requests that timed out waiting for a server in the last %s: %s.", age(time.Duration(len(points))*sampleInterval), number(timeouts))
+	text := fmt.Sprintf("Requests have timed out waiting for a server (%s in the last %s).", number(timeouts), age(time.Duration(len(points))*sampleInterval))
 	if ago := len(points) - 1 - last; last >= 0 && ago < redPoints {
 		h.State, h.Alarms = "timing out", []string{text}
 	} else if last >= 0 {

@@ -105,13 +105,14 @@ func newPage(version string, notReady error, snap *snapshot, now reading, points
 	}
 	rate := latest.toPrimary + latest.toReplicas
 	p := &page{
-		Version: version, Time: time.Now().UTC().Format("15:04:05 MST"), Name: applianceName(snap.config), Health: judge(notReady, snap, points), LongestWait: snap.longestWait(),
+		Version: version, Time: time.Now().UTC().Format("15:04:05 MST"), Name: applianceName(snap.config), Health: judge(notReady, snap, points),
 		Clients: now.sum("clients_connected", ""), Logins: now.sum("logins_pending", ""), Intake: now.sum("intake_turns", ""),
 		MaxClients: snap.config.Front.MaxClients, Workers: snap.config.Router.Workers,
 		Rate: rate, TableReads: latest.tableReads, ReplicaShare: share(latest.onReplicas, latest.tableReads), Wait99: latest.wait99,
 		Nodes: nodeRows(snap, latest),
 	}
 	p.Charts = charts(points, p.Nodes)
+	p.Waiting, p.LongestWait = snap.waiting()
 	p.addPools(snap)
 	p.Holders, p.MoreHolders = holders(snap.activity())
 	for _, s := range now {
@@ -152,7 +153,6 @@ func nodeRows(snap *snapshot, latest point) (rows []nodeRow) {
 // addPools counts all pools, and lists the busiest.
 func (p *page) addPools(snap *snapshot) {
 	for _, pool := range snap.pools {
-		p.Waiting += pool.Waiting
 		p.Pinned += pool.Pinned
 		p.Pools = append(p.Pools, pool)
 	}
@@ -181,11 +181,11 @@ func charts(points []point, nodes []nodeRow) []chart {
 			curve{"timed out", 3, func(p point) float64 { return p.timeouts }}),
 		plot("Queue wait", points, 0.001, seconds,
 			curve{"median", 2, func(p point) float64 { return p.waitMedian }},
-			curve{"p99", 0, func(p point) float64 { return p.wait99 }},
+			curve{"p99 of served", 0, func(p point) float64 { return p.wait99 }},
 			curve{"longest now", 3, func(p point) float64 { return p.longestWait }}),
 		plot("Clients", points, 10, number,
 			curve{"connected", 2, func(p point) float64 { return p.clients }},
-			curve{"queued", 3, func(p point) float64 { return p.queued }}),
+			curve{"waiting", 3, func(p point) float64 { return p.queued }}),
 		plot("Replica lag", points, 0.1, seconds, lags...),
 	}
 }

@@ -54,11 +54,12 @@ func (s *Server) snapshot() *snapshot {
 	return c.latest
 }
 
-func (s *snapshot) longestWait() (longest time.Duration) {
+// waiting returns how many requests wait for a server, and how long the first has.
+func (s *snapshot) waiting() (requests int, longest time.Duration) {
 	for _, p := range s.pools {
-		longest = max(longest, p.LongestWait)
+		requests, longest = requests+p.Waiting, max(longest, p.LongestWait)
 	}
-	return longest
+	return requests, longest
 }
 
 // A block sums up the databases that one database block serves.

@@ -31,16 +31,19 @@ const (
 // A login is tried on every node that answers.
 type login struct {
 	account
-	kind    kind
-	query   string   // an auth_user's
-	guessed bool     // nothing says that this user is meant for this database
-	faults  []*fault // by node
+	kind     kind
+	query    string             // an auth_user's
+	settings []pipeline.Setting // that the database blocks give its clients
+	guessed  bool               // nothing says that this user is meant for this database
+	faults   []*fault           // by node
 }
 
 // planLogins lists the logins that the configuration names, and then pairs
 // users with databases so that each has a turn before any has a second.
 func (s *survey) planLogins() {
+	settings := map[string][]pipeline.Setting{} // by the database's name on the servers
 	add := func(l login) {
+		l.settings = settings[l.database]
 		switch {
 		case len(s.logins) == MaxLogins:
 			s.omitted++
@@ -56,6 +59,9 @@ func (s *survey) planLogins() {
 		}
 		names, guessed := s.serverNames(db)
 		for _, name := range names {
+			for _, setting := range slices.Sorted(maps.Keys(db.Settings)) {
+				settings[name] = append(settings[name], pipeline.Setting{Name: setting, Value: db.Settings[setting]})
+			}
 			if db.AuthUser != "" {
 				a := account{db.AuthUser, cmp.Or(db.AuthDatabase, name), pipeline.UserCredential(s.cfg, db.AuthUser)}
 				add(login{account: a, kind: kindAuthUser, query: db.AuthQuery, guessed: guessed && db.AuthDatabase == ""})
@@ -145,6 +151,15 @@ func (l *login) use(ctx context.Context, server *link.Link) error {
 	_, err := server.Query(ctx, topology.VetSQL)
 	if e, ok := errors.AsType[*wire.Error](err); ok && e.Code == "42501" {
 		return &fault{causeLogin, e.Message + ", which each new connection calls; grant EXECUTE on it in this database to " + wire.Identifier(l.user)}
+	}
+	for _, s := range l.settings {
+		if err != nil {
+			break
+		}
+		_, err = server.Query(ctx, "SELECT pg_catalog.set_config("+wire.Literal(s.Name)+", "+wire.Literal(s.Value)+", true)")
+		if e, ok := errors.AsType[*wire.Error](err); ok {
+			return &fault{causeLogin, e.Message + "; correct the settings in the database block"}
+		}
 	}
 	return err
 }

@@ -51,6 +51,8 @@ func TestTheConsoleAndThePageShowAnIncident(t *testing.T) {
 	operator.awaitRow("SHOW ACTIVITY state=idle", `\|bystander\|NULL\|NULL\|`)
 	testkit.WantEqual(t, "busy clients", len(operator.query("SHOW ACTIVITY state!=idle").with("Row ")), 4)
 	operator.query("SHOW ACTIVITY colour=red").fails(t, "42703", "colour")
+	operator.query("SHOW ACTIVITY state=blokced").fails(t, "22023", "blokced")
+	operator.awaitRow("SHOW ACTIVITY blocks>0 state=idle in transaction", "culprit")
 
 	p.during(front(`queue_timeout = "1ms"`), func() { queued.collect(1).fails(t, "53300", "the pool is busy") })
 	testkit.Eventually(t, func() error {

@@ -135,7 +135,7 @@ func TestAReadOnlyEndpointThroughFailures(t *testing.T) {
 	testkit.Must(t, c.Stop(t.Context()))
 	p.during(front(`queue_timeout = "100ms"`), func() {
 		testkit.Until(t, "the error names the cause", func() bool {
-			return strings.Contains(reader.query(count).String(), "no replica of this read-only endpoint")
+			return strings.Contains(reader.query(count).String(), "no replica can serve")
 		})
 	})
 	reader.send(query("SELECT current_setting('work_mem'), count(*) FROM t"))

@@ -4,7 +4,8 @@
 async function refresh() {
   let lost = false;
   try {
-    const response = await fetch(location.pathname, { signal: AbortSignal.timeout(4000) });
+    // A relative address would inherit a login from the page's own, and fetch refuses those.
+    const response = await fetch(location.origin + location.pathname, { signal: AbortSignal.timeout(4000) });
     const page = new DOMParser().parseFromString(await response.text(), "text/html");
     const next = page.querySelector("main");
     lost = !response.ok || !next;
