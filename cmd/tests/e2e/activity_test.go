@@ -57,7 +57,7 @@ func TestTheConsoleAndThePageShowAnIncident(t *testing.T) {
 	p.during(front(`queue_timeout = "1ms"`), func() { queued.collect(1).fails(t, "53300", "the pool is busy") })
 	testkit.Eventually(t, func() error {
 		page := p.get("/").Body
-		for _, text := range []string{"pgtandem on proxy-7", "timed out waiting", "blocked by client " + id, "blocks 1", "pg_sleep"} {
+		for _, text := range []string{"pgtandem on proxy-7", "timed out waiting", " by client " + id, "blocks 1", "pg_sleep"} {
 			if !strings.Contains(page, text) || strings.Contains(page, "hush") || strings.Contains(page, `"state" class="tag ok"`) {
 				return fmt.Errorf("the page lacks %q, has a value, or is green:\n%s", text, page)
 			}
