@@ -277,7 +277,8 @@ func (s *server) receiveAnswer(p []byte) (rest []byte, err error) {
 		if kind, piece, p, err = s.state.framer.Next(p, !wanted || t.client.ex.answersClient()); piece == nil {
 			return nil, err
 		}
-		if b.size += len(piece); kind == wire.ErrorResponse {
+		b.size += len(piece)
+		if kind == wire.ErrorResponse {
 			s.state.prepared.doubtOwn()
 		}
 		switch {

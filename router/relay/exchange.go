@@ -164,7 +164,8 @@ var debtStores = sync.Pool{New: func() any { return new(fewDebts) }}
 
 // attach gives the exchange an idle server.
 func (ex *exchange) attach(s *serverState) {
-	ex.server, s.locked, s.result, s.suspect, s.pinCause = s, lockedTables{}, result{}, nil, ""
+	ex.server = s
+	s.locked, s.result, s.suspect, s.pinCause = lockedTables{}, result{}, nil, ""
 	ex.debts, _ = debtStores.Get().(*fewDebts)
 	ex.ledger.Reset(ex.debts[:])
 }
@@ -173,7 +174,8 @@ func (ex *exchange) attach(s *serverState) {
 func (ex *exchange) detach() {
 	ex.server, ex.awaitingReplies, ex.req.refusal = nil, false, nil
 	ex.req.preamble = preamble{}
-	if ex.ledger.Reset(nil); ex.debts != nil {
+	ex.ledger.Reset(nil)
+	if ex.debts != nil {
 		debtStores.Put(ex.debts)
 		ex.debts = nil
 	}
@@ -200,7 +202,8 @@ func (ex *exchange) start(r retry, outside bool) {
 	ex.req.retry, ex.req.before = r, ex.session.Transaction
 	ex.req.serial = ex.server.prepared.nextSerial()
 	ex.req.outside = outside
-	if ex.req.inBlock = ex.session.Status != wire.Idle && !outside; !ex.req.inBlock {
+	ex.req.inBlock = ex.session.Status != wire.Idle && !outside
+	if !ex.req.inBlock {
 		ex.server.locked = lockedTables{}
 	}
 	ex.req.journalSizes = ex.req.fewSizes[:0]
@@ -217,7 +220,8 @@ func (ex *exchange) rewind() {
 }
 
 func (ex *exchange) resetRequest() {
-	if ex.req, ex.stage = (request{}), between; ex.server != nil {
+	ex.req, ex.stage = request{}, between
+	if ex.server != nil {
 		ex.server.result = result{}
 	}
 }
@@ -236,7 +240,8 @@ func (ex *exchange) ready(status byte) {
 		*out = ex.session.AppendParameters(*out, ex.server.parameters.Settings)
 	}
 	if status == wire.Idle {
-		*out, ex.portals, ex.proof, ex.inquiry = ex.session.EndTurn(*out), nil, catalog.Proof{}, nil
+		*out = ex.session.EndTurn(*out)
+		ex.portals, ex.proof, ex.inquiry = nil, catalog.Proof{}, nil
 	}
 	if !ex.req.unasked {
 		ex.out.addReady(status)
@@ -262,8 +267,10 @@ func (ex *exchange) takeOutput() []byte {
 
 // releaseInput lets go of the messages that will not be needed again.
 func (ex *exchange) releaseInput() {
-	p := &ex.req.preamble
-	if p.holdsRequest = p.holdsRequest && ex.inPreamble(); !p.holdsRequest && !ex.req.retry.possible() && !ex.req.overlap.holdsRequests() && ex.req.rewrite.of == 0 {
+	req := &ex.req
+	req.preamble.holdsRequest = req.preamble.holdsRequest && ex.inPreamble()
+	mayRunAgain := req.preamble.holdsRequest || req.retry.possible() || req.overlap.holdsRequests() || req.rewrite.of != 0
+	if !mayRunAgain {
 		ex.in.forget()
 	}
 }

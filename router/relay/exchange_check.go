@@ -59,13 +59,14 @@ func (ex *exchange) takeCheck() {
 	s, c, e := ex.server, ex.req.check.Check, ex.server.result.err
 	ex.req.retry.giveUp()
 	switch {
-	case e == nil && !ex.session.Suffices(c, ex.server.result.rows):
+	case e == nil && !ex.session.Suffices(c, s.result.rows):
 		s.needsFullCheck = true
 		ex.askCheck()
 		return
 	case e == nil:
-		s.needsFullCheck = s.needsFullCheck && !session.LacksTempSchema(ex.server.result.rows)
-		if parsed := ex.session.Checked(c, ex.server.result.rows, s.prepared.hasAlias); c.Full && parsed < s.prepared.known() { // code has run DEALLOCATE
+		s.needsFullCheck = s.needsFullCheck && !session.LacksTempSchema(s.result.rows)
+		parsed := ex.session.Checked(c, s.result.rows, s.prepared.hasAlias)
+		if c.Full && parsed < s.prepared.known() { // code has run DEALLOCATE
 			s.prepared.deallocateAll()
 			s.doubted = true
 		}

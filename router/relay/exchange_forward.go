@@ -159,14 +159,15 @@ func (ex *exchange) forwardQuery(m plan.Message) {
 	if ex.unproved() {
 		ex.session.Turn.Mention(sql)
 	}
-	if ex.session.Transaction.Portal = false; ex.req.rewrite.of != 0 {
+	ex.session.Transaction.Portal = false
+	if ex.req.rewrite.of != 0 {
 		ex.sendRewritten(m, sql)
 		return
 	}
 	ex.session.Statements.Change("", nil)
 	ex.server.prepared.unnamed = nil
-	n := note{query: q, changes: true}
-	if n.text = identity.Apply(sql, ex.session.Dialect, edits); n.text != nil {
+	n := note{query: q, changes: true, text: identity.Apply(sql, ex.session.Dialect, edits)}
+	if n.text != nil {
 		inject(ex, &pgproto3.Query{String: n.text.SQL}, n)
 		ex.forwarded(m)
 		return
@@ -261,7 +262,8 @@ func (ex *exchange) forwardParse(m plan.Message) {
 			ex.forwarded(m)
 			return
 		}
-		if ex.server.prepared.unnamed = st; st.Rewritten == nil {
+		ex.server.prepared.unnamed = st
+		if st.Rewritten == nil {
 			ex.relay(m, note{changes: true})
 			return
 		}

@@ -61,11 +61,12 @@ func (ex *exchange) identityEdits(sql []byte, j *plan.Judgement, i int) (edits [
 // takeReport reports whether a warning was the server's way to tell us of a signal.
 func (ex *exchange) takeReport(warning *wire.Error) bool {
 	signal, ok := identity.Reported(warning)
-	if ok = ok && ex.inquiry != nil && ex.inquiry.allowed[signal] != 0; ok {
-		ex.inquiry.reported = append(ex.inquiry.reported, signalFor{signal, ex.inquiry.allowed[signal]})
-		ex.req.retry.giveUp()
+	if !ok || ex.inquiry == nil || ex.inquiry.allowed[signal] == 0 {
+		return false
 	}
-	return ok
+	ex.inquiry.reported = append(ex.inquiry.reported, signalFor{signal, ex.inquiry.allowed[signal]})
+	ex.req.retry.giveUp()
+	return true
 }
 
 // asOriginal turns an error of a rewritten text, which may be nil, into the one that the client's would have had.

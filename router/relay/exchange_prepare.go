@@ -30,7 +30,8 @@ func (ex *exchange) replaySettings(left session.Leftovers, ahead bool) (needed b
 	if s.compiled.Plans && !s.settings.SameLiterals(own) {
 		left, s.compiled.Plans = left|session.LeftPlans, false
 	}
-	if needed = left != 0 || !s.settings.Equal(own); needed {
+	needed = left != 0 || !s.settings.Equal(own)
+	if needed {
 		sql = append(sql, session.ReplayStatements(s.settings, own, left)...)
 	}
 	if left != 0 {

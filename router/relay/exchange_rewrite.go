@@ -28,7 +28,8 @@ func (ex *exchange) rewriteAs(f *autoprepare.Form, of byte) bool {
 	// Shapes that differ only in a sign share a statement, and are renewed at about the same time.
 	if shared == nil || shared.generation < f.Generation {
 		var existed bool
-		if shared, existed = set.replace(key); existed {
+		shared, existed = set.replace(key)
+		if existed {
 			inject(ex, &pgproto3.Close{ObjectType: 'S', Name: shared.name}, note{origin: inline})
 		}
 		shared.generation = f.Generation
@@ -94,7 +95,8 @@ func (ex *exchange) passOnRewritten(kind byte, msg []byte) {
 		if len(s.heldBack) > 0 {
 			ex.passOn(s.heldBack)
 		}
-		if s.heldBack = s.heldBack[:0]; kind == wire.CommandComplete {
+		s.heldBack = s.heldBack[:0]
+		if kind == wire.CommandComplete {
 			s.heldBack = append(s.heldBack, msg...)
 		} else if kind != wire.ReadyForQuery {
 			ex.passOn(msg)

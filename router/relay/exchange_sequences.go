@@ -44,7 +44,8 @@ func (ex *exchange) expectDraws(st *classify.Statement, v *catalog.Verdict, sql 
 func (ex *exchange) askSequences(keep bool) {
 	s, n := ex.server, note{origin: ownQuery}
 	list, careful, needed := ex.session.SequenceQuestion()
-	switch ex.req.sequences = sequencesRead; {
+	ex.req.sequences = sequencesRead
+	switch {
 	case !needed || !s.primary: // a replica cannot draw
 	case !keep || s.sequences != 0 && s.sequences != ex.session.Sequences: // they are mixed with another client's
 		ex.session.ForgetSequences()

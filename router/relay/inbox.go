@@ -244,7 +244,8 @@ func (in *inbox) request() []byte { return in.store.bytes[in.kept:] }
 // forgetRequest lets go of the oldest request that has been read.
 func (in *inbox) forgetRequest() {
 	for m := range wire.Messages(in.request()) {
-		if in.kept += m.Size; m.EndsRequest() {
+		in.kept += m.Size
+		if m.EndsRequest() {
 			return
 		}
 	}

@@ -54,8 +54,11 @@ func (c *Client) countMemory() {
 	if c.closed {
 		state = 0
 		c.ex.session.Statements.CloseAccount()
-	} else if held += c.conn.Backlog(); c.server != nil {
-		held += c.server.conn.Backlog() + c.server.state.framer.Held()
+	} else {
+		held += c.conn.Backlog()
+		if c.server != nil {
+			held += c.server.conn.Backlog() + c.server.state.framer.Held()
+		}
 	}
 	if held < uncountedBytes && facts == 0 && state == 0 && c.memory == nil {
 		return
@@ -110,7 +113,8 @@ func (c *Client) admit(m plan.Message) {
 	// and twice on its way to a server under another name.
 	cost := m.Size
 	if m.Kind == wire.Parse {
-		if cost *= 2; m.Body()[0] != 0 {
+		cost += m.Size
+		if named := m.Body()[0] != 0; named {
 			cost += 3 * m.Size
 		}
 	}
@@ -161,7 +165,8 @@ func (c *Client) reserve(claim *memory.Claim, bytes int) bool {
 		if holds && (patience == 0 || patience > holderPatience) {
 			patience = holderPatience
 		}
-		if m.waiting = true; patience > 0 {
+		m.waiting = true
+		if patience > 0 {
 			m.due = pipeline.Now() + patience
 		}
 	}

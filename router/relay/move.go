@@ -50,7 +50,8 @@ func DecodeMoved(state []byte) (*Moved, error) {
 // Halt implements pipeline.Mover.
 func (c *Client) Halt(endIfPinned bool) {
 	c.mu.Lock()
-	if c.leaving = max(c.leaving, leavesOnceUnpinned); endIfPinned {
+	c.leaving = max(c.leaving, leavesOnceUnpinned)
+	if endIfPinned {
 		c.leaving = max(c.leaving, leavesOrEnds)
 	}
 	if (c.wait == forResume || c.wait == forPrimary || c.wait == forPin) && c.canHalt() {
@@ -74,7 +75,8 @@ func (c *Client) leave() (stepped bool) {
 	if !c.canHalt() || c.gone {
 		return false
 	}
-	if c.flush(); c.conn.Backlog() > 0 {
+	c.flush()
+	if c.conn.Backlog() > 0 {
 		return false
 	}
 	c.leavePinPlace()
@@ -232,7 +234,8 @@ func (a *arrival) Start(rest pipeline.Remainder) {
 	if a.ex.session.Status != wire.Idle {
 		a.turn.seen = a.group.Cluster.AllWrites() // its next read must not see less than its last
 	}
-	if a.leaving = staying; len(rest.Unread) > 0 && !a.closed {
+	a.leaving = staying
+	if len(rest.Unread) > 0 && !a.closed {
 		a.timer.heard = pipeline.Now()
 		a.ex.in.add(rest.Unread)
 	}

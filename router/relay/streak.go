@@ -53,7 +53,8 @@ func (s *streak) due() time.Duration {
 
 // end is for a check that has been answered. began is 0 if it had no turn of its own.
 func (s *streak) end(began, now time.Duration) {
-	if s.turns = 0; began != 0 {
+	s.turns = 0
+	if began != 0 {
 		s.cost, s.answered = max(min(now-began, maxStreakTime), s.cost-s.cost/8), now
 	}
 }

@@ -36,7 +36,8 @@ func (s *statementTexts) Count(st *session.Statement, sign int) {
 		text.size = len(st.Text) + st.Query.Size()
 		bytes += text.size
 	}
-	if text.users += sign; text.users > 0 {
+	text.users += sign
+	if text.users > 0 {
 		s.texts[st.Text] = text
 	} else {
 		delete(s.texts, st.Text)

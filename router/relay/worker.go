@@ -43,7 +43,8 @@ func (c *Client) classifyFromCache(messages ...plan.Message) bool {
 		if !needsParsing(m) {
 			continue
 		}
-		if size += m.Size; size <= maxLookedUpInline {
+		size += m.Size
+		if size <= maxLookedUpInline {
 			m.Judgement.Query = c.env.Classifier.Cached(m.SQL(), c.ex.session.Dialect)
 		}
 		if m.Judgement.Query == nil {
