@@ -76,14 +76,28 @@ type batchKey struct {
 	description session.Description
 }
 
+// needsNoBlock reports whether the planned request can run on a server that has no transaction block open.
+func (c *Client) needsNoBlock() bool { return c.ex.session.Status == wire.Idle || c.req.outsideBlock }
+
+// isBatchable reports whether the planned request is a short read that has no other request behind it.
+// A listener's reads are never batched.
+func (c *Client) isBatchable() bool {
+	return c.req.plan.Single.PlainRead && c.needsNoBlock() && !c.req.attempts.single && c.ex.session.Channels == nil &&
+		c.req.size <= maxBatchedRequest && len(c.ex.in.unread()) <= c.req.size
+}
+
+// batchesAllowed reports whether the configuration lets the client share a server with others in a batch.
+func (c *Client) batchesAllowed() bool {
+	rules := c.group.rules()
+	return c.ex.limits.MaxBatch >= 2 && !rules.ResetBetweenClients && rules.PoolMode != conf.PoolSession
+}
+
 // batchKey returns the key of a planned request.
 func (c *Client) batchKey() batchKey {
-	single, s := &c.req.plan.Single, &c.ex.session
-	if !single.PlainRead || s.Status != wire.Idle && !c.req.outsideBlock || c.req.attempts.single || c.req.size > maxBatchedRequest || s.Channels != nil ||
-		len(c.ex.in.unread()) > c.req.size ||
-		c.ex.limits.MaxBatch < 2 || c.group.rules().ResetBetweenClients || c.group.rules().PoolMode == conf.PoolSession {
+	if !c.isBatchable() || !c.batchesAllowed() {
 		return batchKey{}
 	}
+	single, s := &c.req.plan.Single, &c.ex.session
 	key := batchKey{query: single.Query, settings: s.Settings, asSent: c.req.plan.AsSent}
 	if st := single.Bound; st != nil {
 		if st.Name == "" || st.BySQL || !st.Description.Known() {
@@ -96,8 +110,14 @@ func (c *Client) batchKey() batchKey {
 
 // runsUnprepared reports whether s can run the request with at most its labels sent before it.
 func (s *server) runsUnprepared(key *batchKey) bool {
-	return key.query != nil && (key.settings.Equal(s.state.settings) || !key.asSent && key.settings.Relabels(s.state.settings)) && isQuick(&key.query.Usage) &&
-		(!key.description.Known() || s.state.prepared.matching(key.statement, key.description) != nil)
+	if key.query == nil {
+		return false
+	}
+	settingsFit := key.settings.Equal(s.state.settings) || !key.asSent && key.settings.Relabels(s.state.settings)
+	if !settingsFit || !isQuick(&key.query.Usage) {
+		return false
+	}
+	return !key.description.Known() || s.state.prepared.matching(key.statement, key.description) != nil
 }
 
 // takesBatch reports whether s can run a batch that begins with such a read.
@@ -167,14 +187,15 @@ func (s *server) sendBatch(reads []ticket) (passedOver []ticket) {
 		if !c.group.catalog.Holds(c.req.plan.Proof) {
 			c.req.progress = measured // to be planned again
 		}
-		if c.req.progress == planned && (c.req.outsideBlock || c.ex.session.Status == wire.Idle) && c.mayRunOn(s) && c.followDefaults(s) && c.appendToBatch(s, now) {
+		stillFits := c.req.progress == planned && c.needsNoBlock() && c.mayRunOn(s)
+		if stillFits && c.followDefaults(s) && c.appendToBatch(s, now) {
 			t.waitID = c.waitID.Load()
 			b.reads = append(b.reads, t)
 			b.proof.Add(c.req.plan.Proof)
 		} else {
 			s.state.out, passedOver = s.state.out[:sent], append(passedOver, t)
 		}
-		t.client.mu.Unlock()
+		c.mu.Unlock()
 	}
 	s.state.prepared.unnamed = nil // the reply that would confirm it may be dropped
 	if len(b.reads) == 0 {

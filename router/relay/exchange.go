@@ -255,7 +255,8 @@ func (ex *exchange) ready(status byte) {
 // takeOutput returns what the client may be sent now. The caller must then drop that from ex.out.
 func (ex *exchange) takeOutput() []byte {
 	out := ex.out.bytes()
-	readySoon := ex.stage == finishing && ex.awaitingReplies // which saves the client a read
+	// If ReadyForQuery is about to follow, sending the answer with it saves the client a read.
+	readySoon := ex.stage == finishing && ex.awaitingReplies
 	answered := int(ex.req.overlap.answered)
 	ex.req.overlap.answered = 0
 	if len(out) == 0 || (ex.req.retry.possible() || readySoon) && len(out)-answered < maxHeldBack {
@@ -328,7 +329,8 @@ func (ex *exchange) failLostRequest(e *wire.Error, synced bool) (ended bool) {
 // before it sent anything. A server holds tags back until the Query ends.
 func (ex *exchange) tellOfBegin() {
 	req := &ex.req
-	if q := req.script.query; q != nil && req.answerSize == 0 && !req.failed && len(q.Statements) > 1 && q.Statements[0].Kind == classify.Begin {
+	q, toldNothing := req.script.query, req.answerSize == 0 && !req.failed
+	if toldNothing && q != nil && len(q.Statements) > 1 && q.Statements[0].Kind == classify.Begin {
 		out := ex.out.open()
 		*out = wire.Append(*out, &pgproto3.CommandComplete{CommandTag: []byte(beginTag(q))})
 	}

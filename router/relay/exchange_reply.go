@@ -195,9 +195,12 @@ func (ex *exchange) parameterChanged(name string) {
 // it is a copy of what the feed brings.
 func (ex *exchange) notification(msg []byte) {
 	const mayListenInCode = session.PinListen | session.PinOpaque | session.PinSession
-	var n pgproto3.NotificationResponse
 	s := &ex.session
-	if (ex.unproved() || (s.Pins|session.PinsFor(s.Turn.Effects))&mayListenInCode != 0) && n.Decode(msg[wire.HeaderSize:]) == nil && !s.Channels.Has(n.Channel) {
+	if !ex.unproved() && (s.Pins|session.PinsFor(s.Turn.Effects))&mayListenInCode == 0 {
+		return
+	}
+	var n pgproto3.NotificationResponse
+	if n.Decode(msg[wire.HeaderSize:]) == nil && !s.Channels.Has(n.Channel) {
 		ex.req.uncounted.notification = true
 		ex.out.add(msg)
 	}
@@ -292,8 +295,9 @@ func (ex *exchange) completed(d *wire.Debt[note], tag []byte) {
 	if q == nil || index >= len(q.Statements) {
 		return
 	}
-	ex.server.ran(&q.Statements[index])
-	switch st := &q.Statements[index]; st.Kind {
+	st := &q.Statements[index]
+	ex.server.ran(st)
+	switch st.Kind {
 	case classify.Other:
 	case classify.Load:
 		s.Settings = s.Settings.WithLibrary(st.Name)

@@ -117,7 +117,8 @@ func (ex *exchange) rewriteFailed(d *wire.Debt[note], e *wire.Error, msg []byte)
 	ex.server.prepared.doubtOwn()
 	// Errors of these classes come from the analysis of a statement, or from its values.
 	class := e.Code[:min(2, len(e.Code))]
-	stale, ofValues := slices.Contains([]string{"0A", "26", "3F", "42"}, class), d.Kind == wire.Bind && slices.Contains([]string{"08", "22", "23"}, class)
+	stale := slices.Contains([]string{"0A", "26", "3F", "42"}, class)
+	ofValues := d.Kind == wire.Bind && slices.Contains([]string{"08", "22", "23"}, class)
 	if stale {
 		r.form.Failed()
 	}

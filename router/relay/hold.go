@@ -43,8 +43,8 @@ func (c *Client) takeHeld(p *pool) *server {
 	if s == nil || s.pool != p {
 		return nil
 	}
-	if !s.keepsRole() || !c.suitedBy(s) || !c.ex.session.HasServerDefaults(&s.origin.Defaults) ||
-		!c.req.plan.ReadsSequence && p.Load() > p.size() {
+	usable := s.keepsRole() && c.suitedBy(s) && c.ex.session.HasServerDefaults(&s.origin.Defaults)
+	if !usable || !c.req.plan.ReadsSequence && p.Load() > p.size() {
 		c.releaseHeld()
 		return nil
 	}

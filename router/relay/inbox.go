@@ -142,8 +142,10 @@ func (in *inbox) peek() (m plan.Message, ok bool, err *wire.Error) {
 	return m, ok, nil
 }
 
+// message adds its judgement to m, if m has SQL or refers to a prepared statement.
 func (in *inbox) message(m wire.Message, offset int) plan.Message {
-	if !m.HasSQL() && m.Kind != wire.Bind && (m.Kind != wire.Describe || !bytes.HasPrefix(m.Body(), []byte{'S'})) {
+	namesStatement := m.Kind == wire.Bind || m.Kind == wire.Describe && bytes.HasPrefix(m.Body(), []byte{'S'})
+	if !m.HasSQL() && !namesStatement {
 		return plan.Message{Message: m}
 	}
 	j := in.judgement(offset)

@@ -47,6 +47,12 @@ func DecodeMoved(state []byte) (*Moved, error) {
 	return m, gob.NewDecoder(bytes.NewReader(state)).Decode(m)
 }
 
+// belongsTo reports whether g runs statements in the same place, and as the same role, as the client's old group did.
+func (m *Moved) belongsTo(g *Group) bool {
+	return m.Cluster == g.Cluster.Name && m.Database == g.Account.Database.Name &&
+		m.User == g.Account.User && m.Role == g.Account.Role() && m.ReadOnly == g.readOnly()
+}
+
 // Halt implements pipeline.Mover.
 func (c *Client) Halt(endIfPinned bool) {
 	c.mu.Lock()
@@ -173,7 +179,7 @@ type arrival struct {
 // Adopt is Admit for a client that is moving here. p is the profile of a login without settings. After an
 // error, the client has been closed.
 func (g *Group) Adopt(ctx context.Context, s *pipeline.Session, m *Moved, p *session.Profile) (pipeline.Arrival, error) {
-	if m.Cluster != g.Cluster.Name || m.Database != g.Account.Database.Name || m.User != g.Account.User || m.Role != g.Account.Role() || m.ReadOnly != g.readOnly() {
+	if !m.belongsTo(g) {
 		return nil, pipeline.ErrNotServed
 	}
 	state := m.Session.Import(p)

@@ -62,9 +62,11 @@ func (s *streak) end(began, now time.Duration) {
 // mayPutOffCheck reports whether the turn can join a streak, for all that is known so far.
 func (c *Client) mayPutOffCheck() bool {
 	ex, s := &c.ex, &c.ex.session
-	return c.streak.prompt && ex.unproved() && ex.server.primary && !ex.server.doubted && ex.req.check == nil &&
-		s.Pins == 0 && s.Channels == nil && !s.NeedsReadBack() && !s.Turn.ChangedParameters() && !s.Turn.ChangedLiterals() &&
-		c.server.pool.Load() > c.server.pool.size() && c.streak.mayGrow(pipeline.Now())
+	if !c.streak.prompt || !ex.unproved() || ex.req.check != nil || !ex.server.primary || ex.server.doubted {
+		return false
+	}
+	plainSession := s.Pins == 0 && s.Channels == nil && !s.NeedsReadBack() && !s.Turn.ChangedParameters() && !s.Turn.ChangedLiterals()
+	return plainSession && c.server.pool.Load() > c.server.pool.size() && c.streak.mayGrow(pipeline.Now())
 }
 
 // putOffCheck tells the client that it is idle, and keeps its server and its turn.
