@@ -12,25 +12,27 @@ import (
 	"pgtandem/router/plan"
 )
 
-// This file has the statements that need a database to have no connections: DROP DATABASE, a rename, a
-// move and a copy. A server does not see the clients that have no connection there, and does see ours.
+// Some statements need a database to have no connections: those that drop, rename, move or copy it.
+// A server cannot judge that by itself. It does not see our idle clients, which should stop the
+// statement, and it does see our idle connections, which should not.
 
 const (
 	// refusalTime is ample for a server to refuse a user the right to such a statement. Only
 	// after that check does it wait for the database's connections to go.
 	refusalTime = 250 * time.Millisecond
-	// vacancyPatience is how long a server waits for that.
+	// vacancyPatience is how long PostgreSQL waits for a database's connections to end. We wait as long for clients.
 	vacancyPatience = 5 * time.Second
 	vacancyPoll     = 50 * time.Millisecond
 )
 
-// A vacating is such a statement on its way.
+// A vacating is the progress of a statement that needs a database to have no connections.
 type vacating struct {
 	database string
 	sent     time.Duration // 0 while it waits for clients to leave
 }
 
-// allowVacating is allow for such a statement. It is called again after each wait.
+// allowVacating reports whether such a statement can be sent now. If not, the client waits or the
+// statement has been refused. It is called again after each wait.
 func (c *Client) allowVacating(m plan.Message, st *classify.Statement) bool {
 	if c.ex.req.inBlock || st.Kind == classify.DropDatabase && st.Name == c.group.Account.Database.Name || !c.runsAlone(m) {
 		return true // the server refuses it, or is not yet asked to run it
@@ -38,37 +40,17 @@ func (c *Client) allowVacating(m plan.Message, st *classify.Statement) bool {
 	now := pipeline.Now()
 	c.req.vacating = &vacating{database: st.Name}
 	if st.Force || c.env.Fleet.HasOthers() || c.sharesDatabase(st.Name) {
-		in, waiting := c.awaitClients(st.Name)
-		if waiting {
+		in, gathering := c.awaitClients(st.Name)
+		if gathering {
 			return false
 		}
-		var others []signalFor
-		for _, other := range in.answer.Clients {
-			if signal := (identity.Signal{ID: other.ID, Terminate: true}); other.Database == st.Name && other.ID != c.front.ProcessID {
-				others = append(others, signalFor{signal, in.allowed[signal]})
-			}
-		}
-		var refusal *wire.Error
-		switch patient := now-c.req.started < vacancyPatience; {
-		case in.foreign:
-		case st.Force && slices.ContainsFunc(others, func(s signalFor) bool { return s.Role == 0 }):
-			refusal = errMayNotTerminate
-		case st.Force:
-			// The server would refuse to end those of our connections that are not the user's.
-			c.env.Tasks.Go(func(ctx context.Context) { c.group.Cluster.signal(ctx, others) })
-			c.group.Cluster.vacate(st.Name)
-			waiting = (len(others) > 0 || in.occupied) && patient
-		case len(others) == 0:
-		case patient:
-			waiting = true
-		default:
-			refusal = errDatabaseInUse(st, len(others))
-		}
+		wait, refusal := c.dealWithOccupants(st, in, now-c.req.started < vacancyPatience)
 		if refusal != nil {
 			c.req.vacating = nil
 			c.ex.fail(m, refusal)
 			return false
-		} else if waiting {
+		}
+		if wait {
 			c.await(forVacancy)
 			c.watchBy(now + vacancyPoll)
 			return false
@@ -77,6 +59,36 @@ func (c *Client) allowVacating(m plan.Message, st *classify.Statement) bool {
 	c.req.vacating.sent = now
 	c.watchBy(now + refusalTime)
 	return true
+}
+
+// dealWithOccupants does about the database's other clients what a server would do. It ends them if st
+// says FORCE. It then has st wait for them while there is time left, or refuses it. If it does
+// neither, st can be sent.
+func (c *Client) dealWithOccupants(st *classify.Statement, in *inquiry, timeLeft bool) (wait bool, refusal *wire.Error) {
+	if in.foreign { // the server gives the error
+		return false, nil
+	}
+	var others []signalFor
+	for _, other := range in.answer.Clients {
+		if other.Database == st.Name && other.ID != c.front.ProcessID {
+			signal := identity.Signal{ID: other.ID, Terminate: true}
+			others = append(others, signalFor{signal, in.allowed[signal]})
+		}
+	}
+	switch {
+	case st.Force && slices.ContainsFunc(others, func(s signalFor) bool { return s.Role == 0 }):
+		return false, errMayNotTerminate
+	case st.Force:
+		// The server would refuse to end those of our connections that are not the user's.
+		c.env.Tasks.Go(func(ctx context.Context) { c.group.Cluster.signal(ctx, others) })
+		c.group.Cluster.vacate(st.Name)
+		return (len(others) > 0 || in.occupied) && timeLeft, nil
+	case len(others) == 0:
+		return false, nil
+	case timeLeft:
+		return true, nil
+	}
+	return false, errDatabaseInUse(st, len(others))
 }
 
 // runsAlone reports whether m is a Query of one statement, or a Bind whose Execute follows.
@@ -99,7 +111,8 @@ func (c *Client) sharesDatabase(database string) bool {
 	})
 }
 
-// checkVacate makes way for such a statement, once it is seen to wait.
+// checkVacate is called by the client's timer. If the statement waits for clients, it has them counted again.
+// If the server has had it for refusalTime, the user has the right to it, so our connections to the database are closed.
 func (c *Client) checkVacate(now time.Duration) {
 	switch v := c.req.vacating; {
 	case c.wait == forVacancy:
