@@ -51,7 +51,7 @@ func (ex *exchange) askCheck() {
 	}
 	ex.runOwn(sql, n, parameters...)
 	inject(ex, &pgproto3.Sync{}, n)
-	ex.server.result, ex.awaitingReplies = result{}, true
+	ex.awaitResult()
 }
 
 // takeCheck takes in the answer to askCheck.

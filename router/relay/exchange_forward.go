@@ -356,7 +356,7 @@ func (ex *exchange) forwardUnknown(m plan.Message, name []byte) {
 		ex.fail(m, errReservedName)
 		return
 	}
-	inject(ex, &pgproto3.Close{ObjectType: 'S', Name: string(name)}, note{origin: inline})
+	ex.closeStatement(string(name), inline)
 	if len(name) == 0 {
 		ex.server.prepared.unnamed = nil
 	}

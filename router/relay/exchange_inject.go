@@ -63,6 +63,11 @@ func inject[M pgproto3.FrontendMessage](ex *exchange, m M, n note) {
 	ex.ledger.Sent(s.out[start], n)
 }
 
+// closeStatement queues a Close of the prepared statement with that name on the server.
+func (ex *exchange) closeStatement(name string, o origin) {
+	inject(ex, &pgproto3.Close{ObjectType: 'S', Name: name}, note{origin: o})
+}
+
 // awaitReplies stops forwarding until the server has answered everything.
 func (ex *exchange) awaitReplies() {
 	if ex.ledger.Unsynced() {
@@ -75,8 +80,12 @@ func (ex *exchange) awaitReplies() {
 // ex.server.result when forwarding goes on.
 func (ex *exchange) ask(sql string) {
 	ex.injectQuery(sql, ownQuery)
-	ex.server.result, ex.awaitingReplies = result{}, true
+	ex.awaitResult()
 }
+
+// awaitResult stops forwarding until the queries of our own that have been queued are answered.
+// They must end with a Sync or a Query.
+func (ex *exchange) awaitResult() { ex.server.result, ex.awaitingReplies = result{}, true }
 
 func (ex *exchange) injectQuery(sql string, o origin) {
 	inject(ex, &pgproto3.Query{String: sql}, note{origin: o})
@@ -88,12 +97,12 @@ func (ex *exchange) injectQuery(sql string, o origin) {
 func (ex *exchange) injectStatements(o origin, statements ...string) {
 	n := note{origin: o}
 	for _, sql := range statements {
-		inject(ex, &pgproto3.Close{ObjectType: 'S', Name: helperName}, n) // an error may have left it
+		ex.closeStatement(helperName, o) // an error may have left it
 		inject(ex, &pgproto3.Parse{Name: helperName, Query: sql}, n)
 		inject(ex, &pgproto3.Bind{DestinationPortal: helperName, PreparedStatement: helperName}, n)
 		inject(ex, &pgproto3.Execute{Portal: helperName}, n)
 		inject(ex, &pgproto3.Close{ObjectType: 'P', Name: helperName}, n)
-		inject(ex, &pgproto3.Close{ObjectType: 'S', Name: helperName}, n)
+		ex.closeStatement(helperName, o)
 	}
 }
 

@@ -30,7 +30,7 @@ func (ex *exchange) rewriteAs(f *autoprepare.Form, of byte) bool {
 		var existed bool
 		shared, existed = set.replace(key)
 		if existed {
-			inject(ex, &pgproto3.Close{ObjectType: 'S', Name: shared.name}, note{origin: inline})
+			ex.closeStatement(shared.name, inline)
 		}
 		shared.generation = f.Generation
 		inject(ex, &pgproto3.Parse{Name: shared.name, Query: f.Statement.Text, ParameterOIDs: f.Statement.Types}, note{origin: inline})

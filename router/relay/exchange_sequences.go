@@ -47,7 +47,7 @@ func (ex *exchange) askSequences(keep bool) {
 	ex.req.sequences = sequencesRead
 	switch {
 	case !needed || !s.primary: // a replica cannot draw
-	case !keep || s.sequences != 0 && s.sequences != ex.session.Sequences: // they are mixed with another client's
+	case !keep || ex.serverHasOthersSequences():
 		ex.session.ForgetSequences()
 	case careful || s.missesSequences || ex.session.Defaults().Isolation == classify.Serializable:
 		ex.req.sequences = sequencesAskedCarefully
@@ -60,7 +60,7 @@ func (ex *exchange) askSequences(keep bool) {
 			ex.runOwn(session.SequenceSQL, n, list)
 		}
 		inject(ex, &pgproto3.Sync{}, n)
-		s.result, ex.awaitingReplies = result{}, true
+		ex.awaitResult()
 	}
 }
 
@@ -82,11 +82,17 @@ func (ex *exchange) takeSequences() {
 	s.result = result{}
 }
 
+// serverHasOthersSequences reports whether the server has values of currval and lastval that are not the client's present ones.
+func (ex *exchange) serverHasOthersSequences() bool {
+	return ex.server.sequences != 0 && ex.server.sequences != ex.session.Sequences
+}
+
 // discardOthersSequences adds to the preamble what keeps the turn from seeing another
 // client's currval and lastval, or older ones of its own.
 func (ex *exchange) discardOthersSequences() {
-	if s, p := ex.server, &ex.req.preamble; s.sequences != 0 && s.sequences != ex.session.Sequences {
-		p.statements, s.sequences = append(p.statements, discardSequencesSQL), 0
+	if ex.serverHasOthersSequences() {
+		ex.req.preamble.statements = append(ex.req.preamble.statements, discardSequencesSQL)
+		ex.server.sequences = 0
 	}
 }
 

@@ -66,7 +66,7 @@ func (ex *exchange) parseShared(st *session.Statement, n note) {
 	n.text = st.Rewritten
 	shared, existed := ex.server.prepared.replace(ex.session.KeyOf(st))
 	if existed {
-		inject(ex, &pgproto3.Close{ObjectType: 'S', Name: shared.name}, note{origin: inline})
+		ex.closeStatement(shared.name, inline)
 	}
 	shared.parsedFor, shared.parsedIn, shared.usedIn = weak.Make(st), ex.req.serial, ex.req.serial
 	before, after := ex.session.AroundParse(st)
@@ -97,7 +97,7 @@ func (ex *exchange) parseAgain(name string, st *session.Statement, o origin) (ch
 // alias gives name the meaning st on the server, or none if st is nil.
 func (ex *exchange) alias(name string, st *session.Statement, o origin) {
 	set := &ex.server.prepared
-	inject(ex, &pgproto3.Close{ObjectType: 'S', Name: name}, note{origin: o})
+	ex.closeStatement(name, o)
 	set.unconfirmed = append(set.unconfirmed, name)
 	if st == nil {
 		delete(set.aliases, name)
@@ -117,10 +117,10 @@ func (ex *exchange) needsAliases(q *classify.Query) (needed bool) {
 func (ex *exchange) syncAliases(q *classify.Query, o origin) {
 	if set := &ex.server.prepared; listsStatements(q) {
 		for _, shared := range set.shared {
-			inject(ex, &pgproto3.Close{ObjectType: 'S', Name: shared.name}, note{origin: o})
+			ex.closeStatement(shared.name, o)
 		}
 		for _, name := range keptNames {
-			inject(ex, &pgproto3.Close{ObjectType: 'S', Name: name}, note{origin: o})
+			ex.closeStatement(name, o)
 		}
 		set.shared, set.kept, set.closedShared = nil, 0, true
 	}
@@ -205,7 +205,7 @@ func (ex *exchange) evictStatements() {
 // the server skip it, and Close itself cannot fail.
 func (ex *exchange) closeStatements(names []string) {
 	for _, name := range names {
-		inject(ex, &pgproto3.Close{ObjectType: 'S', Name: name}, note{origin: inPreamble})
+		ex.closeStatement(name, inPreamble)
 	}
 }
 

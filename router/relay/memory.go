@@ -175,10 +175,13 @@ func (c *Client) reserve(claim *memory.Claim, bytes int) bool {
 }
 
 // refuseForMemory fails the request at its next message.
-func (c *Client) refuseForMemory(e *wire.Error) {
+func (c *Client) refuseForMemory(e *wire.Error) { c.refuse(c.recordMemoryRefusal(e)) }
+
+// recordMemoryRefusal counts and logs e, and returns it.
+func (c *Client) recordMemoryRefusal(e *wire.Error) *wire.Error {
 	c.env.Stats.memoryRefusals.Inc()
 	c.warn(e)
-	c.refuse(e)
+	return e
 }
 
 // refuseStatement says why the client cannot have one more prepared statement of
@@ -187,9 +190,7 @@ func (c *Client) refuseStatement(size int) *wire.Error {
 	if c.ex.session.Statements.Size()+size <= max(alwaysAllowed, c.env.Memory.Statements.Free()) {
 		return nil
 	}
-	c.env.Stats.memoryRefusals.Inc()
-	c.warn(errStatementMemory)
-	return errStatementMemory
+	return c.recordMemoryRefusal(errStatementMemory)
 }
 
 // refuseState says why the client's session cannot grow by st, or returns nil.
@@ -198,9 +199,7 @@ func (c *Client) refuseState(st *classify.Statement) *wire.Error {
 	if !grows || c.memory == nil || c.memory.session <= max(alwaysAllowed, c.env.Memory.Statements.Free()) {
 		return nil
 	}
-	c.env.Stats.memoryRefusals.Inc()
-	c.warn(errStateMemory)
-	return errStateMemory
+	return c.recordMemoryRefusal(errStateMemory)
 }
 
 // allowParse is allow for a Parse that has been parsed.
