@@ -79,18 +79,14 @@ func (ex *exchange) awaitReplies() {
 // ask runs a query of our own between the client's requests. Its answer is in
 // ex.server.result when forwarding goes on.
 func (ex *exchange) ask(sql string) {
-	ex.injectQuery(sql, ownQuery)
+	inject(ex, &pgproto3.Query{String: sql}, note{origin: ownQuery})
+	ex.server.prepared.unnamed = nil
 	ex.awaitResult()
 }
 
 // awaitResult stops forwarding until the queries of our own that have been queued are answered.
 // They must end with a Sync or a Query.
 func (ex *exchange) awaitResult() { ex.server.result, ex.awaitingReplies = result{}, true }
-
-func (ex *exchange) injectQuery(sql string, o origin) {
-	inject(ex, &pgproto3.Query{String: sql}, note{origin: o})
-	ex.server.prepared.unnamed = nil
-}
 
 // injectStatements runs statements in the middle of a request, where the client's
 // unnamed statement and portal must survive.
