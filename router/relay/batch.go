@@ -29,7 +29,7 @@ const (
 
 	maxBatchedRequest = 4 << 10
 	maxQuickAnswer    = 16 << 10 // a shape with a larger answer is not batched
-	maxBatchedAnswer  = 64 << 10 // and a larger one than this ends its batch
+	maxBatchedAnswer  = 64 << 10 // a larger answer ends its batch
 
 	// severalClients is a server's lastClient after a batch.
 	severalClients = math.MaxUint64
@@ -70,7 +70,7 @@ type batch struct {
 type batchKey struct {
 	query    *classify.Query // nil if the request is not for a batch
 	settings *session.Settings
-	asSent   bool // so it cannot share its transaction with the setting of labels
+	asSent   bool // it must not be rewritten, so labels cannot be set in its transaction
 	// These are of the named statement that the request binds, and zero if it binds none.
 	statement   session.StatementKey
 	description session.Description
@@ -120,13 +120,13 @@ func (s *server) runsUnprepared(key *batchKey) bool {
 	return !key.description.Known() || s.state.prepared.matching(key.statement, key.description) != nil
 }
 
-// takesBatch reports whether s can run a batch that begins with such a read.
+// takesBatch reports whether s can run a batch whose first read has that key.
 func (s *server) takesBatch(key *batchKey) bool {
 	return s.runsUnprepared(key) && len(s.state.prepared.aliases) == 0 && s.leftoversFor(severalClients) == 0 && !s.lacksDDL()
 }
 
-// prefersBatch reports whether even one read is cheaper as a batch. The server has last run
-// one, and would have to be changed for a single client.
+// prefersBatch reports whether even one read is cheaper as a batch. That is so if the server
+// has last run a batch, and would need a preamble to serve a single client.
 func (s *server) prefersBatch(key *batchKey) bool {
 	return s.state.lastClient == severalClients && (s.state.readOnly || !key.settings.Equal(s.state.settings))
 }

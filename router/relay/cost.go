@@ -6,11 +6,10 @@ import (
 	"pgtandem/router/classify"
 )
 
-// A shape must run well by itself so many times after it has broken a batch or
-// given a large answer, and after a slow run, which may just mean a busy server.
+// A shape's penalty is how many times it must run well by itself before it is batched again.
 const (
-	demotion  = 100
-	suspicion = 8
+	demotion  = 100 // the penalty for breaking a batch, or for a large answer
+	suspicion = 8   // the penalty for a slow run, which may just mean a busy server
 )
 
 // isQuick reports whether a shape has proved fit for batches.

@@ -32,7 +32,7 @@ type exchange struct {
 
 	proof catalog.Proof // of the turn's verdicts
 
-	inquiry *inquiry // nil unless the turn has asked about sessions
+	inquiry *inquiry // nil unless a statement of the turn has asked about sessions
 
 	limits *conf.Router
 	tally  *Tally
@@ -63,7 +63,7 @@ const (
 type request struct {
 	retry       retry
 	before      session.Transaction // as it was when the request started
-	interrupted *wire.Error         // why a cancel or a timeout has struck it
+	interrupted *wire.Error         // the error of the cancel or timeout that has interrupted it, if any
 	// refusal is an error that the client gets in place of its next message.
 	refusal  *wire.Error
 	preamble preamble
@@ -73,13 +73,13 @@ type request struct {
 	extended    bool // messages have been forwarded ahead of its end
 	sent        bool // its end has been forwarded
 	inBlock     bool // a transaction block is open after the statements sent so far
-	outside     bool // the client has such a block, and the server does not
+	outside     bool // the client is in a transaction block that the server has not begun
 	beyondBegin bool // it has a statement other than BEGIN
-	hasEffects  bool // on the session, other than on its sequences
+	hasEffects  bool // it has DDL, or changes the session in more than its sequences
 	followed    bool // it has a statement of another kind than classify.Other
 	mayCommit   bool // it has a COMMIT, or a statement outside a transaction block
 	failed      bool // the client has been given an error
-	unasked     bool // there is none, and only a streak is being finished
+	unasked     bool // the client has sent no request: a streak is being ended, and no ReadyForQuery is due
 	// heldNotice means that a notice is among what is held back for a retry.
 	heldNotice bool
 	uncounted  uncounted
@@ -89,12 +89,12 @@ type request struct {
 	serial       uint64          // tells it from the server's other requests
 	shape        *classify.Query // the statement that its time is counted for
 	answerSize   int
-	completed    int    // statements
+	completed    int    // how many of its statements have completed
 	journalSizes []int  // the journal's size before each statement
 	fewSizes     [1]int // storage for journalSizes
 	script       script
 
-	check *check // once that has been sent
+	check *check // nil until the turn's check has been sent
 }
 
 // uncounted is what the replies so far tell of writes. Those must be counted
@@ -122,16 +122,17 @@ type serverState struct {
 	heldBack     []byte // a message of its answer to a rewritten Query
 	fatal        []byte // the ErrorResponse that it has ended with
 	doubted      bool   // it is to be closed when its owner is done
-	readOnly     bool   // see forbidWrites
+	readOnly     bool   // forbidWrites has made it read-only for batches
 	// needsDiscard means that a client has left state on it that settings does not describe.
 	needsDiscard bool
 	// unchecked means that it has run unproved statements, and nobody has asked what they left.
-	unchecked      bool
-	needsFullCheck bool              // since another has not sufficed; it lasts if the server has a temporary schema
+	unchecked bool
+	// needsFullCheck means that a shorter check was not enough. It stays set while the server has a temporary schema.
+	needsFullCheck bool
 	leftovers      session.Leftovers // of lastClient
-	// corrections is the catalog's count of those, when the server was last known to be clean.
+	// corrections is what catalog.Corrections returned when the server was last known to be clean.
 	corrections uint64
-	rolePeriod  uint64 // in which we last set its role
+	rolePeriod  uint64 // the Cluster.rolePeriod in which we last set its role
 	// loginTrigger means that its login may have set what no reset brings back, so it
 	// is replaced instead of being reset.
 	loginTrigger bool
@@ -141,16 +142,16 @@ type serverState struct {
 	settings        *session.Settings
 	parameters      parameters
 	sequences       uint64 // see session.State.Sequences
-	missesSequences bool   // a turn there has not drawn from a sequence that it could reach
+	missesSequences bool   // the quick query for sequence values has failed there, so the careful one is used
 	prepared        preparedSet
 
-	suspect  *classify.Statement // the one of this turn that is most likely to pin its client
+	suspect  *classify.Statement // the statement of this turn that is most likely to pin its client
 	pinCause string              // the catalog's Cause of that client's latest pin, if it has one
 
 	result    result           // of the last query of our own
-	locked    lockedTables     // by its present transaction
+	locked    lockedTables     // the tables that its present transaction has locked
 	described string           // the parameters of the Describe that it is answering
-	readBack  session.ReadBack // that it was last asked
+	readBack  session.ReadBack // the last read-back that it was sent
 }
 
 // setLimits takes the limits that are in force.
@@ -158,6 +159,7 @@ func (ex *exchange) setLimits(limits *conf.Router) {
 	ex.limits, ex.in.maxSQL = limits, limits.MaxStatementSize
 }
 
+// fewDebts is enough storage for the ledger of a usual request.
 type fewDebts [16]wire.Debt[note]
 
 var debtStores = sync.Pool{New: func() any { return new(fewDebts) }}
@@ -287,8 +289,8 @@ func (ex *exchange) reject(e *wire.Error) (ended bool) {
 	return ex.beginDiscarding()
 }
 
-// beginDiscarding is for a request that has failed before its end was forwarded.
-// It reports whether the next message was all that was left of it.
+// beginDiscarding starts to drop a request that has failed before its end was forwarded.
+// It reports whether the request was a single message, which it has then dropped.
 func (ex *exchange) beginDiscarding() (ended bool) {
 	ex.stage = discarding
 	m, ok, _ := ex.in.peek() // the next peek meets the same error
@@ -299,8 +301,8 @@ func (ex *exchange) beginDiscarding() (ended bool) {
 	return false
 }
 
-// failLostRequest is reject for a request whose server was lost. synced says that
-// the server had all of it.
+// failLostRequest fails a request whose server was lost, and returns what reject does.
+// synced says that the server had been sent all of the request.
 func (ex *exchange) failLostRequest(e *wire.Error, synced bool) (ended bool) {
 	req, s := &ex.req, &ex.session
 	// A driver sends no ROLLBACK after a BEGIN that has failed, so no block may stay

@@ -9,7 +9,7 @@ import (
 
 // This file has what an exchange does about a turn that is not proved.
 
-// A check is a question that has been sent.
+// A check is a query that has been sent to find out what an unproved turn did.
 type check struct {
 	session.Check
 	names []string // of the settings to look at
@@ -36,13 +36,13 @@ func (ex *exchange) endsTurn() bool {
 	return ex.in.passing == 0 && !req.inBlock && (commits || !req.followed)
 }
 
-// askCheck sends the question. The usual ones were prepared before the turn, so they fail if
-// code has run DEALLOCATE ALL. A full one counts the statements instead.
+// askCheck sends the check. It also has to show whether code has run DEALLOCATE ALL. The usual checks
+// were prepared before the turn, so they fail if it has. A full check counts the prepared statements.
 func (ex *exchange) askCheck() {
 	n, c := note{origin: ownQuery}, ex.req.check
 	c.Check = ex.session.Check(c.names, ex.server.needsFullCheck || !ex.server.prepared.kept.has(session.CheckSQL))
 	if ex.session.Defaults().Isolation == classify.Serializable {
-		ex.injectStatements(ownQuery, "SET TRANSACTION ISOLATION LEVEL READ COMMITTED") // or it could wait, or fail
+		ex.injectStatements(ownQuery, "SET TRANSACTION ISOLATION LEVEL READ COMMITTED") // a serializable check could wait or fail
 	}
 	sql, parameters := c.SQL()
 	if c.Full {
@@ -70,12 +70,12 @@ func (ex *exchange) takeCheck() {
 			s.prepared.deallocateAll()
 			s.doubted = true
 		}
-	case e.Code == undefinedStatement: // likewise
+	case e.Code == undefinedStatement: // code has run DEALLOCATE ALL
 		s.prepared.deallocateAll()
 		s.doubted = true
 		ex.askCheck()
 		return
-	case e.Code == errCancelled.Code && ex.req.interrupted != nil: // it was meant for the request
+	case e.Code == errCancelled.Code && ex.req.interrupted != nil: // a cancel that was meant for the request has hit the check
 		ex.req.interrupted = nil
 		ex.askCheck()
 		return

@@ -13,17 +13,17 @@ import (
 // This file has what an exchange does between the server's answer and the
 // client's ReadyForQuery, and after a client has left.
 
-// A finishStep is how far that work has come.
+// A finishStep is how far the work between a server's answer and the client's ReadyForQuery has come.
 type finishStep uint8
 
 const (
 	justAnswered finishStep = iota
-	restoring               // startup settings that the request has reset
+	restoring               // startup settings that the request has reset are being set again
 	checking                // the server has been asked what unproved statements did
 	checked
 	readingBack // the server has been asked what the turn left
 	learned     // the session is up to date
-	feedSynced  // and so are the client's notifications
+	feedSynced  // the client's notifications are up to date too
 )
 
 // restoreSettings gives the server the startup settings again that the request's

@@ -68,10 +68,11 @@ func (ex *exchange) relay(m plan.Message, n note) {
 	ex.forwarded(m)
 }
 
-// forwarded follows the sending of m, or of a message that stands for it.
+// forwarded takes m out of the inbox. Call it after queueing m, or a message in its place.
 func (ex *exchange) forwarded(m plan.Message) {
 	if ex.req.extended && m.EndsRequest() && m.Kind != wire.Sync {
-		// After that and a Sync, PostgreSQL 18 fails the next command, whoever's it is.
+		// A Query or FunctionCall follows extended messages that had no Sync. After that and a
+		// Sync, PostgreSQL 18 fails the next command, which could be another client's.
 		ex.server.doubted = true
 	}
 	ex.consume(m, true)
@@ -85,8 +86,8 @@ func (ex *exchange) consume(m plan.Message, relayed bool) {
 	ex.req.extended = true
 }
 
-// forwardRest deals with what has arrived of a message whose start is gone, and
-// reports whether there was any.
+// forwardRest forwards or drops the next piece of a long message whose start has left
+// the inbox. It reports whether such a piece had arrived.
 func (ex *exchange) forwardRest() bool {
 	p := ex.in.consumeRest()
 	if ex.in.relayed && ex.server != nil {
@@ -146,7 +147,7 @@ func (ex *exchange) forwardQuery(m plan.Message) {
 		if v.Asks != 0 {
 			edits = append(edits, ex.identityEdits(sql, j, i)...)
 		}
-		if i+1 < len(q.Statements) { // after the last there is time for them later
+		if i+1 < len(q.Statements) { // what the last statement resets is restored when the request finishes
 			edits = append(edits, ex.restoreEdits(sql, j, i)...)
 		}
 		if st.Kind == classify.Set {

@@ -9,19 +9,20 @@ import (
 	"pgtandem/router/plan"
 )
 
-// This file has how the statements that ask about sessions reach a server, and what comes back.
+// This file rewrites the statements that ask about sessions, and interprets the warnings and errors that they cause.
 
-// An inquiry is what a turn that asks about sessions has been told, and what it has asked for.
+// An inquiry is the state of a turn that asks about sessions: the answers for it, and the signals that it sends.
 type inquiry struct {
 	answer   identity.Answer // for the message at hand
-	gathered bool            // its clients are there
+	gathered bool            // gather has filled in answer.Clients, and awaitClients has yet to see that
 	// allowed are the signals that the client has a right to, each with the role of its target.
 	allowed  map[identity.Signal]uint32
-	reported []signalFor // and have yet to be sent
-	// These are about a database that it wants vacant, as in catalog.FoundRights. The pools count as occupying it too.
+	reported []signalFor // the signals that the server has reported, and that have yet to be sent
+	// These describe the database that a statement needs to be vacant. See catalog.FoundRights.
+	// Here, pooled connections count as occupying it too.
 	foreign, occupied bool
 
-	sending int // goroutines that are doing that
+	sending int // how many goroutines are sending signals
 }
 
 func (ex *exchange) openInquiry() *inquiry {
@@ -31,7 +32,7 @@ func (ex *exchange) openInquiry() *inquiry {
 	return ex.inquiry
 }
 
-// answerNow returns the answer for a statement that has just been expected.
+// answerNow brings the answer's sequences up to date, and returns it. Call it after expectDraws.
 func (ex *exchange) answerNow() *identity.Answer {
 	a := &ex.inquiry.answer
 	a.Sequences = ex.session.KnownSequences()
@@ -69,7 +70,8 @@ func (ex *exchange) takeReport(warning *wire.Error) bool {
 	return true
 }
 
-// asOriginal turns an error of a rewritten text, which may be nil, into the one that the client's would have had.
+// asOriginal turns the error of a rewritten statement into the one that the client's own SQL would have caused.
+// text is nil if the SQL was not rewritten.
 func (ex *exchange) asOriginal(e *wire.Error, msg []byte, text *identity.Text) []byte {
 	if ex.inquiry != nil {
 		if denial := identity.Denial(e, ex.inquiry.answer.Version); denial != nil {

@@ -40,7 +40,7 @@ const (
 	ownQuery            // ours, between requests: the error is left in serverState.result
 	ignored             // ours, and the error does not matter
 	mustSucceed         // ours, and the request was sent trusting it: the error ends the client
-	inPreamble          // likewise, unless the request can still run elsewhere
+	inPreamble          // ours, ahead of the request: the error ends the client, unless the request can still run elsewhere
 )
 
 // A result is the answer to a query of our own.

@@ -21,8 +21,9 @@ type preamble struct {
 	holdsRequest bool
 }
 
-// replaySettings rids the server of left and gives it the client's settings, and
-// reports whether it had to. Unless ahead is set, the server must confirm that first.
+// replaySettings removes the leftovers left from the server and gives it the client's settings.
+// It reports whether either was needed. If ahead is set, the statements may go into the
+// preamble. Otherwise the request waits until the server has answered them.
 func (ex *exchange) replaySettings(left session.Leftovers, ahead bool) (needed bool) {
 	s, own := ex.server, ex.session.Settings
 	s.compiled.Loaded(own)
@@ -52,7 +53,8 @@ func (ex *exchange) replaySettings(left session.Leftovers, ahead bool) (needed b
 	return needed
 }
 
-// sendPreamble ends with a COMMIT, so that a request that fails cannot take it back.
+// sendPreamble queues the preamble's statements in a transaction of their own, so that
+// a request that fails cannot roll them back.
 func (ex *exchange) sendPreamble() {
 	p, n := &ex.req.preamble, note{origin: inPreamble}
 	if p.statements == nil {

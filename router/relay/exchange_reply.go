@@ -17,12 +17,13 @@ import (
 type script struct {
 	query    *classify.Query      // of a Query
 	done     int                  // statements of the client's that have completed
-	hidden   int                  // statements that we spliced in and that come next
+	hidden   int                  // how many of the next statements we have spliced in
 	splices  map[int]int          // how many we spliced in behind each of the client's
 	prepares []*session.Statement // what its PREPAREs will define
 }
 
-// hide has the answers to more statements of ours swallowed, behind the i-th of the client's or else at the start.
+// hide records that we have spliced statements in behind the client's i-th one, or before
+// the first if i is negative. The client does not get their answers.
 func (s *script) hide(i, statements int) {
 	switch {
 	case i < 0:
@@ -62,8 +63,8 @@ func (ex *exchange) answersClient() bool {
 	return d != nil && d.Note.origin == fromClient && ex.req.script.hidden == 0
 }
 
-// mayRunRequest is answersClient, except that a server keeps its answer to a preamble
-// back while it goes on to the request.
+// mayRunRequest reports whether the server could be running the client's request. That includes the time
+// of a preamble, since a server goes on to the request without flushing its answer to the preamble.
 func (ex *exchange) mayRunRequest() bool { return ex.answersClient() || ex.inPreamble() }
 
 // answersUs reports whether the server is working on a message of our own.
@@ -133,7 +134,7 @@ func (ex *exchange) reply(kind byte, msg []byte) error {
 	return nil
 }
 
-// passOnAnswer is passOn for what answers a message of the request.
+// passOnAnswer queues a part of the request's answer for the client, and translates it if the request was rewritten.
 func (ex *exchange) passOnAnswer(kind byte, msg []byte) {
 	if ex.req.rewrite.of != 0 {
 		ex.passOnRewritten(kind, msg)
@@ -165,6 +166,7 @@ func (ex *exchange) notice(msg []byte) {
 	e, _ := wire.ParseError(msg[wire.HeaderSize:])
 	switch {
 	case ex.answersUs(), ex.takeReport(e):
+		// It is meant for us.
 	case strings.HasPrefix(e.Code, "57P"):
 		// A server that is going down warns of that first. We may yet carry the
 		// client through.
@@ -191,8 +193,8 @@ func (ex *exchange) parameterChanged(name string) {
 	}
 }
 
-// notification takes one from the client's own server. Unless code listens there,
-// it is a copy of what the feed brings.
+// notification takes a NotificationResponse from the client's own server. It is passed on only if
+// code may have run LISTEN there. The feed delivers those of the channels that we know of.
 func (ex *exchange) notification(msg []byte) {
 	const mayListenInCode = session.PinListen | session.PinOpaque | session.PinSession
 	s := &ex.session
@@ -210,7 +212,7 @@ func (ex *exchange) notification(msg []byte) {
 func (ex *exchange) failed(d *wire.Debt[note], e *wire.Error, msg []byte) error {
 	s := ex.server
 	s.prepared.doubt()
-	s.doubted = s.doubted || s.prepared.closedShared // it may have skipped some of those
+	s.doubted = s.doubted || s.prepared.closedShared // it may have skipped some of the Close messages
 	switch d.Note.origin {
 	case fromClient, inline:
 		ex.requestFailed(d, e, msg)

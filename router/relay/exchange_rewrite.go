@@ -10,8 +10,8 @@ import (
 	"pgtandem/router/plan"
 )
 
-// A rewrite sends a plan.Single in other messages than the client's, and turns the answer
-// into the one that those would have had. The request stays in the inbox meanwhile.
+// A rewrite replaces the messages of a request that has one statement. The answer is translated
+// into the one that the client's own messages would have got. The request stays in the inbox meanwhile.
 type rewrite struct {
 	of   byte              // the Query or Parse that the request begins with; 0 if it goes as it is
 	form *autoprepare.Form // nil for a Query that goes as the unnamed statement
@@ -48,7 +48,7 @@ var (
 	parseComplete  = wire.Append(nil, &pgproto3.ParseComplete{})
 )
 
-// sendRewritten sends what stands for a Query.
+// sendRewritten sends extended messages in place of a Query.
 func (ex *exchange) sendRewritten(m plan.Message, sql []byte) {
 	s, r := ex.server, &ex.req.rewrite
 	ex.session.Statements.Define("", nil)
@@ -80,7 +80,8 @@ func (ex *exchange) passOnRewritten(kind byte, msg []byte) {
 		ex.passOn(msg)
 		return
 	}
-	// A Query gives its tag only after its commit, and the columns of a write after that has run.
+	// For a Query, a server sends the command tag only after the commit, and a write's
+	// RowDescription only after the write has run. So both are held back until more follows.
 	switch kind {
 	case wire.BindComplete:
 		s.heldBack = s.heldBack[:0]
@@ -106,8 +107,8 @@ func (ex *exchange) passOnRewritten(kind byte, msg []byte) {
 
 const insufficientPrivilege = "42501"
 
-// rewriteFailed takes an error of a rewritten request, before requestFailed goes on with
-// what it returns.
+// rewriteFailed takes an error of a rewritten request, and returns the ErrorResponse that the
+// client's own messages would have got. It may make a retry due, and may change d to match.
 func (ex *exchange) rewriteFailed(d *wire.Debt[note], e *wire.Error, msg []byte) []byte {
 	req, r := &ex.req, &ex.req.rewrite
 	ex.server.heldBack = ex.server.heldBack[:0]

@@ -11,9 +11,9 @@ import (
 	"pgtandem/router/session"
 )
 
-// This file keeps a client's currval and lastval for it, and from all others.
+// This file preserves a client's values of currval and lastval, and hides them from other clients.
 
-// A sequenceStep is how far the reading of those has come, at the end of a turn.
+// A sequenceStep is how far the reading of these values has come at the end of a turn.
 type sequenceStep uint8
 
 const (
@@ -39,8 +39,8 @@ func (ex *exchange) expectDraws(st *classify.Statement, v *catalog.Verdict, sql 
 	}
 }
 
-// askSequences has the server read the values that the turn may have changed, if there are any. With
-// keep unset, the client goes without them.
+// askSequences asks the server for the sequence values that the turn may have changed, if there are
+// any. Unless keep is set, they are forgotten instead.
 func (ex *exchange) askSequences(keep bool) {
 	s, n := ex.server, note{origin: ownQuery}
 	list, careful, needed := ex.session.SequenceQuestion()
@@ -64,7 +64,8 @@ func (ex *exchange) askSequences(keep bool) {
 	}
 }
 
-// takeSequences takes in the answer to askSequences, if one has come. It may leave the question to be asked again.
+// takeSequences takes in the answer to askSequences, if one has come. If the quick query has
+// failed, the step goes back to sequencesUnasked, so that the careful one is sent.
 func (ex *exchange) takeSequences() {
 	s, step := ex.server, &ex.req.sequences
 	switch rows := s.result.rows; {
@@ -96,8 +97,7 @@ func (ex *exchange) discardOthersSequences() {
 	}
 }
 
-// recordSequences is for the end of a turn. It records whose currval and lastval
-// the server now has.
+// recordSequences records, at the end of a turn, whose currval and lastval the server now has.
 func (ex *exchange) recordSequences() {
 	s, own := ex.server, &ex.session
 	if own.Turn.Effects&(classify.AdvancesSequence|classify.Opaque|classify.Unproved) == 0 {

@@ -172,7 +172,7 @@ func listsStatements(q *classify.Query) bool {
 	return false
 }
 
-// eachWrongName is eachWrongAlias for all names.
+// eachWrongName calls fix for every name that means something else on the server than to the client.
 func (ex *exchange) eachWrongName(fix func(name string, st *session.Statement)) {
 	for name := range ex.server.prepared.aliases {
 		if ex.session.Statements.Named(name) == nil {
@@ -201,8 +201,8 @@ func (ex *exchange) evictStatements() {
 	ex.closeStatements(ex.server.prepared.evict(ex.limits.MaxServerStatements))
 }
 
-// closeStatements goes before a request's first message, so nothing can make
-// the server skip it, and Close itself cannot fail.
+// closeStatements must be called before a request's first message is queued. Then no error
+// can make the server skip the Close messages, and they cannot fail themselves.
 func (ex *exchange) closeStatements(names []string) {
 	for _, name := range names {
 		ex.closeStatement(name, inPreamble)

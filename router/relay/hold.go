@@ -6,9 +6,9 @@ import (
 	"pgtandem/pipeline"
 )
 
-// Functions get currval and lastval from their server, which cannot be given another's. So a
-// client that drew from a sequence keeps its server for holdTime, or until others have waited for
-// holdPatience.
+// A function that calls currval or lastval gets the values of the server that it runs on, and they
+// cannot be copied to another server. So a client that drew from a sequence keeps its server for
+// holdTime, or until others have waited for holdPatience.
 const (
 	holdTime     = 750 * time.Millisecond
 	holdPatience = 100 * time.Millisecond
@@ -20,8 +20,8 @@ type heldServer struct {
 	since time.Duration
 }
 
-// hold keeps the client's server aside for it, and reports whether it has. That is done only
-// where it costs nobody anything.
+// hold sets the client's server aside for it, and reports whether it has. It does so only if
+// nobody waits for the pool, and fewer than half of its servers are held.
 func (c *Client) hold() bool {
 	g, s := c.group, c.server
 	size := s.pool.size()
@@ -36,8 +36,8 @@ func (c *Client) hold() bool {
 	return true
 }
 
-// takeHeld returns the held server for a request to p, or nil. Only a request for
-// a sequence value may pass those who wait.
+// takeHeld returns the held server for a request to p, or nil. While other clients wait for
+// p, only a request that reads a sequence value gets it.
 func (c *Client) takeHeld(p *pool) *server {
 	s := c.held.server
 	if s == nil || s.pool != p {

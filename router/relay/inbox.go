@@ -16,7 +16,7 @@ import (
 const window = 256 << 10
 
 const (
-	// narrowWindow takes its place while the memory for messages is used up.
+	// narrowWindow takes the place of window while the memory for messages is used up.
 	narrowWindow = 32 << 10
 	// maxPiece is how much of a long message is queued for a server at a time.
 	maxPiece = 64 << 10
@@ -153,7 +153,7 @@ func (in *inbox) message(m wire.Message, offset int) plan.Message {
 	return plan.Message{Message: m, Judgement: j, TooLarge: m.HasSQL() && m.Size > in.maxSQL && j.Query == nil}
 }
 
-// judgement returns that of the message at offset, and begins one if there is none.
+// judgement returns the judgement of the message at offset. It adds an empty one if there is none.
 func (in *inbox) judgement(offset int) *plan.Judgement {
 	s := in.store
 	low, high := 0, len(s.judged)
@@ -197,7 +197,7 @@ func (in *inbox) measure() (e extent) {
 	return e
 }
 
-// appendMessages appends those that measure has found.
+// appendMessages appends to dst the messages that measure has found.
 func (in *inbox) appendMessages(dst []plan.Message, e extent) []plan.Message {
 	s, offset := in.store, in.next
 	start, storage := len(dst), cap(s.judged)

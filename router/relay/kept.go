@@ -44,8 +44,8 @@ func (k *keptSet) forget(statements ...string) {
 }
 
 // parseOwn has the server parse a statement of our own, and returns its name. That is the
-// unnamed statement, unless it is one of keptSQL. If it fails, the caller must close the
-// server or have it forget the statement.
+// unnamed statement, unless it is one of keptSQL. If the Parse fails or is skipped, the caller
+// must close the server or call keptSet.forget.
 func (ex *exchange) parseOwn(sql string, n note) (name string) {
 	set, i := &ex.server.prepared, slices.Index(keptSQL, sql)
 	if i < 0 {

@@ -12,13 +12,14 @@ import (
 // a server does more in batches than with a process for each read.
 
 const (
-	// cheapRead is the most that a read may cost to wait so. For a dearer one a batch saves
-	// little, and a core of its own is worth more.
+	// cheapRead is the most that a read may cost and still wait for a lane. A batch saves a
+	// costlier read little, and a core of its own is worth more.
 	cheapRead = 400 * time.Microsecond
-	// dearRead is where it stops waiting again. On a busy server any read seems to cost more,
-	// and that is just when batches help.
+	// dearRead is the cost at which a shape that was cheap stops waiting for lanes. It is higher,
+	// since any read seems to cost more on a busy server, and that is just when batches help.
 	dearRead = 4 * cheapRead
-	// lanePatience is how long a single read can keep others waiting, at most twice over.
+	// lanePatience is how long a single read may keep its lane. The timer has the same period, so
+	// the lane is free after at most twice as long.
 	lanePatience = 5 * time.Millisecond
 )
 

@@ -16,20 +16,21 @@ import (
 // feed gets all notifications in one order. So the old process delivers those before the marker, and
 // the new one those behind it.
 //
-// It has a channel of its own. A nil *marker is that of a client that does not listen.
+// It is sent on a channel of its own. A client that does not listen has a nil *marker.
 type marker struct {
 	channel string
 	client  *Client
 	feed    *notify.Feed
-	reached func() // is called once, with the client locked, unless that is nil by then
+	reached func() // called with the client locked when the marker arrives; nil after that, and after drop
 
-	live, passed chan struct{}
-	broken       chan *wire.Error
+	live   chan struct{}    // closed when the feed listens on the channel
+	passed chan struct{}    // closed when reached has been called
+	broken chan *wire.Error // gets the reason if the feed ends first
 }
 
 func newMarkerChannel() string { return ownPrefix + rand.Text() }
 
-// listenForMarker is for a locked client that has a feed.
+// listenForMarker subscribes to a marker's channel. The client must be locked and have a feed.
 func (c *Client) listenForMarker(channel string, reached func()) *marker {
 	m := &marker{channel: channel, client: c, reached: reached, live: make(chan struct{}), passed: make(chan struct{}), broken: make(chan *wire.Error, 1)}
 	m.feed = c.group.feeds.Subscribe(c.feed, "", m, []string{channel}, func() { close(m.live) })
@@ -50,7 +51,7 @@ func (m *marker) Notify(*fanout.Notification, topology.Mark) {
 // Terminate implements notify.Listener.
 func (m *marker) Terminate(reason *wire.Error) { m.broken <- reason }
 
-// await takes m.live or m.passed.
+// await waits for event, which is m.live or m.passed.
 func (m *marker) await(ctx context.Context, event <-chan struct{}) error {
 	select {
 	case <-event:
@@ -62,7 +63,7 @@ func (m *marker) await(ctx context.Context, event <-chan struct{}) error {
 	}
 }
 
-// drop needs the client to be locked.
+// drop stops listening for the marker. The client must be locked.
 func (m *marker) drop() {
 	if m != nil {
 		m.reached = nil

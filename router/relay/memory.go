@@ -30,7 +30,7 @@ const (
 type clientMemory struct {
 	messages, parsing memory.Claim
 
-	session   int           // counted like prepared statements
+	session   int           // the size of the session's state, which counts in the account of prepared statements
 	parseCost int           // what parsing the SQL at hand takes, if that is known
 	parseHeld int           // how much of parsing is for that
 	inParser  bool          // a worker is using what the client holds
@@ -202,7 +202,7 @@ func (c *Client) refuseState(st *classify.Statement) *wire.Error {
 	return c.recordMemoryRefusal(errStateMemory)
 }
 
-// allowParse is allow for a Parse that has been parsed.
+// allowParse reports whether the client has the memory for the statement that m prepares. If not, it fails m.
 func (c *Client) allowParse(m plan.Message) bool {
 	if body := m.Body(); len(body) == 0 || body[0] == 0 {
 		return true

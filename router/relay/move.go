@@ -14,17 +14,17 @@ import (
 	"pgtandem/router/session"
 )
 
-// This file has a client's move to another process. On both sides it waits forHandOver meanwhile, and
-// is taken to be gone for as long as the other side may write to it.
+// This file moves a client to another process. In both processes the Client waits forHandOver meanwhile.
+// Client.gone is set for as long as the other process may write to the socket, so that this one does not.
 
 // leaving says whether a client has been asked to halt.
 type leaving uint8
 
 const (
-	staying leaving = iota
-	leavesOnceUnpinned
-	leavesOrEnds
-	elsewhere // another process has it
+	staying            leaving = iota
+	leavesOnceUnpinned         // it moves when it has no pins
+	leavesOrEnds               // it is closed if it is idle and has pins
+	elsewhere                  // another process has it
 )
 
 // A Moved is a client's state on its way. Its fields are a part of pipeline.MoveFormat.
@@ -35,10 +35,10 @@ type Moved struct {
 	ReadOnly                bool
 
 	Session   session.Export
-	Marker    string // the channel of that, if it listens
+	Marker    string // the channel of its marker; empty unless it listens
 	Connected time.Time
-	BlockFrom time.Duration // how long after that its latest turn began
-	Statement []byte        // its last
+	BlockFrom time.Duration // how long after Connected its latest turn began
+	Statement []byte        // the text of its last statement
 }
 
 // DecodeMoved reads what a Departure's State has returned.
@@ -66,7 +66,8 @@ func (c *Client) Halt(endIfPinned bool) {
 	c.advanceAndUnlock()
 }
 
-// canHalt is true also while a request has yet to get a server, and in a transaction that has none.
+// canHalt reports whether the client has nothing on a server, and so could move. It may have a request
+// that has yet to get a server, or a transaction that needs none so far.
 func (c *Client) canHalt() bool {
 	return c.ex.stage == between && c.server == nil && c.ex.in.passing == 0 && len(c.ex.portals) == 0 && c.ex.session.Exportable()
 }
@@ -130,7 +131,7 @@ func (d *departure) State() ([]byte, error) {
 
 func (d *departure) Cut(ctx context.Context) (pipeline.Remainder, error) {
 	if m := d.marker; m != nil {
-		m.feed.Send(m.channel) // behind its LISTEN
+		m.feed.Send(m.channel) // the feed sends this after its LISTEN for the channel
 		if err := m.await(ctx, m.passed); err != nil {
 			return pipeline.Remainder{}, err
 		}
@@ -148,7 +149,7 @@ func (d *departure) Stay() {
 	d.mu.Lock()
 	d.marker.drop()
 	d.leaving = staying
-	d.goOn(d.unsent)
+	d.resumeAfterMove(d.unsent)
 	d.advanceAndUnlock()
 }
 
@@ -161,8 +162,8 @@ func (d *departure) Moved() (ended bool) {
 	return ended
 }
 
-// goOn ends the wait forHandOver.
-func (c *Client) goOn(unsent []byte) {
+// resumeAfterMove ends the wait forHandOver, in whichever process has the client now.
+func (c *Client) resumeAfterMove(unsent []byte) {
 	if !c.closed {
 		c.gone = false
 		c.ex.out.add(unsent)
@@ -206,7 +207,7 @@ func (g *Group) Adopt(ctx context.Context, s *pipeline.Session, m *Moved, p *ses
 	c.feed = g.feeds.Subscribe(nil, state.Encoding, c, m.Session.Channels, nil)
 	a.marker = c.listenForMarker(m.Marker, state.Channels.DropQueued)
 	c.mu.Unlock()
-	context.AfterFunc(ctx, a.dropMarker) // which the move's end ends
+	context.AfterFunc(ctx, a.dropMarker) // ctx ends when the move does
 	if err := a.marker.await(ctx, a.marker.live); err != nil {
 		c.Gone()
 		return nil, fmt.Errorf("cannot listen: %w", err)
@@ -245,7 +246,7 @@ func (a *arrival) Start(rest pipeline.Remainder) {
 		a.timer.heard = pipeline.Now()
 		a.ex.in.add(rest.Unread)
 	}
-	a.goOn(rest.Unsent)
+	a.resumeAfterMove(rest.Unsent)
 	a.advanceAndUnlock()
 }
 

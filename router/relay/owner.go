@@ -14,9 +14,9 @@ type ownerKind uint8
 
 const (
 	unowned       ownerKind = iota // it is idle in its pool, or on its way from there
-	ownedByClient                  // which ends only under that client's lock
-	ownedByBatch                   // which ends only under the batch's lock
-	closing                        // for good
+	ownedByClient                  // this changes only under that client's lock
+	ownedByBatch                   // this changes only under the batch's lock
+	closing                        // this never changes again
 )
 
 func (o *owner) get() (ownerKind, *Client) {
@@ -30,7 +30,7 @@ func (o *owner) is(kind ownerKind) bool {
 	return now == kind
 }
 
-// take makes an unowned server something else, and reports whether it was unowned.
+// take gives the server an owner. It reports false, and does nothing, unless the server was unowned.
 func (o *owner) take(kind ownerKind, c *Client) bool {
 	o.mu.Lock()
 	defer o.mu.Unlock()

@@ -32,10 +32,10 @@ type preparedSet struct {
 type sharedStatement struct {
 	name        string
 	description session.Description             // unknown while it may not exist
-	parsedFor   weak.Pointer[session.Statement] // in the request parsedIn, which can use it at once
-	parsedIn    uint64
-	usedIn      uint64
-	generation  uint64 // of the autoprepare.Form that it was parsed for; 0 if it may not exist
+	parsedFor   weak.Pointer[session.Statement] // the client's statement that it was last parsed for
+	parsedIn    uint64                          // the serial of the request that parsed it, which can use it at once
+	usedIn      uint64                          // the serial of the last request that used it
+	generation  uint64                          // of the autoprepare.Form that it was parsed for; 0 if it may not exist
 }
 
 // placeholder makes a name exist, which is all that DEALLOCATE and the check
@@ -107,7 +107,7 @@ func (s *preparedSet) hasAlias(name string) bool {
 	return ok
 }
 
-// confirm is for a server that owes nothing.
+// confirm records that the server has answered all that it was sent, so no error can skip any of it.
 func (s *preparedSet) confirm() { s.unconfirmed, s.closedShared = nil, false }
 
 // doubt forgets what an error may have made the server skip.
@@ -119,7 +119,8 @@ func (s *preparedSet) doubt() {
 	s.unconfirmed = nil
 }
 
-// doubtOwn is for an error that may have come from the statement of a form, or from labels.
+// doubtOwn has the statements of forms and of labels parsed again before their next use. Call it after
+// an error that may have come from one of them.
 func (s *preparedSet) doubtOwn() {
 	s.kept.forget(session.LabelSQL[:]...)
 	for _, shared := range s.shared {
@@ -127,7 +128,7 @@ func (s *preparedSet) doubtOwn() {
 	}
 }
 
-// forget is for a name that the client is closing.
+// forget puts a name in doubt, since the client is closing it.
 func (s *preparedSet) forget(name string) {
 	if name == "" {
 		s.unnamed = nil

@@ -21,8 +21,7 @@ const (
 // possible reports whether the request can still be taken back.
 func (r retry) possible() bool { return r != retryNever }
 
-// giveUp is for a request whose answer has to go to the client. It lasts until
-// the request ends.
+// giveUp rules out a retry for the rest of the request, so that its answer can go to the client.
 func (r *retry) giveUp() { *r = retryNever }
 
 // takeError reports whether e is to be hidden from the client, which makes the retry due.

@@ -23,10 +23,10 @@ const (
 // The server waits for the next turn only with the time that the streak has saved so far.
 type streak struct {
 	cost     time.Duration // the longest that a recent turn with a check had its server
-	answered time.Duration // when its last unproved turn was
-	began    time.Duration // when the first of the streak got the server
+	answered time.Duration // when the client's last unproved turn was answered
+	began    time.Duration // when the streak's first turn got the server
 	reason   classify.Reason
-	turns    uint8 // that have been answered and not checked
+	turns    uint8 // how many have been answered and not checked
 	prompt   bool  // the present turn has come soon enough to be worth waiting for
 }
 
@@ -51,7 +51,8 @@ func (s *streak) due() time.Duration {
 	return min(s.began+time.Duration(s.turns)*s.cost, s.answered+maxStreakGap)
 }
 
-// end is for a check that has been answered. began is 0 if it had no turn of its own.
+// end ends the streak once its check has been answered. began is when the turn that ended with
+// the check got its server, or 0 if the check was sent without a turn.
 func (s *streak) end(began, now time.Duration) {
 	s.turns = 0
 	if began != 0 {
@@ -83,7 +84,7 @@ func (c *Client) awaitsNextTurn() bool {
 	return c.streak.turns > 0 && c.ex.stage == between && c.ex.session.Status == wire.Idle && c.wait == notWaiting && !c.closed
 }
 
-// checkStreak ends one whose next turn has not come in time.
+// checkStreak ends a streak whose next turn has not come in time.
 func (c *Client) checkStreak(now time.Duration) {
 	if c.awaitsNextTurn() && now >= c.streak.due() {
 		c.streak.prompt, c.ex.stage, c.ex.req.unasked = false, finishing, true

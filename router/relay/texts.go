@@ -7,8 +7,8 @@ import (
 	"pgtandem/router/session"
 )
 
-// statementTexts counts the memory of all clients' prepared statements. Named ones
-// with equal texts share those, so each text counts once. It implements session.Account.
+// statementTexts counts the memory of all clients' prepared statements. Named statements
+// with equal texts share one copy, so each text counts once. It implements session.Account.
 type statementTexts struct {
 	account *memory.Account
 

@@ -156,7 +156,7 @@ func (c *Client) whileReading(work func()) {
 	store.lent = false
 }
 
-// whileUnlocked has the client locked again afterwards, also after a panic.
+// whileUnlocked runs work with the client unlocked, and locks it again even after a panic.
 func (c *Client) whileUnlocked(work func()) {
 	c.unlockAndLend()
 	defer c.mu.Lock()
