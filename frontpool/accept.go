@@ -36,7 +36,7 @@ func (f *Front) accept(ctx context.Context, l *listener, siblings bool) {
 		case errors.Is(err, net.ErrClosed):
 			return
 		}
-		exhausted := errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE)
+		exhausted := isOutOfDescriptors(err)
 		if exhausted && !l.hasQueue() { // accept fails even when nobody is waiting
 			time.Sleep(acceptPause)
 			continue
@@ -56,6 +56,10 @@ func (f *Front) accept(ctx context.Context, l *listener, siblings bool) {
 	}
 }
 
+func isOutOfDescriptors(err error) bool {
+	return errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE)
+}
+
 // A reserve holds descriptors back, so that a process that has run out can
 // still accept a client and tell it so.
 type reserve struct {
@@ -63,14 +67,14 @@ type reserve struct {
 	fds []int
 }
 
-// fill reports whether there were descriptors enough.
+// fill tops the reserve up, and reports false if the process is out of descriptors.
 func (r *reserve) fill() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for len(r.fds) < reservedDescriptors {
 		fd, err := syscall.Open(os.DevNull, syscall.O_RDONLY|syscall.O_CLOEXEC, 0)
 		if err != nil {
-			return !errors.Is(err, syscall.EMFILE) && !errors.Is(err, syscall.ENFILE)
+			return !isOutOfDescriptors(err)
 		}
 		r.fds = append(r.fds, fd)
 	}

@@ -43,13 +43,19 @@ func isProxyHeader(start []byte) bool {
 	return bytes.HasPrefix(proxyproto.SIGV1, start[:4]) || bytes.HasPrefix(proxyproto.SIGV2, start[:4])
 }
 
+// isPeerPacket reports whether the first eight bytes are those of a packet from another pgtandem.
+func isPeerPacket(start []byte) bool {
+	code := binary.BigEndian.Uint32(start[4:])
+	return start[0] == 0 && (code == forwardedCode || code == fleet.Code)
+}
+
 // readProxyHeader replaces a load balancer's address with its client's.
 func (l *login) readProxyHeader() error {
-	start, err := l.in.Peek(8) // every header and packet has as many
+	start, err := l.in.Peek(8) // no header or packet is shorter
 	switch {
 	case err != nil:
 		return err
-	case slices.Contains([]uint32{forwardedCode, fleet.Code}, binary.BigEndian.Uint32(start[4:])) && start[0] == 0:
+	case isPeerPacket(start):
 		return nil // a peer cannot know that it shares a balancer's address
 	case !isProxyHeader(start):
 		return fmt.Errorf("%w: it is in front.proxy_protocol_from", errProxyMissing)

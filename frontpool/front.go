@@ -69,8 +69,8 @@ type Front struct {
 	moveFormat  uint32
 	handOver    handOver
 	leaving     atomic.Bool // it takes no clients of siblings
-	failsChecks atomic.Bool // and nothing that looks like a health check
-	refusing    atomic.Bool // and no logins
+	failsChecks atomic.Bool // it refuses logins that look like a health check
+	refusing    atomic.Bool // it refuses all logins except those to the console
 }
 
 // Listen opens the configured listeners. Serve accepts from them and closes them.
@@ -80,8 +80,11 @@ func Listen(o Options) (*Front, error) {
 	if err != nil {
 		return nil, err
 	}
-	f := &Front{gate: o.Gate, serverVersion: o.ServerVersion, directory: o.Directory, intake: o.Intake, log: o.Logger, accepted: make(chan struct{}), forwards: make(chan struct{}, maxForwards)}
-	f.fleet, f.adopter, f.moveFormat = o.Fleet, o.Adopter, pipeline.MoveFormat
+	f := &Front{
+		gate: o.Gate, serverVersion: o.ServerVersion, directory: o.Directory, intake: o.Intake, log: o.Logger,
+		fleet: o.Fleet, adopter: o.Adopter, moveFormat: pipeline.MoveFormat,
+		accepted: make(chan struct{}), forwards: make(chan struct{}, maxForwards),
+	}
 	f.policy.Store(p)
 	if f.log == nil {
 		f.log = slog.New(slog.DiscardHandler)
@@ -127,7 +130,7 @@ func (f *Front) joinFleet(ctx context.Context) {
 	f.avoidSiblingsIDs(ctx)
 }
 
-// Reload applies c to the logins that begin from now on, but for its listeners.
+// Reload applies c to the logins that begin from now on. The listeners stay as they are.
 // After an error nothing has changed. Should there be more clients than the
 // intake has room for, their readers wait for it.
 func (f *Front) Reload(c *conf.Config) error {

@@ -17,10 +17,10 @@ import (
 // maxRealProcessID is the highest that Linux gives out. A client's id is above it, so that SQL can name both kinds.
 const maxRealProcessID = 1 << 22
 
-// processIDs are those that this process may give out. The zero value has all.
+// processIDs are the ids that this process may give to clients. The zero value allows all above maxRealProcessID.
 type processIDs struct {
 	member, members int             // its place among the peers, each of which has a range; both 0 if that is unknown
-	taken           map[uint32]bool // by the clients of siblings, who may move here
+	taken           map[uint32]bool // the ids of siblings' clients, which may move here
 }
 
 func (p *processIDs) draw() uint32 {
@@ -46,7 +46,7 @@ func (r *roster) setTaken(taken map[uint32]bool) {
 	r.ids.taken = taken
 }
 
-// avoidSiblingsIDs is for the start.
+// avoidSiblingsIDs asks the siblings for their clients' ids, so that no new client gets one of them. It runs once, at the start.
 func (f *Front) avoidSiblingsIDs(ctx context.Context) {
 	ctx, stop := context.WithTimeout(ctx, peerLookupTimeout)
 	defer stop()
@@ -59,7 +59,7 @@ func (f *Front) avoidSiblingsIDs(ctx context.Context) {
 	f.roster.setTaken(taken)
 }
 
-// takeRange finds this appliance among the peers.
+// takeRange finds this appliance's place among the peers, which decides its range of process ids.
 func (f *Front) takeRange(ctx context.Context, peers []string) {
 	ctx, stop := context.WithTimeout(ctx, peerLookupTimeout)
 	defer stop()

@@ -58,10 +58,10 @@ type listener struct {
 	socketListener
 	addr     net.Addr
 	file     fs.FileInfo // of a Unix socket
-	tookOver bool        // from a listener that was open
+	tookOver bool        // another listener was serving the address
 	former   string      // a link to that listener's Unix socket
-	ignoring atomic.Bool // new TCP connections
-	handOver sync.Once
+	ignoring atomic.Bool // it drops the packets that would begin new TCP connections
+	closing  sync.Once
 }
 
 func listen(ctx context.Context, address string) (*listener, error) {
@@ -171,7 +171,7 @@ func (l *listener) ignoreNewConnections() error {
 // Close turns new connections away, and closes once the others have been
 // accepted: the kernel would reset them.
 func (l *listener) Close() (err error) {
-	l.handOver.Do(func() {
+	l.closing.Do(func() {
 		if l.file != nil {
 			l.unlink()
 		} else {
@@ -215,18 +215,20 @@ func (l *listener) unlink() {
 	})
 }
 
-// reclaim puts our Unix socket back if a successor has died with its path. That has left a link to ours.
+// reclaim puts our Unix socket back at its path if a successor has taken the path and then died.
+// The successor has left a link to our socket in the same directory.
 func (l *listener) reclaim() {
-	path := l.addr.String()
 	if l.file == nil {
 		return
-	} else if served, err := checkSocketFile(&net.UnixAddr{Net: "unix", Name: path}); served || err != nil {
+	}
+	path := l.addr.String()
+	if served, err := checkSocketFile(&net.UnixAddr{Net: "unix", Name: path}); served || err != nil {
 		return
 	}
 	entries, _ := os.ReadDir(filepath.Dir(path)) // without them there is nothing to do
 	for _, entry := range entries {
 		if info, err := entry.Info(); err == nil && os.SameFile(info, l.file) && strings.HasPrefix(entry.Name(), socketPrefix) {
-			_ = os.Rename(filepath.Join(filepath.Dir(path), entry.Name()), path) // likewise
+			_ = os.Rename(filepath.Join(filepath.Dir(path), entry.Name()), path) // if it fails, nothing else can be done
 		}
 	}
 }

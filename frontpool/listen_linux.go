@@ -37,8 +37,8 @@ func tcpConfig(prepare func(fd int) error) net.ListenConfig {
 	return net.ListenConfig{KeepAlive: -1, Control: func(_, _ string, c syscall.RawConn) error { return control(c, prepare) }}
 }
 
-// setKeepAlive is for a listener. Accepted sockets inherit it, which saves four
-// system calls for each.
+// setKeepAlive sets the keep-alive options on a listener. Accepted sockets inherit
+// them, which saves four system calls for each.
 func setKeepAlive(fd int) error {
 	return errors.Join(
 		unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_KEEPALIVE, 1),

@@ -95,7 +95,7 @@ func (l *login) interrupt(reason *wire.Error) {
 	l.Conn.Hangup()
 }
 
-// run returns the bytes that came behind the last login message, if it has greeted the client.
+// run carries out the login. If it has greeted the client, it returns the bytes that came behind the last login message.
 func (l *login) run(ctx context.Context) (early []byte, greeted bool) {
 	f := l.front
 	defer l.stop()
@@ -123,11 +123,8 @@ func (l *login) run(ctx context.Context) (early []byte, greeted bool) {
 		l.serveMember(ctx)
 		return nil, false
 	}
-	if l.sibling && err == nil && code == moveCode {
-		return nil, l.adopt(ctx, body)
-	}
-	if l.sibling {
-		return nil, false
+	if l.sibling { // it cannot log in, and can only offer a client
+		return nil, err == nil && code == moveCode && l.adopt(ctx, body)
 	}
 	if err == nil {
 		l.started = true
@@ -147,7 +144,8 @@ func (l *login) run(ctx context.Context) (early []byte, greeted bool) {
 	return l.takeBuffered(), true
 }
 
-// serveMember answers another process of the fleet, which can take as long as a PAUSE.
+// serveMember answers another process of the fleet. That can take as long as a PAUSE does,
+// so the connection stops counting as a login first.
 func (l *login) serveMember(ctx context.Context) {
 	serve, err := l.front.fleet.Accept(l.socket, l.sibling)
 	if err != nil {
@@ -187,7 +185,8 @@ func (l *login) logIn(ctx context.Context, version uint32, params []byte) error 
 	l.Replication = s.replication
 	if s.version == pgproto3.ProtocolVersion32 && l.front.hasOldServers(l.Database) {
 		s.version = pgproto3.ProtocolVersion30
-	} else if s.version == pgproto3.ProtocolVersion32 {
+	}
+	if s.version == pgproto3.ProtocolVersion32 {
 		l.keySize = longKeySize
 	}
 	if s.version != version || len(s.unknownOptions) > 0 {
@@ -195,17 +194,8 @@ func (l *login) logIn(ctx context.Context, version uint32, params []byte) error 
 		l.out = wire.Append(l.out, &pgproto3.NegotiateProtocolVersion{NewestMinorProtocol: s.version, UnrecognizedOptions: s.unknownOptions})
 	}
 	l.maybeCheck = s.version == version && looksLikeCheck(params)
-	if l.Replication != "" && l.policy.config.IsConsole(l.Database) { // or the rules for replication would open it
-		return wire.Errorf("0A000", "pgtandem's console takes no replication connections")
-	}
-	if l.front.refusing.Load() && !l.policy.config.IsConsole(l.Database) || l.maybeCheck && l.front.failsChecks.Load() {
-		return errClosing
-	}
-	if l.shed {
-		return errNoDescriptors
-	}
-	if clients, _ := l.front.roster.count(); clients >= l.policy.MaxClients {
-		return errTooManyClients // spares the work of authentication; admit decides
+	if err := l.refuseEarly(); err != nil {
+		return err
 	}
 	if err := l.authenticate(ctx); err != nil {
 		return err
@@ -222,6 +212,23 @@ func (l *login) logIn(ctx context.Context, version uint32, params []byte) error 
 		return err
 	}
 	return l.greet(status)
+}
+
+// refuseEarly says why the login fails whatever the client's password is, or returns nil.
+func (l *login) refuseEarly() error {
+	console := l.policy.config.IsConsole(l.Database)
+	switch {
+	case l.Replication != "" && console: // the rules for replication must not give access to the console
+		return wire.Errorf("0A000", "pgtandem's console takes no replication connections")
+	case l.front.refusing.Load() && !console, l.maybeCheck && l.front.failsChecks.Load():
+		return errClosing
+	case l.shed:
+		return errNoDescriptors
+	}
+	if clients, _ := l.front.roster.count(); clients >= l.policy.MaxClients {
+		return errTooManyClients // this only spares the work of authentication: roster.admit enforces the limit
+	}
+	return nil
 }
 
 // hasOldServers reports whether a database's servers are known not to speak protocol 3.2.
@@ -310,8 +317,9 @@ func (l *login) fail(ctx context.Context, err error) {
 		l.lose(ctx, err)
 		return
 	}
-	// A check should fail where any client would.
-	if l.maybeCheck && refusal.Code != errTooManyClients.Code && refusal != errClosing && refusal != errTimeout && l.passCheck() {
+	// A health check should fail where any client would.
+	refusesAnyone := refusal.Code == errTooManyClients.Code || refusal == errClosing || refusal == errTimeout
+	if l.maybeCheck && !refusesAnyone && l.passCheck() {
 		l.report(ctx, slog.LevelDebug, "health check passed")
 		return
 	}

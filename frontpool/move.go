@@ -34,18 +34,18 @@ const (
 	moveTimeout = 3 * time.Second
 )
 
-// A stance is what a sibling says to a hand-over.
+// A stance is a sibling's answer to whether it takes clients.
 type stance byte
 
 const (
 	willing     stance = 'Y'
 	stopping    stance = 'S'
 	otherFormat stance = 'F'
-	tooOld      stance = 0 // it has closed the connection
+	tooOld      stance = 0 // it has closed the connection, as a version without hand-overs does
 )
 
-// An offer is a client. If no socket comes with it, it is a rehearsal, which only asks whether clients of
-// that user and database are welcome.
+// An offer describes a client to the new process. If no socket comes with it, it is a rehearsal,
+// which only asks whether clients of that user and database are welcome.
 type offer struct {
 	User, Database string
 	Credential     pipeline.Credential
@@ -56,9 +56,10 @@ type offer struct {
 	State          []byte
 }
 
+// A verdict is the new process's answer to an offer.
 type verdict struct {
 	Refusal string // empty if there is none
-	Lasting bool
+	Lasting bool   // offering the client again would not help
 }
 
 func verdictOf(err error) verdict {
@@ -95,7 +96,9 @@ func (f *Front) dialMove(ctx context.Context, address string) (*moveConn, stance
 	_ = conn.SetDeadline(deadline) // fails only on a closed connection
 	m := &moveConn{conn, bufio.NewReader(conn), gob.NewEncoder(conn)}
 	var said byte
-	if _, err = conn.Write(binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint32([]byte{0, 0, 0, 12}, moveCode), f.moveFormat)); err == nil {
+	packet := binary.BigEndian.AppendUint32([]byte{0, 0, 0, 12}, moveCode)
+	packet = binary.BigEndian.AppendUint32(packet, f.moveFormat)
+	if _, err = conn.Write(packet); err == nil {
 		said, err = m.in.ReadByte()
 	}
 	if err != nil && !errors.Is(err, io.EOF) {
@@ -138,10 +141,10 @@ func (c *client) offer(ctx context.Context, address string, state []byte) (*move
 	return m, nil
 }
 
-// move is for the reader of a client that has halted. It reports whether the client has gone.
+// move gives a halted client to the successor, and reports whether that has worked. Only the client's reader may call it.
 func (c *client) move() (moved bool) {
 	f := c.front
-	mover, _ := c.Handler.(pipeline.Mover) // no other is asked to halt
+	mover, _ := c.Handler.(pipeline.Mover) // only a Mover is asked to halt
 	next := notHalting
 	f.roster.beginMove(c)
 	defer func() { f.roster.endMove(c, !moved, next) }()
@@ -234,8 +237,11 @@ func (l *login) adopt(ctx context.Context, format []byte) bool {
 	defer func() { f.roster.endMove(l.client, started, notHalting) }()
 	arrival, err := f.adopter.Adopt(ctx, &l.Session, o.State)
 	l.opened = err == nil
+	if sendErr := out.Encode(verdictOf(err)); err != nil || sendErr != nil {
+		return false
+	}
 	var rest pipeline.Remainder
-	if errors.Join(err, out.Encode(verdictOf(err))) != nil || in.Decode(&rest) != nil || arrival.Await(ctx) != nil {
+	if in.Decode(&rest) != nil || arrival.Await(ctx) != nil {
 		return false
 	}
 	if _, err := conn.Write([]byte{acknowledged}); err != nil {
@@ -271,7 +277,7 @@ func (l *login) become(socket net.Conn, o *offer) bool {
 	if o.Addr != nil {
 		addr = o.Addr
 	}
-	l.front.roster.mu.Lock() // under which a login is interrupted
+	l.front.roster.mu.Lock() // the roster interrupts logins under this lock, and uses l.Conn for that
 	defer l.front.roster.mu.Unlock()
 	l.Session = pipeline.Session{ProcessID: o.ProcessID, User: o.User, Database: o.Database, Settings: o.Settings, Addr: addr, Credential: o.Credential, Conn: conn}
 	l.keySize, l.since = uint8(copy(l.key[:], o.Key)), pipeline.Now()

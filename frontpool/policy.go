@@ -64,7 +64,7 @@ func newPolicy(c *conf.Config, old *policy) (*policy, error) {
 		}
 		p.accounts[name] = a
 	}
-	// Without CAs of its own, crypto/tls would believe every public one.
+	// If it is given no CAs, crypto/tls trusts all of the system's.
 	if p.needsCertificate() && (p.TLS == nil || p.TLS.Config.ClientCAs == nil) {
 		return nil, errors.New("checking client certificates needs a front tls block with a CA")
 	}
@@ -117,8 +117,11 @@ func (p *policy) newAccount(name string, password conf.Secret) *account {
 // deriveAll derives verifiers ahead of their first login, whose slowness would
 // show that the user exists.
 func (p *policy) deriveAll(ctx context.Context) {
+	if usesVerifiers := p.Auth == conf.AuthSCRAM || p.Auth == conf.AuthPassword || p.HBAFile != ""; !usesVerifiers {
+		return
+	}
 	for _, a := range p.accounts {
-		if (p.Auth == conf.AuthSCRAM || p.Auth == conf.AuthPassword || p.HBAFile != "") && a.verifier != nil && ctx.Err() == nil {
+		if a.verifier != nil && ctx.Err() == nil {
 			_, _ = a.verifier() // a login reports the error
 		}
 	}
