@@ -29,6 +29,14 @@ func configFlag(flags *flag.FlagSet) *configFiles {
 	return &files
 }
 
+// arguments returns the flags that name the same files.
+func (files *configFiles) arguments() (list []string) {
+	for _, file := range *files {
+		list = append(list, "-config", file)
+	}
+	return list
+}
+
 // defaultTo makes path the only file, unless -config has named some.
 func (files *configFiles) defaultTo(path string) error {
 	if len(*files) > 0 {

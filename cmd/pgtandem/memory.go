@@ -23,16 +23,16 @@ func limitHeap(configured int) {
 // the system once things are quiet. The runtime would take minutes over that.
 func returnMemory(ctx context.Context) {
 	const (
-		interval = time.Second
-		quiet    = interval / 20 // of CPU time
-		burst    = 32 << 20      // bytes allocated
-		ebb      = 500           // goroutines that have ended, as when their clients are parked
+		interval  = time.Second
+		quiet     = interval / 20 // of CPU time
+		burst     = 32 << 20      // bytes allocated
+		manyEnded = 500           // goroutines that have ended, as when their clients are parked
 	)
 	ticker := time.NewTicker(interval)
 	defer ticker.Stop()
 	allocated := []metrics.Sample{{Name: "/gc/heap/allocs:bytes"}}
-	var returnedAt uint64
-	var goroutines int // the most since then
+	var returnedAt uint64 // the bytes that had been allocated when memory was last returned
+	var goroutines int    // the most that there have been since then
 	for used := cpuTime(); ; {
 		select {
 		case <-ctx.Done():
@@ -41,7 +41,9 @@ func returnMemory(ctx context.Context) {
 		}
 		metrics.Read(allocated)
 		total, now := allocated[0].Value.Uint64(), runtime.NumGoroutine()
-		if goroutines = max(goroutines, now); cpuTime()-used < quiet && (total-returnedAt > burst || goroutines-now > ebb) {
+		goroutines = max(goroutines, now)
+		hasGarbage := total-returnedAt > burst || goroutines-now > manyEnded
+		if hasGarbage && cpuTime()-used < quiet {
 			runtime.GC() // pooled buffers outlast one collection
 			debug.FreeOSMemory()
 			returnedAt, goroutines = total, now

@@ -116,7 +116,7 @@ func serve(ctx context.Context, hangups <-chan os.Signal, files configFiles, o a
 	}
 }
 
-// reloadDuring runs stop, and follows SIGHUP while that lingers, which can take hours.
+// reloadDuring runs stop. A drain can linger for hours, so SIGHUP still reloads while it does.
 func reloadDuring(app *appliance.Appliance, hangups <-chan os.Signal, stop func()) {
 	stopped := make(chan struct{})
 	go func() {

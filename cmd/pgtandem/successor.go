@@ -31,13 +31,14 @@ const (
 	checkTimeout = 30 * time.Second
 	// startTimeout is how long the new process has to open its ports and find a server.
 	startTimeout = 15 * time.Second
-	// backOutTimeout is how long it then has to react to a SIGINT.
+	// backOutTimeout is how long the new process has to react to a signal after a failed upgrade.
 	backOutTimeout = 5 * time.Second
 )
 
 var errEnded = errors.New("the new process has ended; the log may say why")
 
-// awaitServer, in the new process's environment, has it leave the ports to us until it can serve.
+// awaitServer names an environment variable. If that is not empty, the new process takes the ports
+// only once it can reach a server.
 const awaitServer = "PGTANDEM_AWAIT_SERVER"
 
 // An upgrader starts this process's successor when it is asked to.
@@ -97,7 +98,7 @@ func (u *upgrader) accept(ctx context.Context, listener *net.UnixListener) {
 	}
 }
 
-// run reports whether another process has taken over.
+// run carries out an upgrade and tells asker how it goes. It reports whether another process has taken over.
 func (u *upgrader) run(ctx context.Context, app *appliance.Appliance, asker *net.UnixConn) bool {
 	defer asker.Close()
 	u.log.Info("upgrading", "program", u.program)
@@ -119,10 +120,11 @@ func (u *upgrader) replace(ctx context.Context, app *appliance.Appliance, report
 	if _, err := app.FindSuccessor(ctx); !errors.Is(err, frontpool.ErrAlone) {
 		return 0, errors.Join(errors.New("another process serves the same ports, so let that takeover end first"), err)
 	}
-	if err := u.check(ctx, report, nil); err != nil {
+	if err := u.check(ctx, report); err != nil {
 		return 0, err
 	}
-	// The processes find each other by that address. We may not be able to read the files of a later version.
+	// The processes find each other by the first address. If the files are for a later version and
+	// we cannot load them, this check is skipped.
 	if next, err := conf.Load(u.files...); err == nil && next.Front.Listen[0] != app.Config().Front.Listen[0] {
 		return 0, fmt.Errorf("the first address in front.listen would change from %s to %s, which takes a restart", app.Config().Front.Listen[0], next.Front.Listen[0])
 	}
@@ -134,7 +136,7 @@ func (u *upgrader) replace(ctx context.Context, app *appliance.Appliance, report
 	found := err == nil
 	if errors.Is(err, frontpool.ErrIncompatible) {
 		fmt.Fprintf(report, "Clients will have to connect again, since %v.\n", err)
-		if err = u.check(ctx, report, []string{"-connect"}); err == nil { // since we cannot ask it whether it can serve
+		if err = u.check(ctx, report, "-connect"); err == nil { // we cannot ask the new process itself whether it can serve
 			return pid, nil
 		}
 	} else if found {
@@ -154,14 +156,8 @@ func (u *upgrader) replace(ctx context.Context, app *appliance.Appliance, report
 	return 0, err
 }
 
-func (files *configFiles) arguments() (list []string) {
-	for _, file := range *files {
-		list = append(list, "-config", file)
-	}
-	return list
-}
-
-func (u *upgrader) check(ctx context.Context, report io.Writer, flags []string) error {
+// check runs the new program's "check" command on our files, and copies its output to report.
+func (u *upgrader) check(ctx context.Context, report io.Writer, flags ...string) error {
 	ctx, stop := context.WithTimeout(ctx, checkTimeout)
 	defer stop()
 	out, err := exec.CommandContext(ctx, u.program, slices.Concat([]string{"check"}, flags, u.files.arguments())...).CombinedOutput()
@@ -172,7 +168,8 @@ func (u *upgrader) check(ctx context.Context, report io.Writer, flags []string) 
 	return nil
 }
 
-// start leaves the process to the system, since systemd notices the end only of its own children.
+// start starts the new process through a shell that exits at once, so that it is not our child.
+// systemd notices the end of a process only if that is its own child.
 func (u *upgrader) start(ctx context.Context, mustFindServer bool) (pid int, err error) {
 	shell := exec.CommandContext(ctx, "/bin/sh", append([]string{"-c", `"$@" >&2 & echo $!`, "sh", u.program, "run"}, u.files.arguments()...)...)
 	shell.Stderr, shell.Env = os.Stderr, append(os.Environ(), awaitServer+"=")
@@ -205,14 +202,15 @@ func awaitSuccessor(ctx context.Context, app *appliance.Appliance, pid int) (s f
 	return s, err
 }
 
-// hasEnded is true also for a process that nobody has waited for yet.
+// hasEnded reports whether a process is gone or is a zombie.
 func hasEnded(pid int) bool {
 	stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
 	return errors.Is(err, fs.ErrNotExist) || strings.Contains(string(stat), ") Z ")
 }
 
-// backOut has the new process give back its clients and the ports. It is killed unless it ends, or is
-// known to be stopping, since it could keep the ports or take them later. found says that it has answered us.
+// backOut sends the new process SIGINT, so that it gives back its clients and the ports. If it neither ends
+// nor is seen to be stopping, it is killed, since it could keep the ports or take them later. found says
+// that it has answered us before. Only then does its absence among the siblings mean that it is stopping.
 func backOut(ctx context.Context, app *appliance.Appliance, pid int, found bool) {
 	defer app.ReclaimSockets()
 	ctx = context.WithoutCancel(ctx)
@@ -229,7 +227,8 @@ func backOut(ctx context.Context, app *appliance.Appliance, pid int, found bool)
 		}
 		waiting, stop := context.WithTimeout(ctx, backOutTimeout)
 		done := pipeline.Poll(waiting, stopped)
-		if stop(); done {
+		stop()
+		if done {
 			return
 		}
 	}

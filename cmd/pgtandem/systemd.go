@@ -7,9 +7,9 @@ import (
 	"os"
 	"time"
 
-	"pgtandem/conf"
-
 	"golang.org/x/sys/unix"
+
+	"pgtandem/conf"
 )
 
 // notify tells systemd of a change of state, if it has asked for that.

@@ -84,7 +84,8 @@ func askToUpgrade(ctx context.Context, pid int, stdout io.Writer) error {
 			return errors.New(cause)
 		}
 		line, done := strings.CutPrefix(lines.Text(), upgradeDone)
-		if fmt.Fprintln(stdout, line); done {
+		fmt.Fprintln(stdout, line)
+		if done {
 			return nil
 		}
 	}

@@ -20,13 +20,13 @@ func (a *Appliance) askToStop(how console.Shutdown) {
 	}
 }
 
-// Stop is Close, DrainNow or Drain.
+// Stop shuts the appliance down in the way that how names.
 func (a *Appliance) Stop(ctx context.Context, how console.Shutdown) {
 	switch how {
 	case console.AtOnce:
 		a.Close()
 	case console.DrainNow:
-		a.DrainNow(ctx)
+		a.drainNow(ctx)
 	case console.DrainLater:
 		a.Drain(ctx)
 	}
@@ -41,25 +41,26 @@ func (a *Appliance) Stop(ctx context.Context, how console.Shutdown) {
 // drain and keeps the machine.
 func (a *Appliance) Drain(ctx context.Context) { a.drain(ctx, ctx, a.config.Load().Front.DrainDelay) }
 
-// DrainNow is Drain without the delay. It gives up the admin port at once, so
+// drainNow is Drain without the delay. It gives up the admin port at once, so
 // that after backing out of a takeover the older process answers /readyz.
-func (a *Appliance) DrainNow(ctx context.Context) {
+func (a *Appliance) drainNow(ctx context.Context) {
 	a.unready.Store(true)
 	a.stopWeb()
 	a.drain(ctx, ctx, 0)
 }
 
-// Retire is Drain after HandOver. When lingering ends, the rest of the drain still follows.
+// Retire drains the appliance after HandOver. The end of the context ends only the lingering:
+// transactions still get front.drain_timeout to finish.
 func (a *Appliance) Retire(lingering context.Context) {
 	a.drain(context.WithoutCancel(lingering), lingering, 0)
 }
 
-// FindSuccessor is that of frontpool.Front.
+// FindSuccessor looks for another process on the same ports that can take the clients.
 func (a *Appliance) FindSuccessor(ctx context.Context) (frontpool.Successor, error) {
 	return a.front.FindSuccessor(ctx)
 }
 
-// ReclaimSockets is that of frontpool.Front.
+// ReclaimSockets takes back the paths of Unix sockets from a successor that has died.
 func (a *Appliance) ReclaimSockets() { a.front.ReclaimSockets() }
 
 // HandOver gives a successor the clients that can move now. After an error the appliance goes on as
@@ -80,13 +81,14 @@ func (a *Appliance) drain(ctx, lingering context.Context, delay time.Duration) {
 	defer a.Close()
 	limits := a.config.Load().Front
 	successor, err := a.front.FindSuccessor(ctx)
-	if err == nil {
-		delay = 0 // which is for the load balancer to notice
+	hasSuccessor := err == nil
+	if hasSuccessor {
+		delay = 0 // the delay is for a load balancer to notice the drain, and here it should not
 	} else {
 		a.unready.Store(true)
 	}
-	a.log.Info("draining", "delay", delay, "linger", limits.DrainLinger, "timeout", limits.DrainTimeout, "hand_over", err == nil)
-	if err == nil {
+	a.log.Info("draining", "delay", delay, "linger", limits.DrainLinger, "timeout", limits.DrainTimeout, "hand_over", hasSuccessor)
+	if hasSuccessor {
 		_ = a.front.HandOver(ctx, successor) // the drain tries again, and logs what fails
 	} else if !errors.Is(err, frontpool.ErrAlone) {
 		a.log.Warn("clients cannot be handed over, so they will have to connect again", "error", err)
@@ -95,7 +97,8 @@ func (a *Appliance) drain(ctx, lingering context.Context, delay time.Duration) {
 		a.replaced.Store(true)
 		a.stopWeb()
 	})
-	d.Delay(ctx, delay, err != nil && limits.DrainLinger > 0) // whose open port would not tell
+	// The port stays open during lingering, so a load balancer's health checks have to be made to fail.
+	d.Delay(ctx, delay, !hasSuccessor && limits.DrainLinger > 0)
 
 	if limits.DrainLinger > 0 {
 		lingering, stop := context.WithTimeout(lingering, limits.DrainLinger)
@@ -106,7 +109,8 @@ func (a *Appliance) drain(ctx, lingering context.Context, delay time.Duration) {
 	}
 	ctx, stop := pipeline.WithTimeout(ctx, limits.DrainTimeout)
 	defer stop()
-	if d.Finish(ctx); ctx.Err() != nil {
+	d.Finish(ctx)
+	if ctx.Err() != nil {
 		a.log.Warn("the drain ran out of time; disconnecting the remaining clients")
 	}
 	if moved, longest := a.front.Moved(); moved > 0 {

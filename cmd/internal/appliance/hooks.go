@@ -63,6 +63,7 @@ func (h *hooks) enqueue(e cluster.Event) {
 func (h *hooks) run(ctx context.Context) {
 	alive, kill := context.WithCancelCause(context.WithoutCancel(ctx))
 	defer kill(nil)
+	// Once ctx has ended, the hooks that are left get hookGrace in all.
 	stop := launch(ctx, func(running context.Context) {
 		select {
 		case <-ctx.Done():

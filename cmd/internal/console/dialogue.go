@@ -75,7 +75,8 @@ func (d *dialogue) answer(ctx context.Context, message []byte) (fatal *wire.Erro
 		d.out, d.skipping = told.Append(d.out), true
 	}
 	if kind == wire.Query || kind == wire.Sync {
-		if d.skipping = false; d.status == wire.Idle {
+		d.skipping = false
+		if d.status == wire.Idle {
 			clear(d.portals)
 		}
 		d.send(&pgproto3.ReadyForQuery{TxStatus: d.status})

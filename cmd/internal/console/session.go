@@ -75,7 +75,8 @@ func (s *session) run(ctx context.Context) {
 		case message[0] == wire.Terminate:
 			s.end(nil)
 		default:
-			if fatal = d.answer(running, message); ctx.Err() == nil {
+			fatal = d.answer(running, message)
+			if ctx.Err() == nil {
 				_, _ = conn.Write(d.out) // the reader finds out about a failure
 			}
 			d.out = nil
@@ -126,7 +127,7 @@ func (s *session) Receive(p []byte) pipeline.Flow {
 	return pipeline.Flow{}
 }
 
-// AwaitRoom and Route are never due: Receive asks for neither.
+// AwaitRoom and Route are never called, since Receive asks for neither.
 func (s *session) AwaitRoom() {}
 func (s *session) Route()     {}
 

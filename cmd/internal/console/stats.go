@@ -72,7 +72,8 @@ func (c counts) averages(period time.Duration) (mean counts) {
 		mean[i] = uint64(float64(c[i]) / period.Seconds())
 	}
 	for spent, events := range map[int]int{transactionTime: transactions, queryTime: queries, waitTime: assignments} {
-		if mean[spent] = 0; c[events] > 0 {
+		mean[spent] = 0
+		if c[events] > 0 {
 			mean[spent] = c[spent] / c[events]
 		}
 	}

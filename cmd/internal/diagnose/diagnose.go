@@ -20,8 +20,8 @@ import (
 const (
 	// MaxLogins is how many pairs of user and database are tried in a cluster.
 	MaxLogins = 200
-	// TimeLimit bounds a whole run.
-	TimeLimit = time.Minute
+	// timeLimit bounds a whole run.
+	timeLimit = time.Minute
 
 	connectionsPerNode = 4
 )
@@ -55,7 +55,7 @@ func (f Finding) String() string {
 
 // Run returns the findings of every Unix socket and cluster, in a stable order.
 func Run(ctx context.Context, cfg *conf.Config) []Finding {
-	ctx, cancel := context.WithTimeout(ctx, TimeLimit)
+	ctx, cancel := context.WithTimeout(ctx, timeLimit)
 	defer cancel()
 
 	passwords := link.NewPasswords()

@@ -21,7 +21,7 @@ const (
 	causeNode     cause = iota // no login can succeed there
 	causeLogin                 // this one is wrong
 	causeAccess                // the user is kept out of the database, perhaps on purpose
-	causeNoRole                // likewise, out of the cluster
+	causeNoRole                // the user has no role in the cluster, perhaps on purpose
 	causeVerifier              // all is well as far as a SCRAM verifier can show
 	causeUntried
 )

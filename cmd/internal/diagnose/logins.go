@@ -176,14 +176,14 @@ func (l *login) passed() bool {
 	return slices.ContainsFunc(l.faults, func(f *fault) bool { return f == nil || f.cause == causeVerifier })
 }
 
-// An actor is a user in one of its capacities.
+// An actor is a user name together with the way in which the configuration uses it.
 type actor struct {
 	kind kind
 	user string
 }
 
-// placedUsers returns those who have, or may have, a database to go to. That
-// they are kept out of others is then no mistake.
+// placedUsers returns the users who can log in to some database, or may be able to.
+// It is no mistake if they are kept out of the other databases.
 func placedUsers(surveys []*survey) map[actor]bool {
 	placed := map[actor]bool{}
 	for _, s := range surveys {

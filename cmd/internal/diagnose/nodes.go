@@ -152,8 +152,8 @@ func (s *survey) poolTotal() (total int) {
 	return total
 }
 
-// judgeNodes gives each node a line, one more for each thing wrong with it, and
-// the cluster one unless it has exactly one primary.
+// judgeNodes returns a finding for each thing that is wrong with a node, or one that says
+// that the node is well. It adds one for a cluster that has several primaries, or lacks one.
 func judgeNodes(cluster *conf.Cluster, nodes []*node, pools, appliances int) []Finding {
 	system, timeline := prevailing(nodes)
 	var findings []Finding
