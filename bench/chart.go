@@ -77,7 +77,8 @@ func chart(all *results) string {
 	peak := 1.0
 	for _, c := range contenders {
 		for _, point := range all.sweepOf(c.name) {
-			if peak = max(peak, point.high); c.name != directBest {
+			peak = max(peak, point.high)
+			if c.name != directBest {
 				p.counts = append(p.counts, point.clients)
 			}
 		}
@@ -119,7 +120,8 @@ func chart(all *results) string {
 func (p *plot) drawAxes(peak float64) {
 	magnitude := math.Pow(10, math.Floor(math.Log10(peak)))
 	for _, factor := range []float64{0.2, 0.5, 1, 2} {
-		if p.step = factor * magnitude; peak/p.step <= 7 {
+		p.step = factor * magnitude
+		if peak/p.step <= 7 {
 			break
 		}
 	}

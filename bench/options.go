@@ -105,7 +105,8 @@ func (o *options) validate(flags *flag.FlagSet) (err error) {
 		return errors.New("-direct and -drop-existing-tables need -target")
 	}
 	// A pattern may match optional contenders unasked, so only a choice of nothing else is an error.
-	if o.contenders = slices.DeleteFunc(o.contenders, o.lacks); o.contenders != nil && len(o.contenders) == 0 {
+	o.contenders = slices.DeleteFunc(o.contenders, o.lacks)
+	if o.contenders != nil && len(o.contenders) == 0 {
 		return errors.New("-contenders needs a binary: see -baseline, -pg-doorman and -pgdog")
 	}
 	flags.Visit(func(f *flag.Flag) {

@@ -40,7 +40,8 @@ func report(out io.Writer, r result) error {
 	rows := [][]string{{"", "clients"}}
 	for i, f := range columns {
 		title, unit := f.names()
-		if rows[0] = append(rows[0], strings.TrimSpace(title+" "+unit)); i == 0 {
+		rows[0] = append(rows[0], strings.TrimSpace(title+" "+unit))
+		if i == 0 {
 			rows[0] = append(rows[0], "min", "max", "ratio")
 		}
 	}

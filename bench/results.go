@@ -149,7 +149,8 @@ type outcome struct {
 }
 
 func (o *outcome) add(s sample) {
-	if o.Samples = append(o.Samples, s); s.disturbed() {
+	o.Samples = append(o.Samples, s)
+	if s.disturbed() {
 		o.Disturbed = append(o.Disturbed, len(o.Samples))
 	}
 }

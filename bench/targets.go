@@ -180,14 +180,16 @@ func (t target) judge(all *results, r result) (verdict, bool) {
 		return v, false
 	}
 	value, mark := s.median, disturbedMark(ours)
-	if v.ours = t.figure.formatSpread(s); t.worst {
+	v.ours = t.figure.formatSpread(s)
+	if t.worst {
 		value, v.ours = s.high, t.figure.format(s.high)
 	}
 	if isRatio {
 		name, theirs := t.reference(all, r)
 		other, ok := theirs.spread(t.figure)
 		if !ok || other.median == 0 {
-			if v.theirs, v.result = name+": not run", "not measured"; theirs.Failure != "" {
+			v.theirs, v.result = name+": not run", "not measured"
+			if theirs.Failure != "" {
 				v.theirs = name + ": failed"
 			}
 			return v, t.bound.holds != nil || theirs.Failure != ""
@@ -196,7 +198,8 @@ func (t target) judge(all *results, r result) (verdict, bool) {
 		v.theirs, v.ratio = name+": "+t.figure.formatSpread(other), fmt.Sprintf("%.2f", value)
 	}
 	if t.bound.holds != nil {
-		if v.result = "missed"; t.bound.holds(value, t.bound.limit) {
+		v.result = "missed"
+		if t.bound.holds(value, t.bound.limit) {
 			v.result = "met"
 		}
 	}

@@ -76,7 +76,8 @@ func (c *client) connect(ctx context.Context) error {
 			_, err = conn.Prepare(ctx, s.name, s.sql, nil)
 		}
 	}
-	if c.conn = conn; err != nil {
+	c.conn = conn
+	if err != nil {
 		c.disconnect(ctx)
 	}
 	return err
@@ -136,7 +137,8 @@ func (c *client) operate(parent context.Context) {
 		c.violate("left in a transaction block (status %c) after: %v", c.conn.TxStatus(), err)
 	}
 	c.load.count(func(s *Stats) {
-		if s.add(kind <= 2, took, err); lost {
+		s.add(kind <= 2, took, err)
+		if lost {
 			s.Disconnects++
 		}
 		if err == nil {

@@ -32,7 +32,8 @@ type violations struct {
 }
 
 func (v *violations) add(err error) {
-	if v.count++; v.count <= 10 {
+	v.count++
+	if v.count <= 10 {
 		v.first = append(v.first, err)
 	}
 }

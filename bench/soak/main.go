@@ -39,7 +39,8 @@ func main() {
 		if err != nil {
 			return err
 		}
-		if o.faults = slices.DeleteFunc(o.faults, func(f fault) bool { return !pattern.MatchString(f.name) }); len(o.faults) == 0 {
+		o.faults = slices.DeleteFunc(o.faults, func(f fault) bool { return !pattern.MatchString(f.name) })
+		if len(o.faults) == 0 {
 			return errors.New("no fault has such a name")
 		}
 		return nil

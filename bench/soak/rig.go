@@ -152,7 +152,8 @@ func (r *rig) close() error {
 	if r.proxy != nil {
 		errs = append(errs, end(r.proxy))
 		log, err := os.ReadFile(r.logFile())
-		if errs = append(errs, err); bytes.Contains(log, []byte("panic")) {
+		errs = append(errs, err)
+		if bytes.Contains(log, []byte("panic")) {
 			errs = append(errs, errors.New("pgtandem's log has a panic"))
 		}
 	}

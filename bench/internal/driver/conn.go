@@ -164,12 +164,14 @@ func (c *Conn) expectRows(tag string, key, want int) error {
 		}
 		switch kind {
 		case 'D':
-			if rows++; got == key {
+			rows++
+			if got == key {
 				got = firstValue(body)
 			}
 		case 'C':
 			c.statements++
-			if tagged = len(body) > 0 && string(body[:len(body)-1]) == tag; !tagged {
+			tagged = len(body) > 0 && string(body[:len(body)-1]) == tag
+			if !tagged {
 				return fmt.Errorf("wrong answer: command tag %q in place of %q", body, tag)
 			}
 		case 'Z':

@@ -153,7 +153,8 @@ func (crowd Crowd) Start(s Script) *Load {
 				if l.Recording.Load() {
 					l.Latencies.Add(end - start)
 				}
-				if count++; count == 1 && served.Add(1) == int64(len(crowd)) {
+				count++
+				if count == 1 && served.Add(1) == int64(len(crowd)) {
 					close(l.Served)
 				}
 				start = end

@@ -35,7 +35,8 @@ func (h *Histogram) Count() int {
 func (h *Histogram) Quantile(q float64) time.Duration {
 	rank := int64(math.Ceil(q * float64(h.Count())))
 	for i := range h.buckets {
-		if rank -= h.buckets[i].Load(); rank <= 0 {
+		rank -= h.buckets[i].Load()
+		if rank <= 0 {
 			shift := max(0, i>>precision-1)
 			return time.Duration(i-shift<<precision)<<shift + 1<<shift/2
 		}
