@@ -83,7 +83,7 @@ func measureAll(ctx context.Context, o *options, progress io.Writer, emit func(r
 	for i, c := range plan {
 		fmt.Fprintf(progress, "\nWorkload %d of %d, after %s: %s\n", i+1, len(plan), time.Since(start).Round(time.Second), c.name)
 		before := readTicks()
-		outcomes := b.hold(ctx, c)
+		outcomes := b.runRounds(ctx, c)
 		if ctx.Err() != nil {
 			return errors.New("interrupted")
 		}
@@ -136,7 +136,7 @@ func (o *options) entrants(w workload) []contender {
 	})
 }
 
-// notHere is the obstacle that is worth a word only if the contender was asked for.
+// notHere is an obstacle that is printed only if -contenders was given.
 const notHere = "-target offers only pgtandem and, with -direct, direct and direct-best"
 
 // plan leaves out what cannot be measured, and says so.
@@ -178,7 +178,8 @@ func (b *bench) plan() ([]contest, error) {
 	return plan, nil
 }
 
-// mostClients also lets child processes open as many files as the system allows.
+// mostClients returns how many clients a workload may have. It also lets child
+// processes open as many files as the system allows.
 func (o *options) mostClients() (int, error) {
 	var limit syscall.Rlimit
 	if err := syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit); err != nil {
@@ -196,8 +197,8 @@ func (o *options) mostClients() (int, error) {
 	return min(wanted, max(1, room/100*100)), nil
 }
 
-// hold runs all rounds of a contest. Each starts with another contender.
-func (b *bench) hold(ctx context.Context, c contest) []outcome {
+// runRounds runs all rounds of a contest. Each starts with another contender.
+func (b *bench) runRounds(ctx context.Context, c contest) []outcome {
 	outcomes := make([]outcome, len(c.contenders))
 	for i, entrant := range c.contenders {
 		outcomes[i] = outcome{Contender: entrant.name, Clients: c.clients}

@@ -9,9 +9,9 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 )
 
-// NoSQLState stands for the SQLSTATE of an error that has none, such as a
+// noSQLState stands for the SQLSTATE of an error that has none, such as a
 // connection that ended without a word.
-const NoSQLState = "none"
+const noSQLState = "none"
 
 // Stats counts operations. A transaction is one operation.
 type Stats struct {
@@ -84,7 +84,7 @@ func (s *Stats) add(write bool, took time.Duration, err error) {
 		*succeeded++
 		return
 	}
-	code := NoSQLState
+	code := noSQLState
 	if e, ok := errors.AsType[*pgconn.PgError](err); ok {
 		code = e.Code
 	}

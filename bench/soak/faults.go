@@ -57,13 +57,13 @@ func heal(_ context.Context, s *soak, n *sandbox.Node) error           { s.relay
 func pauseReplay(ctx context.Context, _ *soak, n *sandbox.Node) error  { return n.PauseReplay(ctx) }
 func resumeReplay(ctx context.Context, _ *soak, n *sandbox.Node) error { return n.ResumeReplay(ctx) }
 
-// linger lets a state of affairs last for a random time.
+// linger sleeps for a random time, from 300 ms up to most.
 func (s *soak) linger(ctx context.Context, most time.Duration) error {
 	const least = 300 * time.Millisecond
 	return sleep(ctx, least+time.Duration(s.random.Int64N(int64(most-least))))
 }
 
-// onReplica's faults end before or after the monitor's timeout and max_lag.
+// onReplica damages a replica for a random time, which may be shorter or longer than the monitor's timeout and max_lag.
 func onReplica(damage, repair action) injection {
 	return func(ctx context.Context, s *soak, _ *result) error {
 		n := s.replicas()[s.random.IntN(2)]
@@ -176,7 +176,7 @@ func reload(ctx context.Context, s *soak, _ *result) error {
 
 const upgradeName = "upgrade"
 
-// upgrade replaces the process three times, with listeners among its clients. One of them is in a pause.
+// upgrade replaces the process three times, with listeners among its clients. The second time is during a PAUSE.
 func upgrade(ctx context.Context, s *soak, _ *result) error {
 	const listeners = 20
 	listening, err := checked.Start(ctx, checked.Options{DSNs: []string{s.appDSN()}, Clients: listeners, Listeners: listeners, Think: 100 * time.Millisecond})
@@ -184,7 +184,7 @@ func upgrade(ctx context.Context, s *soak, _ *result) error {
 		return err
 	}
 	defer listening.Stop()
-	order := func(command string) error {
+	onConsole := func(command string) error {
 		console, err := pgconn.Connect(ctx, s.consoleDSN())
 		if err != nil {
 			return err
@@ -203,8 +203,8 @@ func upgrade(ctx context.Context, s *soak, _ *result) error {
 		return errors.Join(err, meanwhile(), <-ended)
 	}
 	nothing := func() error { return nil }
-	resume := func() error { return errors.Join(s.linger(ctx, 4*time.Second), order("RESUME")) }
-	if err := errors.Join(replace(nothing), order("PAUSE"), replace(resume), replace(nothing)); err != nil {
+	resume := func() error { return errors.Join(s.linger(ctx, 4*time.Second), onConsole("RESUME")) }
+	if err := errors.Join(replace(nothing), onConsole("PAUSE"), replace(resume), replace(nothing)); err != nil {
 		return err
 	}
 	_, err = listening.AwaitNotifications(ctx)

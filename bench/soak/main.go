@@ -171,7 +171,7 @@ func (s *soak) checkLeaks(ctx context.Context, before holdings) error {
 	return nil
 }
 
-// injectFaults deals the faults from a shuffled deck, so that each gets its turn.
+// injectFaults goes through all the faults in random order, again and again, until the time is up.
 func (s *soak) injectFaults(ctx context.Context) error {
 	for began := time.Now(); ; {
 		for _, i := range s.random.Perm(len(s.faults)) {
@@ -189,7 +189,7 @@ func (s *soak) injectFaults(ctx context.Context) error {
 	}
 }
 
-// inject runs one fault, from health to health.
+// inject runs one fault, waits for the recovery, and judges what the clients saw.
 func (s *soak) inject(ctx context.Context, f fault) error {
 	ctx, cancel := context.WithTimeout(ctx, 2*patience)
 	defer cancel()

@@ -11,8 +11,8 @@ import (
 	"pgtandem/deploy/sandbox"
 )
 
-// Witnesses are the clients that a fault brings along to check its own promise.
-// They have a role for what must not be done to the load's.
+// Witnesses are extra clients with which a fault checks its own effects. They have a role
+// of their own, so that a fault can change or bar it without disturbing the load.
 const (
 	witnessUser     = "witness"
 	witnessPassword = "witness-secret"

@@ -225,9 +225,6 @@ func (c *Conn) openDistinct(key int) int {
 func (c *Conn) pick(n int) int { return 1 + c.random.IntN(n) }
 
 func (c *Conn) prepare(s Script) error {
-	if len(s.prepare) == 0 {
-		return nil
-	}
 	for _, statement := range s.prepare {
 		c.parse(statement.name, statement.sql)
 	}
