@@ -3,6 +3,7 @@ package relay
 import (
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/jackc/pgx/v5/pgproto3"
 
@@ -144,6 +145,8 @@ type serverState struct {
 	sequences       uint64 // see session.State.Sequences
 	missesSequences bool   // the quick query for sequence values has failed there, so the careful one is used
 	prepared        preparedSet
+
+	transactionEnded time.Duration // the time of its last COMMIT or ROLLBACK, or of the last answer within an overlap
 
 	suspect  *classify.Statement // the statement of this turn that is most likely to pin its client
 	pinCause string              // the catalog's Cause of that client's latest pin, if it has one
