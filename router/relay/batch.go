@@ -29,7 +29,7 @@ const (
 
 	maxBatchedRequest = 4 << 10
 	maxQuickAnswer    = 16 << 10 // a shape with a larger answer is not batched
-	maxBatchedAnswer  = 64 << 10 // and a larger one than this ends its batch
+	maxBatchedAnswer  = 64 << 10 // a larger answer ends its batch
 
 	// severalClients is a server's lastClient after a batch.
 	severalClients = math.MaxUint64
@@ -70,20 +70,34 @@ type batch struct {
 type batchKey struct {
 	query    *classify.Query // nil if the request is not for a batch
 	settings *session.Settings
-	asSent   bool // so it cannot share its transaction with the setting of labels
+	asSent   bool // it must not be rewritten, so labels cannot be set in its transaction
 	// These are of the named statement that the request binds, and zero if it binds none.
 	statement   session.StatementKey
 	description session.Description
 }
 
+// needsNoBlock reports whether the planned request can run on a server that has no transaction block open.
+func (c *Client) needsNoBlock() bool { return c.ex.session.Status == wire.Idle || c.req.outsideBlock }
+
+// isBatchable reports whether the planned request is a short read that has no other request behind it.
+// A listener's reads are never batched.
+func (c *Client) isBatchable() bool {
+	return c.req.plan.Single.PlainRead && c.needsNoBlock() && !c.req.attempts.single && c.ex.session.Channels == nil &&
+		c.req.size <= maxBatchedRequest && len(c.ex.in.unread()) <= c.req.size
+}
+
+// batchesAllowed reports whether the configuration lets the client share a server with others in a batch.
+func (c *Client) batchesAllowed() bool {
+	rules := c.group.rules()
+	return c.ex.limits.MaxBatch >= 2 && !rules.ResetBetweenClients && rules.PoolMode != conf.PoolSession
+}
+
 // batchKey returns the key of a planned request.
 func (c *Client) batchKey() batchKey {
-	single, s := &c.req.plan.Single, &c.ex.session
-	if !single.PlainRead || s.Status != wire.Idle && !c.req.outsideBlock || c.req.attempts.single || c.req.size > maxBatchedRequest || s.Channels != nil ||
-		len(c.ex.in.unread()) > c.req.size ||
-		c.ex.limits.MaxBatch < 2 || c.group.rules().ResetBetweenClients || c.group.rules().PoolMode == conf.PoolSession {
+	if !c.isBatchable() || !c.batchesAllowed() {
 		return batchKey{}
 	}
+	single, s := &c.req.plan.Single, &c.ex.session
 	key := batchKey{query: single.Query, settings: s.Settings, asSent: c.req.plan.AsSent}
 	if st := single.Bound; st != nil {
 		if st.Name == "" || st.BySQL || !st.Description.Known() {
@@ -96,17 +110,23 @@ func (c *Client) batchKey() batchKey {
 
 // runsUnprepared reports whether s can run the request with at most its labels sent before it.
 func (s *server) runsUnprepared(key *batchKey) bool {
-	return key.query != nil && (key.settings.Equal(s.state.settings) || !key.asSent && key.settings.Relabels(s.state.settings)) && isQuick(&key.query.Usage) &&
-		(!key.description.Known() || s.state.prepared.matching(key.statement, key.description) != nil)
+	if key.query == nil {
+		return false
+	}
+	settingsFit := key.settings.Equal(s.state.settings) || !key.asSent && key.settings.Relabels(s.state.settings)
+	if !settingsFit || !isQuick(&key.query.Usage) {
+		return false
+	}
+	return !key.description.Known() || s.state.prepared.matching(key.statement, key.description) != nil
 }
 
-// takesBatch reports whether s can run a batch that begins with such a read.
+// takesBatch reports whether s can run a batch whose first read has that key.
 func (s *server) takesBatch(key *batchKey) bool {
 	return s.runsUnprepared(key) && len(s.state.prepared.aliases) == 0 && s.leftoversFor(severalClients) == 0 && !s.lacksDDL()
 }
 
-// prefersBatch reports whether even one read is cheaper as a batch. The server has last run
-// one, and would have to be changed for a single client.
+// prefersBatch reports whether even one read is cheaper as a batch. That is so if the server
+// has last run a batch, and would need a preamble to serve a single client.
 func (s *server) prefersBatch(key *batchKey) bool {
 	return s.state.lastClient == severalClients && (s.state.readOnly || !key.settings.Equal(s.state.settings))
 }
@@ -167,14 +187,15 @@ func (s *server) sendBatch(reads []ticket) (passedOver []ticket) {
 		if !c.group.catalog.Holds(c.req.plan.Proof) {
 			c.req.progress = measured // to be planned again
 		}
-		if c.req.progress == planned && (c.req.outsideBlock || c.ex.session.Status == wire.Idle) && c.mayRunOn(s) && c.followDefaults(s) && c.appendToBatch(s, now) {
+		stillFits := c.req.progress == planned && c.needsNoBlock() && c.mayRunOn(s)
+		if stillFits && c.followDefaults(s) && c.appendToBatch(s, now) {
 			t.waitID = c.waitID.Load()
 			b.reads = append(b.reads, t)
 			b.proof.Add(c.req.plan.Proof)
 		} else {
 			s.state.out, passedOver = s.state.out[:sent], append(passedOver, t)
 		}
-		t.client.mu.Unlock()
+		c.mu.Unlock()
 	}
 	s.state.prepared.unnamed = nil // the reply that would confirm it may be dropped
 	if len(b.reads) == 0 {
@@ -277,7 +298,8 @@ func (s *server) receiveAnswer(p []byte) (rest []byte, err error) {
 		if kind, piece, p, err = s.state.framer.Next(p, !wanted || t.client.ex.answersClient()); piece == nil {
 			return nil, err
 		}
-		if b.size += len(piece); kind == wire.ErrorResponse {
+		b.size += len(piece)
+		if kind == wire.ErrorResponse {
 			s.state.prepared.doubtOwn()
 		}
 		switch {

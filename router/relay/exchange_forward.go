@@ -68,10 +68,11 @@ func (ex *exchange) relay(m plan.Message, n note) {
 	ex.forwarded(m)
 }
 
-// forwarded follows the sending of m, or of a message that stands for it.
+// forwarded takes m out of the inbox. Call it after queueing m, or a message in its place.
 func (ex *exchange) forwarded(m plan.Message) {
 	if ex.req.extended && m.EndsRequest() && m.Kind != wire.Sync {
-		// After that and a Sync, PostgreSQL 18 fails the next command, whoever's it is.
+		// A Query or FunctionCall follows extended messages that had no Sync. After that and a
+		// Sync, PostgreSQL 18 fails the next command, which could be another client's.
 		ex.server.doubted = true
 	}
 	ex.consume(m, true)
@@ -85,8 +86,8 @@ func (ex *exchange) consume(m plan.Message, relayed bool) {
 	ex.req.extended = true
 }
 
-// forwardRest deals with what has arrived of a message whose start is gone, and
-// reports whether there was any.
+// forwardRest forwards or drops the next piece of a long message whose start has left
+// the inbox. It reports whether such a piece had arrived.
 func (ex *exchange) forwardRest() bool {
 	p := ex.in.consumeRest()
 	if ex.in.relayed && ex.server != nil {
@@ -146,7 +147,7 @@ func (ex *exchange) forwardQuery(m plan.Message) {
 		if v.Asks != 0 {
 			edits = append(edits, ex.identityEdits(sql, j, i)...)
 		}
-		if i+1 < len(q.Statements) { // after the last there is time for them later
+		if i+1 < len(q.Statements) { // what the last statement resets is restored when the request finishes
 			edits = append(edits, ex.restoreEdits(sql, j, i)...)
 		}
 		if st.Kind == classify.Set {
@@ -159,14 +160,15 @@ func (ex *exchange) forwardQuery(m plan.Message) {
 	if ex.unproved() {
 		ex.session.Turn.Mention(sql)
 	}
-	if ex.session.Transaction.Portal = false; ex.req.rewrite.of != 0 {
+	ex.session.Transaction.Portal = false
+	if ex.req.rewrite.of != 0 {
 		ex.sendRewritten(m, sql)
 		return
 	}
 	ex.session.Statements.Change("", nil)
 	ex.server.prepared.unnamed = nil
-	n := note{query: q, changes: true}
-	if n.text = identity.Apply(sql, ex.session.Dialect, edits); n.text != nil {
+	n := note{query: q, changes: true, text: identity.Apply(sql, ex.session.Dialect, edits)}
+	if n.text != nil {
 		inject(ex, &pgproto3.Query{String: n.text.SQL}, n)
 		ex.forwarded(m)
 		return
@@ -261,7 +263,8 @@ func (ex *exchange) forwardParse(m plan.Message) {
 			ex.forwarded(m)
 			return
 		}
-		if ex.server.prepared.unnamed = st; st.Rewritten == nil {
+		ex.server.prepared.unnamed = st
+		if st.Rewritten == nil {
 			ex.relay(m, note{changes: true})
 			return
 		}
@@ -354,7 +357,7 @@ func (ex *exchange) forwardUnknown(m plan.Message, name []byte) {
 		ex.fail(m, errReservedName)
 		return
 	}
-	inject(ex, &pgproto3.Close{ObjectType: 'S', Name: string(name)}, note{origin: inline})
+	ex.closeStatement(string(name), inline)
 	if len(name) == 0 {
 		ex.server.prepared.unnamed = nil
 	}

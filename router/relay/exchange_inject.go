@@ -40,7 +40,7 @@ const (
 	ownQuery            // ours, between requests: the error is left in serverState.result
 	ignored             // ours, and the error does not matter
 	mustSucceed         // ours, and the request was sent trusting it: the error ends the client
-	inPreamble          // likewise, unless the request can still run elsewhere
+	inPreamble          // ours, ahead of the request: the error ends the client, unless the request can still run elsewhere
 )
 
 // A result is the answer to a query of our own.
@@ -63,6 +63,11 @@ func inject[M pgproto3.FrontendMessage](ex *exchange, m M, n note) {
 	ex.ledger.Sent(s.out[start], n)
 }
 
+// closeStatement queues a Close of the prepared statement with that name on the server.
+func (ex *exchange) closeStatement(name string, o origin) {
+	inject(ex, &pgproto3.Close{ObjectType: 'S', Name: name}, note{origin: o})
+}
+
 // awaitReplies stops forwarding until the server has answered everything.
 func (ex *exchange) awaitReplies() {
 	if ex.ledger.Unsynced() {
@@ -74,26 +79,26 @@ func (ex *exchange) awaitReplies() {
 // ask runs a query of our own between the client's requests. Its answer is in
 // ex.server.result when forwarding goes on.
 func (ex *exchange) ask(sql string) {
-	ex.injectQuery(sql, ownQuery)
-	ex.server.result, ex.awaitingReplies = result{}, true
+	inject(ex, &pgproto3.Query{String: sql}, note{origin: ownQuery})
+	ex.server.prepared.unnamed = nil
+	ex.awaitResult()
 }
 
-func (ex *exchange) injectQuery(sql string, o origin) {
-	inject(ex, &pgproto3.Query{String: sql}, note{origin: o})
-	ex.server.prepared.unnamed = nil
-}
+// awaitResult stops forwarding until the queries of our own that have been queued are answered.
+// They must end with a Sync or a Query.
+func (ex *exchange) awaitResult() { ex.server.result, ex.awaitingReplies = result{}, true }
 
 // injectStatements runs statements in the middle of a request, where the client's
 // unnamed statement and portal must survive.
 func (ex *exchange) injectStatements(o origin, statements ...string) {
 	n := note{origin: o}
 	for _, sql := range statements {
-		inject(ex, &pgproto3.Close{ObjectType: 'S', Name: helperName}, n) // an error may have left it
+		ex.closeStatement(helperName, o) // an error may have left it
 		inject(ex, &pgproto3.Parse{Name: helperName, Query: sql}, n)
 		inject(ex, &pgproto3.Bind{DestinationPortal: helperName, PreparedStatement: helperName}, n)
 		inject(ex, &pgproto3.Execute{Portal: helperName}, n)
 		inject(ex, &pgproto3.Close{ObjectType: 'P', Name: helperName}, n)
-		inject(ex, &pgproto3.Close{ObjectType: 'S', Name: helperName}, n)
+		ex.closeStatement(helperName, o)
 	}
 }
 

@@ -10,8 +10,8 @@ import (
 	"pgtandem/router/plan"
 )
 
-// A rewrite sends a plan.Single in other messages than the client's, and turns the answer
-// into the one that those would have had. The request stays in the inbox meanwhile.
+// A rewrite replaces the messages of a request that has one statement. The answer is translated
+// into the one that the client's own messages would have got. The request stays in the inbox meanwhile.
 type rewrite struct {
 	of   byte              // the Query or Parse that the request begins with; 0 if it goes as it is
 	form *autoprepare.Form // nil for a Query that goes as the unnamed statement
@@ -28,8 +28,9 @@ func (ex *exchange) rewriteAs(f *autoprepare.Form, of byte) bool {
 	// Shapes that differ only in a sign share a statement, and are renewed at about the same time.
 	if shared == nil || shared.generation < f.Generation {
 		var existed bool
-		if shared, existed = set.replace(key); existed {
-			inject(ex, &pgproto3.Close{ObjectType: 'S', Name: shared.name}, note{origin: inline})
+		shared, existed = set.replace(key)
+		if existed {
+			ex.closeStatement(shared.name, inline)
 		}
 		shared.generation = f.Generation
 		inject(ex, &pgproto3.Parse{Name: shared.name, Query: f.Statement.Text, ParameterOIDs: f.Statement.Types}, note{origin: inline})
@@ -47,7 +48,7 @@ var (
 	parseComplete  = wire.Append(nil, &pgproto3.ParseComplete{})
 )
 
-// sendRewritten sends what stands for a Query.
+// sendRewritten sends extended messages in place of a Query.
 func (ex *exchange) sendRewritten(m plan.Message, sql []byte) {
 	s, r := ex.server, &ex.req.rewrite
 	ex.session.Statements.Define("", nil)
@@ -79,7 +80,8 @@ func (ex *exchange) passOnRewritten(kind byte, msg []byte) {
 		ex.passOn(msg)
 		return
 	}
-	// A Query gives its tag only after its commit, and the columns of a write after that has run.
+	// For a Query, a server sends the command tag only after the commit, and a write's
+	// RowDescription only after the write has run. So both are held back until more follows.
 	switch kind {
 	case wire.BindComplete:
 		s.heldBack = s.heldBack[:0]
@@ -94,7 +96,8 @@ func (ex *exchange) passOnRewritten(kind byte, msg []byte) {
 		if len(s.heldBack) > 0 {
 			ex.passOn(s.heldBack)
 		}
-		if s.heldBack = s.heldBack[:0]; kind == wire.CommandComplete {
+		s.heldBack = s.heldBack[:0]
+		if kind == wire.CommandComplete {
 			s.heldBack = append(s.heldBack, msg...)
 		} else if kind != wire.ReadyForQuery {
 			ex.passOn(msg)
@@ -104,8 +107,8 @@ func (ex *exchange) passOnRewritten(kind byte, msg []byte) {
 
 const insufficientPrivilege = "42501"
 
-// rewriteFailed takes an error of a rewritten request, before requestFailed goes on with
-// what it returns.
+// rewriteFailed takes an error of a rewritten request, and returns the ErrorResponse that the
+// client's own messages would have got. It may make a retry due, and may change d to match.
 func (ex *exchange) rewriteFailed(d *wire.Debt[note], e *wire.Error, msg []byte) []byte {
 	req, r := &ex.req, &ex.req.rewrite
 	ex.server.heldBack = ex.server.heldBack[:0]
@@ -115,7 +118,8 @@ func (ex *exchange) rewriteFailed(d *wire.Debt[note], e *wire.Error, msg []byte)
 	ex.server.prepared.doubtOwn()
 	// Errors of these classes come from the analysis of a statement, or from its values.
 	class := e.Code[:min(2, len(e.Code))]
-	stale, ofValues := slices.Contains([]string{"0A", "26", "3F", "42"}, class), d.Kind == wire.Bind && slices.Contains([]string{"08", "22", "23"}, class)
+	stale := slices.Contains([]string{"0A", "26", "3F", "42"}, class)
+	ofValues := d.Kind == wire.Bind && slices.Contains([]string{"08", "22", "23"}, class)
 	if stale {
 		r.form.Failed()
 	}

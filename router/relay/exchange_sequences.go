@@ -11,9 +11,9 @@ import (
 	"pgtandem/router/session"
 )
 
-// This file keeps a client's currval and lastval for it, and from all others.
+// This file preserves a client's values of currval and lastval, and hides them from other clients.
 
-// A sequenceStep is how far the reading of those has come, at the end of a turn.
+// A sequenceStep is how far the reading of these values has come at the end of a turn.
 type sequenceStep uint8
 
 const (
@@ -39,14 +39,15 @@ func (ex *exchange) expectDraws(st *classify.Statement, v *catalog.Verdict, sql 
 	}
 }
 
-// askSequences has the server read the values that the turn may have changed, if there are any. With
-// keep unset, the client goes without them.
+// askSequences asks the server for the sequence values that the turn may have changed, if there are
+// any. Unless keep is set, they are forgotten instead.
 func (ex *exchange) askSequences(keep bool) {
 	s, n := ex.server, note{origin: ownQuery}
 	list, careful, needed := ex.session.SequenceQuestion()
-	switch ex.req.sequences = sequencesRead; {
+	ex.req.sequences = sequencesRead
+	switch {
 	case !needed || !s.primary: // a replica cannot draw
-	case !keep || s.sequences != 0 && s.sequences != ex.session.Sequences: // they are mixed with another client's
+	case !keep || ex.serverHasOthersSequences():
 		ex.session.ForgetSequences()
 	case careful || s.missesSequences || ex.session.Defaults().Isolation == classify.Serializable:
 		ex.req.sequences = sequencesAskedCarefully
@@ -59,11 +60,12 @@ func (ex *exchange) askSequences(keep bool) {
 			ex.runOwn(session.SequenceSQL, n, list)
 		}
 		inject(ex, &pgproto3.Sync{}, n)
-		s.result, ex.awaitingReplies = result{}, true
+		ex.awaitResult()
 	}
 }
 
-// takeSequences takes in the answer to askSequences, if one has come. It may leave the question to be asked again.
+// takeSequences takes in the answer to askSequences, if one has come. If the quick query has
+// failed, the step goes back to sequencesUnasked, so that the careful one is sent.
 func (ex *exchange) takeSequences() {
 	s, step := ex.server, &ex.req.sequences
 	switch rows := s.result.rows; {
@@ -81,16 +83,21 @@ func (ex *exchange) takeSequences() {
 	s.result = result{}
 }
 
+// serverHasOthersSequences reports whether the server has values of currval and lastval that are not the client's present ones.
+func (ex *exchange) serverHasOthersSequences() bool {
+	return ex.server.sequences != 0 && ex.server.sequences != ex.session.Sequences
+}
+
 // discardOthersSequences adds to the preamble what keeps the turn from seeing another
 // client's currval and lastval, or older ones of its own.
 func (ex *exchange) discardOthersSequences() {
-	if s, p := ex.server, &ex.req.preamble; s.sequences != 0 && s.sequences != ex.session.Sequences {
-		p.statements, s.sequences = append(p.statements, discardSequencesSQL), 0
+	if ex.serverHasOthersSequences() {
+		ex.req.preamble.statements = append(ex.req.preamble.statements, discardSequencesSQL)
+		ex.server.sequences = 0
 	}
 }
 
-// recordSequences is for the end of a turn. It records whose currval and lastval
-// the server now has.
+// recordSequences records, at the end of a turn, whose currval and lastval the server now has.
 func (ex *exchange) recordSequences() {
 	s, own := ex.server, &ex.session
 	if own.Turn.Effects&(classify.AdvancesSequence|classify.Opaque|classify.Unproved) == 0 {

@@ -66,7 +66,7 @@ func (ex *exchange) parseShared(st *session.Statement, n note) {
 	n.text = st.Rewritten
 	shared, existed := ex.server.prepared.replace(ex.session.KeyOf(st))
 	if existed {
-		inject(ex, &pgproto3.Close{ObjectType: 'S', Name: shared.name}, note{origin: inline})
+		ex.closeStatement(shared.name, inline)
 	}
 	shared.parsedFor, shared.parsedIn, shared.usedIn = weak.Make(st), ex.req.serial, ex.req.serial
 	before, after := ex.session.AroundParse(st)
@@ -97,7 +97,7 @@ func (ex *exchange) parseAgain(name string, st *session.Statement, o origin) (ch
 // alias gives name the meaning st on the server, or none if st is nil.
 func (ex *exchange) alias(name string, st *session.Statement, o origin) {
 	set := &ex.server.prepared
-	inject(ex, &pgproto3.Close{ObjectType: 'S', Name: name}, note{origin: o})
+	ex.closeStatement(name, o)
 	set.unconfirmed = append(set.unconfirmed, name)
 	if st == nil {
 		delete(set.aliases, name)
@@ -117,10 +117,10 @@ func (ex *exchange) needsAliases(q *classify.Query) (needed bool) {
 func (ex *exchange) syncAliases(q *classify.Query, o origin) {
 	if set := &ex.server.prepared; listsStatements(q) {
 		for _, shared := range set.shared {
-			inject(ex, &pgproto3.Close{ObjectType: 'S', Name: shared.name}, note{origin: o})
+			ex.closeStatement(shared.name, o)
 		}
 		for _, name := range keptNames {
-			inject(ex, &pgproto3.Close{ObjectType: 'S', Name: name}, note{origin: o})
+			ex.closeStatement(name, o)
 		}
 		set.shared, set.kept, set.closedShared = nil, 0, true
 	}
@@ -172,7 +172,7 @@ func listsStatements(q *classify.Query) bool {
 	return false
 }
 
-// eachWrongName is eachWrongAlias for all names.
+// eachWrongName calls fix for every name that means something else on the server than to the client.
 func (ex *exchange) eachWrongName(fix func(name string, st *session.Statement)) {
 	for name := range ex.server.prepared.aliases {
 		if ex.session.Statements.Named(name) == nil {
@@ -201,11 +201,11 @@ func (ex *exchange) evictStatements() {
 	ex.closeStatements(ex.server.prepared.evict(ex.limits.MaxServerStatements))
 }
 
-// closeStatements goes before a request's first message, so nothing can make
-// the server skip it, and Close itself cannot fail.
+// closeStatements must be called before a request's first message is queued. Then no error
+// can make the server skip the Close messages, and they cannot fail themselves.
 func (ex *exchange) closeStatements(names []string) {
 	for _, name := range names {
-		inject(ex, &pgproto3.Close{ObjectType: 'S', Name: name}, note{origin: inPreamble})
+		ex.closeStatement(name, inPreamble)
 	}
 }
 

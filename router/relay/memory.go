@@ -30,7 +30,7 @@ const (
 type clientMemory struct {
 	messages, parsing memory.Claim
 
-	session   int           // counted like prepared statements
+	session   int           // the size of the session's state, which counts in the account of prepared statements
 	parseCost int           // what parsing the SQL at hand takes, if that is known
 	parseHeld int           // how much of parsing is for that
 	inParser  bool          // a worker is using what the client holds
@@ -54,8 +54,11 @@ func (c *Client) countMemory() {
 	if c.closed {
 		state = 0
 		c.ex.session.Statements.CloseAccount()
-	} else if held += c.conn.Backlog(); c.server != nil {
-		held += c.server.conn.Backlog() + c.server.state.framer.Held()
+	} else {
+		held += c.conn.Backlog()
+		if c.server != nil {
+			held += c.server.conn.Backlog() + c.server.state.framer.Held()
+		}
 	}
 	if held < uncountedBytes && facts == 0 && state == 0 && c.memory == nil {
 		return
@@ -110,7 +113,8 @@ func (c *Client) admit(m plan.Message) {
 	// and twice on its way to a server under another name.
 	cost := m.Size
 	if m.Kind == wire.Parse {
-		if cost *= 2; m.Body()[0] != 0 {
+		cost += m.Size
+		if named := m.Body()[0] != 0; named {
 			cost += 3 * m.Size
 		}
 	}
@@ -161,7 +165,8 @@ func (c *Client) reserve(claim *memory.Claim, bytes int) bool {
 		if holds && (patience == 0 || patience > holderPatience) {
 			patience = holderPatience
 		}
-		if m.waiting = true; patience > 0 {
+		m.waiting = true
+		if patience > 0 {
 			m.due = pipeline.Now() + patience
 		}
 	}
@@ -170,10 +175,13 @@ func (c *Client) reserve(claim *memory.Claim, bytes int) bool {
 }
 
 // refuseForMemory fails the request at its next message.
-func (c *Client) refuseForMemory(e *wire.Error) {
+func (c *Client) refuseForMemory(e *wire.Error) { c.refuse(c.recordMemoryRefusal(e)) }
+
+// recordMemoryRefusal counts and logs e, and returns it.
+func (c *Client) recordMemoryRefusal(e *wire.Error) *wire.Error {
 	c.env.Stats.memoryRefusals.Inc()
 	c.warn(e)
-	c.refuse(e)
+	return e
 }
 
 // refuseStatement says why the client cannot have one more prepared statement of
@@ -182,9 +190,7 @@ func (c *Client) refuseStatement(size int) *wire.Error {
 	if c.ex.session.Statements.Size()+size <= max(alwaysAllowed, c.env.Memory.Statements.Free()) {
 		return nil
 	}
-	c.env.Stats.memoryRefusals.Inc()
-	c.warn(errStatementMemory)
-	return errStatementMemory
+	return c.recordMemoryRefusal(errStatementMemory)
 }
 
 // refuseState says why the client's session cannot grow by st, or returns nil.
@@ -193,12 +199,10 @@ func (c *Client) refuseState(st *classify.Statement) *wire.Error {
 	if !grows || c.memory == nil || c.memory.session <= max(alwaysAllowed, c.env.Memory.Statements.Free()) {
 		return nil
 	}
-	c.env.Stats.memoryRefusals.Inc()
-	c.warn(errStateMemory)
-	return errStateMemory
+	return c.recordMemoryRefusal(errStateMemory)
 }
 
-// allowParse is allow for a Parse that has been parsed.
+// allowParse reports whether the client has the memory for the statement that m prepares. If not, it fails m.
 func (c *Client) allowParse(m plan.Message) bool {
 	if body := m.Body(); len(body) == 0 || body[0] == 0 {
 		return true

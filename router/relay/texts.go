@@ -7,8 +7,8 @@ import (
 	"pgtandem/router/session"
 )
 
-// statementTexts counts the memory of all clients' prepared statements. Named ones
-// with equal texts share those, so each text counts once. It implements session.Account.
+// statementTexts counts the memory of all clients' prepared statements. Named statements
+// with equal texts share one copy, so each text counts once. It implements session.Account.
 type statementTexts struct {
 	account *memory.Account
 
@@ -36,7 +36,8 @@ func (s *statementTexts) Count(st *session.Statement, sign int) {
 		text.size = len(st.Text) + st.Query.Size()
 		bytes += text.size
 	}
-	if text.users += sign; text.users > 0 {
+	text.users += sign
+	if text.users > 0 {
 		s.texts[st.Text] = text
 	} else {
 		delete(s.texts, st.Text)

@@ -43,7 +43,8 @@ func (c *Client) classifyFromCache(messages ...plan.Message) bool {
 		if !needsParsing(m) {
 			continue
 		}
-		if size += m.Size; size <= maxLookedUpInline {
+		size += m.Size
+		if size <= maxLookedUpInline {
 			m.Judgement.Query = c.env.Classifier.Cached(m.SQL(), c.ex.session.Dialect)
 		}
 		if m.Judgement.Query == nil {
@@ -155,7 +156,7 @@ func (c *Client) whileReading(work func()) {
 	store.lent = false
 }
 
-// whileUnlocked has the client locked again afterwards, also after a panic.
+// whileUnlocked runs work with the client unlocked, and locks it again even after a panic.
 func (c *Client) whileUnlocked(work func()) {
 	c.unlockAndLend()
 	defer c.mu.Lock()
