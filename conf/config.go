@@ -77,6 +77,7 @@ type Front struct {
 	AuthFile     string
 	HBAFile      string
 	HBA          []HBARule
+	HBATrustAs   Auth // the method of the HBAFile's trust lines
 	IdentFile    string
 	MaxClients   int
 	LoginTimeout time.Duration
@@ -186,6 +187,8 @@ type Monitor struct {
 	Database        string
 	Interval        time.Duration
 	Timeout         time.Duration // of one probe
+	// PasswordFrom, unless nil, has the password among its users, because the block sets none.
+	PasswordFrom *Config
 }
 
 // ServerTLS is TLS towards servers.

@@ -23,7 +23,7 @@ func decode(root *block) *Config {
 		Log:       decodeLog(root.child("log")),
 	}
 	for _, b := range root.named("cluster") {
-		c.Clusters[b.name()] = decodeCluster(b)
+		c.Clusters[b.name()] = decodeCluster(b, c)
 	}
 	for _, b := range root.named("database") {
 		c.Databases[b.name()] = decodeDatabase(b, c.Clusters)
@@ -60,6 +60,7 @@ func decodeFront(b *block) Front {
 		Auth:         choice(b, "auth", AuthSCRAM, AuthSCRAM, AuthMD5, AuthPassword, AuthCert, AuthTrust, AuthLDAP),
 		AuthFile:     b.path("auth_file"),
 		HBAFile:      b.path("hba_file"),
+		HBATrustAs:   choice(b, "hba_trust_as", AuthTrust, AuthTrust, AuthSCRAM, AuthMD5),
 		IdentFile:    b.path("ident_file"),
 		MaxClients:   b.count("max_clients", 10000, 1),
 		LoginTimeout: b.timeout("login_timeout", time.Minute),
@@ -106,10 +107,10 @@ func decodeRouter(b *block) Router {
 	}
 }
 
-func decodeCluster(b *block) *Cluster {
+func decodeCluster(b *block, config *Config) *Cluster {
 	c := &Cluster{
 		Name:           b.name(),
-		Monitor:        decodeMonitor(b.child("monitor")),
+		Monitor:        decodeMonitor(b.child("monitor"), config),
 		TLS:            decodeServerTLS(b.child("tls")),
 		ConnectTimeout: b.period("connect_timeout", 5*time.Second),
 		MaxLag:         b.timeout("max_lag", 5*time.Second),
@@ -139,12 +140,12 @@ func decodeCluster(b *block) *Cluster {
 	return c
 }
 
-func decodeMonitor(b *block) Monitor {
+func decodeMonitor(b *block, config *Config) Monitor {
 	if !b.written {
 		b.parent.fail("monitor", `is required; add monitor { user = "postgres" }, or name a role that has pg_monitor`)
 		b.failed = map[string]bool{"user": true}
 	}
-	return Monitor{
+	m := Monitor{
 		User:     b.required("user", "postgres"),
 		Password: b.serverPassword("password"),
 		Database: b.text("database", "postgres"),
@@ -153,6 +154,10 @@ func decodeMonitor(b *block) Monitor {
 
 		PasswordCommand: b.passwordCommand("password_command", "password"),
 	}
+	if _, written := b.eval("password"); !written && m.PasswordCommand == "" {
+		m.PasswordFrom = config
+	}
+	return m
 }
 
 func checkPassword(b *block, c *Config) {

@@ -61,6 +61,7 @@ func TestEveryKeyReachesItsField(t *testing.T) {
 		front {
 		  listen = ["*:7000", "[::1]:07001"]
 		  auth = "md5"
+		  hba_trust_as = "scram-sha-256"
 		  max_clients = 1
 		  login_timeout = "2s"
 		  queue_timeout = 0
@@ -155,7 +156,7 @@ func TestEveryKeyReachesItsField(t *testing.T) {
 		}`)
 	const s = time.Second
 	equal(t, cfg.Front, Front{
-		Listen: []string{":7000", "[::1]:7001"}, Auth: AuthMD5, MaxClients: 1, LoginTimeout: 2 * s, StallTimeout: 180 * s,
+		Listen: []string{":7000", "[::1]:7001"}, Auth: AuthMD5, HBATrustAs: AuthSCRAM, MaxClients: 1, LoginTimeout: 2 * s, StallTimeout: 180 * s,
 		ProxyProtocolFrom: []netip.Prefix{netip.MustParsePrefix("10.1.0.0/16"), netip.MustParsePrefix("::1/128"), netip.MustParsePrefix("10.0.0.9/32")},
 		Peers:             []string{"a:7000", "[::1]:7000"}, DrainDelay: 18 * s, DrainTimeout: 19 * s,
 		DrainLinger: 4 * time.Hour, PeerSecret: "sixteen characters", MaxUserClients: 30, AddClientHost: true,

@@ -134,7 +134,10 @@ func (f *loginFiles) load(r *fileReader, front *Front) *Logins {
 	if front.IdentFile != "" {
 		logins.IdentMaps = r.identMaps(front.IdentFile)
 	}
-	for _, rule := range logins.HBA {
+	for i, rule := range logins.HBA {
+		if rule.Method == AuthTrust {
+			logins.HBA[i].Method = front.HBATrustAs
+		}
 		// A map without lines is no mistake, or removing its last line would leave that line in force.
 		if rule.IdentMap != "" && front.IdentFile == "" {
 			r.fail(rule.At, "map= needs an ident_file in the front block")

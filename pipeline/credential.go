@@ -38,5 +38,8 @@ func ServerUserCredential(config *conf.Config, db *conf.Database) Credential {
 
 // MonitorCredential returns the credential of a cluster's monitor.
 func MonitorCredential(m conf.Monitor) Credential {
+	if m.PasswordFrom != nil {
+		return UserCredential(m.PasswordFrom, m.User)
+	}
 	return Credential{Password: m.Password, Command: m.PasswordCommand}
 }

@@ -92,7 +92,7 @@ func globalSettings(c *conf.Config) []setting {
 	f, r := c.Front, c.Router
 	return []setting{
 		fixed("front.listen", list(f.Listen)), live("front.auth", f.Auth), live("front.max_clients", f.MaxClients),
-		live("front.auth_file", f.AuthFile), live("front.hba_file", f.HBAFile),
+		live("front.auth_file", f.AuthFile), live("front.hba_file", f.HBAFile), live("front.hba_trust_as", f.HBATrustAs),
 		live("front.ident_file", f.IdentFile), live("front.ldap_timeout", f.LDAPTimeout), // ldap_options may hold a password
 		live("admin.auth_database", c.Admin.AuthDatabase), live("admin.http_user", c.Admin.HTTPUser),
 		live("front.login_timeout", f.LoginTimeout), live("front.queue_timeout", f.QueueTimeout), live("front.stall_timeout", f.StallTimeout),

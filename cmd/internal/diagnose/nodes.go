@@ -213,7 +213,8 @@ func judgeNodes(cluster *conf.Cluster, nodes []*node, pools, appliances int) []F
 		findings = append(findings, Finding{Fix, subject, "has several primaries (" + strings.Join(primaries, ", ") +
 			"), so it takes no writes; stop all but one, or remove a node that is listed twice"})
 	case len(primaries) == 0 && system != "" && !cluster.ReadOnly:
-		findings = append(findings, Finding{Fix, subject, "no primary was found, so it takes no writes; start it, list it as a node, or promote a replica"})
+		findings = append(findings, Finding{Fix, subject, "no primary was found, so it takes no writes; start it, list it as a node, or promote a replica; " +
+			`if its clients only read, give its databases route = "replica"`})
 	}
 	return findings
 }
