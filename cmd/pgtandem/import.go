@@ -14,12 +14,13 @@ import (
 
 var importCommand = command{
 	name:     "import",
-	synopsis: "[-pgbouncer FILE] [-pgpool FILE] [-hba FILE] [-output FILE]",
+	synopsis: "[-pgbouncer FILE] [-pgpool FILE] [-replica HOST[:PORT] ...] [-hba FILE] [-output FILE]",
 	summary:  "translate PgBouncer's and Pgpool-II's files into HCL",
 	details: `Reads either file or both, with those that they name, and writes commented HCL
 that passes "check". A PgBouncer that points at the local Pgpool-II becomes one
 appliance with it. Every setting is translated, or listed at the end of the HCL.
-A summary goes to standard error. It connects to nothing.
+A summary goes to standard error. It connects to nothing, so it cannot tell
+which of PgBouncer's hosts are standbys. Name each of them with -replica.
 
 The HCL can hold passwords. Where the original's limits on access cannot be
 kept, it admits fewer clients or none, and says so.`,
@@ -28,6 +29,10 @@ kept, it admits fewer clients or none, and says so.`,
 		flags.StringVar(&sources.PgBouncer, "pgbouncer", "", "read the pgbouncer.ini `FILE`")
 		flags.StringVar(&sources.Pgpool, "pgpool", "", "read the pgpool.conf `FILE`")
 		flags.StringVar(&sources.HBA, "hba", "", "check clients against `FILE`, in place of the original's hba file")
+		flags.Func("replica", "make PgBouncer's databases on the standby `HOST[:PORT]` read-only endpoints; it repeats", func(server string) error {
+			sources.Replicas = append(sources.Replicas, server)
+			return nil
+		})
 		output := flags.String("output", "", "write to the new `FILE`, for its owner only, instead of standard output")
 		return func(_ context.Context, stdout, stderr io.Writer) error {
 			if sources.PgBouncer == "" && sources.Pgpool == "" {

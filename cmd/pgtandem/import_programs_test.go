@@ -82,7 +82,34 @@ stats_users = watcher
 `
 )
 
+// startDaemon runs a program as the servers' account, and waits until it listens.
+func startDaemon(t *testing.T, dir string, port int, name string, args ...string) (stop func()) {
+	t.Helper()
+	account, err := sandbox.ServerAccount()
+	testkit.Must(t, err)
+	path, err := exec.LookPath(name)
+	if err != nil {
+		path = filepath.Join("/usr/sbin", name)
+	}
+	running, end := context.WithCancel(t.Context())
+	cmd := account.Command(running, path, args...)
+	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGQUIT) } // SIGKILL would leak shared memory
+	cmd.WaitDelay, cmd.Dir = 10*time.Second, dir
+	testkit.Must(t, cmd.Start())
+	stop = func() {
+		end()
+		_ = cmd.Wait() // it ends by a signal
+	}
+	t.Cleanup(stop)
+	testkit.Until(t, "heard from "+name, func() bool {
+		conn, err := net.Dial("tcp", fmt.Sprint("127.0.0.1:", port))
+		return err == nil && conn.Close() == nil
+	})
+	return stop
+}
+
 func TestToolImportWorkingStack(t *testing.T) {
+	t.Parallel()
 	ctx, cancel := context.WithTimeout(t.Context(), 90*time.Second)
 	defer cancel()
 	s := &site{process: &process{t: t}, ctx: ctx}
@@ -101,42 +128,21 @@ func TestToolImportWorkingStack(t *testing.T) {
 	bouncerPort, err := sandbox.FreePort()
 	testkit.Must(t, err)
 	primary, replica := cluster.Nodes[0].Port, cluster.Nodes[1].Port
-	write("pool_hba.conf", "host all all 127.0.0.1/32 scram-sha-256\n")
+	write("pool_hba.conf", "%s", testkit.ReadFile(t, "/etc/pgpool2/pool_hba.conf")) // it has only trust
 	write("pool_passwd", "app:TEXT%s\nother:TEXT%s\n", sandbox.AppPassword, sandbox.OtherPassword)
 	conf := write("pgpool.conf", stackPgpool, pgpoolPort, cluster.Dir, primary, replica)
 	users := write("userlist.txt", "\"app\" %q\n\"other\" %q\n\"watcher\" \"watch\"\n", sandbox.AppPassword, sandbox.OtherPassword)
 	ini := write("pgbouncer.ini", stackBouncer, pgpoolPort, primary, replica, bouncerPort, users)
 
-	daemon := func(port int, name string, args ...string) (stop func()) {
-		path, err := exec.LookPath(name)
-		if err != nil {
-			path = filepath.Join("/usr/sbin", name)
-		}
-		running, end := context.WithCancel(ctx)
-		cmd := account.Command(running, path, args...)
-		cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGQUIT) } // SIGKILL would leak shared memory
-		cmd.WaitDelay, cmd.Dir = 10*time.Second, cluster.Dir
-		testkit.Must(t, cmd.Start())
-		stop = func() {
-			end()
-			_ = cmd.Wait() // it ends by a signal
-		}
-		t.Cleanup(stop)
-		testkit.Until(t, "heard from "+name, func() bool {
-			conn, err := net.Dial("tcp", fmt.Sprint("127.0.0.1:", port))
-			return err == nil && conn.Close() == nil
-		})
-		return stop
-	}
 	value := func(database, sql string) string {
 		results, err := s.connect("dbname="+database, "").Exec(ctx, sql).ReadAll()
 		testkit.Must(t, err)
 		return string(results[0].Rows[0][0])
 	}
 	s.front = fmt.Sprint("127.0.0.1:", bouncerPort)
-	stopPgpool := daemon(pgpoolPort, "pgpool", "--dont-detach", "--discard-status", "-f", conf,
+	stopPgpool := startDaemon(t, cluster.Dir, pgpoolPort, "pgpool", "--dont-detach", "--discard-status", "-f", conf,
 		"-F", write("pcp.conf", ""), "-a", filepath.Join(cluster.Dir, "pool_hba.conf"))
-	stopBouncer := daemon(bouncerPort, "pgbouncer", ini)
+	stopBouncer := startDaemon(t, cluster.Dir, bouncerPort, "pgbouncer", ini)
 	if got := value("app", "SHOW pool_nodes"); got != "0" { // only Pgpool-II answers this
 		t.Fatalf("the stack answers %q", got)
 	}
@@ -180,7 +186,7 @@ func TestToolImportWorkingStack(t *testing.T) {
 		return rows[0][0]
 	}
 
-	p := serve("-pgbouncer", ini, "-pgpool", conf)
+	p := serve("-pgbouncer", ini, "-pgpool", conf, "-replica", cluster.Nodes[1].Address())
 	pgbench("-i", "-q")
 	testkit.Must(t, cluster.CatchUp(ctx))
 	for _, script := range []string{"tpcb-like", "select-only"} {
@@ -206,5 +212,8 @@ func TestToolImportWorkingStack(t *testing.T) {
 	s.front = fmt.Sprint("127.0.0.1:", pgpoolPort)
 	p = serve("-pgpool", conf)
 	pgbench("-n", "-S", "-c", "4", "-t", "10")
+	if _, err := s.dial("password=wrong"); err == nil {
+		t.Error("a wrong password logs in under Pgpool-II's trust")
+	}
 	p.stop(syscall.SIGTERM, "msg=stopped")
 }

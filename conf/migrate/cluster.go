@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"math"
 	"math/big"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -14,12 +13,18 @@ import (
 // A cluster is a cluster block in the making.
 type cluster struct {
 	*block
-	name      string
-	addresses []string
-	pgpool    bool // its nodes are Pgpool-II's backends
+	name   string
+	nodes  []node
+	pgpool bool // its nodes are Pgpool-II's backends
 	// primaryOnly is why no read goes to a replica, if none does.
 	primaryOnly []*setting
+	// These are Pgpool-II's preferences for reads.
+	byDatabase, byUser, byApplication redirects
 }
+
+type node struct{ name, address string }
+
+func nodeName(number int) string { return fmt.Sprint("node", number) }
 
 func (im *importer) newCluster(name string) *cluster {
 	if slices.ContainsFunc(im.clusters, func(c *cluster) bool { return c.name == name }) {
@@ -30,13 +35,21 @@ func (im *importer) newCluster(name string) *cluster {
 	return c
 }
 
-// node returns nil for an address that the cluster has.
-func (c *cluster) node(number int, address string, from ...*setting) *block {
-	if slices.Contains(c.addresses, address) {
+// nodeAt returns the name of the node at an address, or "".
+func (c *cluster) nodeAt(address string) string {
+	if i := slices.IndexFunc(c.nodes, func(n node) bool { return n.address == address }); i >= 0 {
+		return c.nodes[i].name
+	}
+	return ""
+}
+
+// addNode returns nil for an address that the cluster has.
+func (c *cluster) addNode(number int, address string, from ...*setting) *block {
+	if c.nodeAt(address) != "" {
 		return nil
 	}
-	c.addresses = append(c.addresses, address)
-	b := c.child("node", fmt.Sprint("node", number))
+	c.nodes = append(c.nodes, node{nodeName(number), address})
+	b := c.child("node", nodeName(number))
 	b.set("address", str(address), from...)
 	return b
 }
@@ -48,7 +61,6 @@ func (im *importer) pgpoolCluster() *cluster {
 	c := im.newCluster("main")
 	c.pgpool = true
 	c.note = "Pgpool-II's backends. pgtandem discovers the primary, and spreads reads over the replicas by weight."
-	c.explain("max_connections", num(im.children()), "As many as Pgpool-II could use at once.", s["num_init_children"])
 	if d := im.duration(s["connect_timeout"], "ms", 0); d > 0 {
 		c.set("connect_timeout", span(d), s["connect_timeout"])
 	}
@@ -66,7 +78,8 @@ func (im *importer) pgpoolCluster() *cluster {
 			continue
 		}
 		im.checkAddress(host, port)
-		if b := c.node(i, address(cmp.Or(host.text(""), defaultSocketDir), im.count(port, 5432)), host, port); b != nil {
+		where := cmp.Or(host.orNil(), s["backend_socket_dir"].orNil()) // the latter before Pgpool-II 3.1
+		if b := c.addNode(i, address(where.text(defaultSocketDir), im.count(port, 5432)), host, where, port); b != nil {
 			nodes, weights = append(nodes, b), append(weights, s["backend_weight"+n])
 		}
 	}
@@ -83,13 +96,14 @@ func (im *importer) pgpoolCluster() *cluster {
 	}
 	im.serverTLS(c, tlsBlock(im.pgpool.dir, mode, s["ssl"], nil, nil, s["ssl_ca_cert"]), mode)
 	if s["failover_command"].orNil() != nil {
-		im.warn("Nothing will promote a replica once Pgpool-II and its failover_command are gone. Run a failover manager; pgtandem follows it.")
+		im.warn("Nothing will promote a replica once Pgpool-II and its failover_command are gone. " +
+			"Set up a failover manager before you stop Pgpool-II; see failover.md in the manual.")
 	}
-	for _, key := range []string{"primary_routing_query_pattern_list", "app_name_redirect_preference_list", "user_redirect_preference_list"} {
-		if s[key].orNil() != nil {
-			im.warn(`%s is not applied, so reads that it kept on the primary may go to a replica. Where that matters, set route = "primary".`, s[key].label)
-		}
+	if s["primary_routing_query_pattern_list"].orNil() != nil {
+		im.warn(`%s is not applied, so reads that it kept on the primary may go to a replica. Where that matters, set route = "primary".`,
+			s["primary_routing_query_pattern_list"].label)
 	}
+	im.readRedirects(c)
 	return c
 }
 
@@ -101,6 +115,8 @@ func (im *importer) clusteringMode(c *cluster) {
 	mode := im.choice(from, "streaming_replication", "native_replication", "snapshot_isolation", "logical_replication", "slony", "raw")
 	old := from == nil && cmp.Or(s["replication_mode"], s["master_slave_mode"]) != nil
 	switch {
+	case im.flag(s["parallel_mode"], false):
+		from, mode = s["parallel_mode"], "parallel"
 	case !old:
 	case im.flag(s["replication_mode"], false):
 		from, mode = s["replication_mode"], "native_replication"
@@ -147,39 +163,17 @@ func (im *importer) wholeWeights(settings []*setting) []int {
 	return weights
 }
 
-var redirect = regexp.MustCompile(`(?i)^(.+):\s*(primary|standby)(\(1(\.0*)?\))?$`)
-
-// redirectsToPrimary applies database_redirect_preference_list, where the first match wins.
-func (im *importer) redirectsToPrimary(dbname string) bool {
-	list := im.pgpool.main["database_redirect_preference_list"]
-	for _, item := range list.list("") {
-		m := redirect.FindStringSubmatch(item)
-		if m == nil {
-			list.decide(unsupported, "only its primary and standby entries are applied, without fractions")
-			continue
-		}
-		if ok, _ := regexp.MatchString("^(?:"+m[1]+")$", dbname); ok { // a bad pattern matches nothing
-			return strings.EqualFold(m[2], "primary")
-		}
-	}
-	return false
-}
-
 // bouncerCluster returns the cluster of the servers that an entry names.
-func (im *importer) bouncerCluster(e *entry, hosts []string, port int) *cluster {
-	s, from := im.bouncer.main, []*setting{e.params["host"], e.params["port"]}
-	var addresses []string
-	for _, host := range hosts {
-		addresses = append(addresses, address(host, port))
-	}
+func (im *importer) bouncerCluster(e *entry, addresses []string) *cluster {
+	s := im.bouncer.main
 	for _, c := range im.clusters {
-		if !c.pgpool && slices.Equal(c.addresses, addresses) {
+		if !c.pgpool && slices.EqualFunc(c.nodes, addresses, func(n node, address string) bool { return n.address == address }) {
 			return c
 		}
 	}
 	c := im.newCluster(strings.Replace(e.name, "*", "fallback", 1))
 	for i, a := range addresses {
-		c.node(i, a, from...)
+		c.addNode(i, a, e.params["host"], e.params["port"])
 	}
 	if d := im.duration(s["server_connect_timeout"], "s", 0); d > 0 {
 		c.set("connect_timeout", span(d), s["server_connect_timeout"])
@@ -189,8 +183,6 @@ func (im *importer) bouncerCluster(e *entry, hosts []string, port int) *cluster 
 		im.serverTLS(c, tlsBlock(im.bouncer.dir, mode, s["server_tls_sslmode"], s["server_tls_cert_file"], s["server_tls_key_file"], s["server_tls_ca_file"]), mode)
 		im.tlsVersions(c.children[len(c.children)-1], s["server_tls_protocols"])
 	}
-	im.warn(`A cluster's nodes must be one primary and its replicas, not other proxies. One of replicas alone serves plain reads only, ` +
-		`and none with pool_mode "session"; add its primary if these clients may write.`)
 	return c
 }
 
@@ -200,7 +192,7 @@ func (im *importer) placeholders() {
 		im.newCluster("main")
 	}
 	first := im.clusters[0]
-	if len(first.addresses) == 0 {
+	if len(first.nodes) == 0 {
 		first.child("node", "node0").explain("address", env("PGTANDEM_SERVER", "/nonexistent/.s.PGSQL.5432"), "PLACEHOLDER: write the server's host:port.")
 		im.warn("The files name no server, so cluster %q has a placeholder.", first.name)
 	}
@@ -213,29 +205,10 @@ func (im *importer) placeholders() {
 
 func (im *importer) finishCluster(c *cluster) {
 	databases := slices.DeleteFunc(slices.Clone(im.databases), func(d *database) bool { return d.cluster != c })
-	if !c.pgpool {
-		im.capCluster(c, databases)
-	} else if len(databases) == 0 {
+	im.capCluster(c, databases)
+	if c.pgpool && len(databases) == 0 {
 		im.warn("No database of PgBouncer points at this Pgpool-II, so none uses cluster %q. If one reaches it under another name, "+
 			"set its host to 127.0.0.1 in a copy and import again.", c.name)
 	}
 	im.monitor(c, databases)
-}
-
-// capCluster keeps the limit on a node's connections from biting before PgBouncer's own.
-func (im *importer) capCluster(c *cluster, databases []*database) {
-	total, limited := 0, len(databases) > 0
-	var from []*setting
-	for _, d := range databases {
-		limit := cmp.Or(d.params["max_db_connections"], im.bouncer.main["max_db_connections"])
-		if n := im.count(limit, 0); n > 0 {
-			total, from = total+n, append(from, limit)
-		} else {
-			total, limited = total+d.poolSize, false
-		}
-	}
-	if !limited {
-		total = max(total, 100)
-	}
-	c.explain("max_connections", num(total), "For each node, over all databases and users.", from...)
 }

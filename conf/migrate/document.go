@@ -2,6 +2,7 @@ package migrate
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -26,6 +27,14 @@ func strs(items []string) expr {
 		quoted[i] = string(str(item))
 	}
 	return expr("[" + strings.Join(quoted, ", ") + "]")
+}
+
+func table(values map[string]string) expr {
+	var pairs []string
+	for _, name := range slices.Sorted(maps.Keys(values)) {
+		pairs = append(pairs, string(str(name)+" = "+str(values[name])))
+	}
+	return expr("{ " + strings.Join(pairs, ", ") + " }")
 }
 
 func span(d time.Duration) expr {

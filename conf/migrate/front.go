@@ -114,6 +114,12 @@ func (im *importer) bouncerFront() {
 	im.front.set("max_clients", num(max(1, im.count(s["max_client_conn"], 100))), s["max_client_conn"])
 	im.front.set("queue_timeout", span(im.duration(s["query_wait_timeout"], "s", 2*time.Minute)), s["query_wait_timeout"])
 	im.timeout(im.front, "login_timeout", s["client_login_timeout"])
+	im.limit(im.front, "max_user_clients", s["max_user_client_connections"])
+	im.limit(im.router, "max_user_connections", s["max_user_connections"])
+	if im.flag(s["application_name_add_host"], false) {
+		im.front.set("application_name_add_host", "true", s["application_name_add_host"])
+	}
+	im.logConnections(s, true)
 
 	var peers []string
 	var from []*setting
@@ -150,6 +156,15 @@ func (im *importer) bouncerFront() {
 	}
 }
 
+// logConnections translates two settings that both programs have, with different defaults.
+func (im *importer) logConnections(s section, def bool) {
+	for _, key := range []string{"connections", "disconnections"} {
+		if from := s["log_"+key]; from != nil || def {
+			im.log.set(key, expr(strconv.FormatBool(im.flag(from, def))), from)
+		}
+	}
+}
+
 func (im *importer) pgpoolFront() {
 	f, s := im.pgpool, im.pgpool.main
 	im.listen(f.listener(), f.dir)
@@ -159,14 +174,14 @@ func (im *importer) pgpoolFront() {
 	}
 	im.timeout(im.front, "login_timeout", s["authentication_timeout"])
 	if im.flag(s["ssl"], false) {
-		ca := s["ssl_ca_cert"]
-		if s["ssl_crl_file"].orNil() != nil {
-			ca = nil
-			im.warn("Client certificates are not accepted, since ssl_crl_file cannot be honoured and a revoked one would pass.")
+		tls := tlsBlock(f.dir, "allow", s["ssl"], s["ssl_cert"], s["ssl_key"], s["ssl_ca_cert"])
+		if crl := s["ssl_crl_file"].orNil(); crl != nil && s["ssl_ca_cert"].orNil() != nil {
+			tls.set("crl_file", str(locate(f.dir, crl.value)), crl)
 		}
 		im.warnOfCiphers(s["ssl_ciphers"])
-		im.clientTLS(tlsBlock(f.dir, "allow", s["ssl"], s["ssl_cert"], s["ssl_key"], ca), false)
+		im.clientTLS(tls, false)
 	}
+	im.logConnections(s, false)
 	if level := s["log_min_messages"]; level != nil {
 		name := im.choice(level, "warning", "debug5", "debug4", "debug3", "debug2", "debug1", "info", "notice", "error", "log", "fatal", "panic")
 		switch {
@@ -209,7 +224,7 @@ func (b *block) refuse(why string) {
 }
 
 func (im *importer) clientTLS(tls *block, required bool) {
-	err := probe(&block{header: "front", children: []*block{tls}}, nil)
+	_, err := probe(&block{header: "front", children: []*block{tls}}, nil)
 	switch {
 	case err == nil:
 		im.front.children = append(im.front.children, tls)
@@ -224,7 +239,7 @@ func (im *importer) clientTLS(tls *block, required bool) {
 
 // serverTLS adds a cluster's tls block. Without its files, it never verifies less.
 func (im *importer) serverTLS(c *cluster, tls *block, mode string) {
-	if err := probe(nil, tls); err != nil {
+	if _, err := probe(nil, tls); err != nil {
 		im.warn("The TLS files for servers are left out, so connections to them may fail: %v. Then import again.", err)
 		tls.refuse("the TLS files cannot be used")
 		if mode == "verify-ca" {

@@ -11,7 +11,7 @@ import (
 	"pgtandem/conf"
 )
 
-// A difference is a place in an hba file that pgtandem, which reads as PostgreSQL
+// A difference is a place in an hba or ident file that pgtandem, which reads as PostgreSQL
 // does, may take to admit more than the other program did.
 type difference struct {
 	at  conf.Place
@@ -57,16 +57,25 @@ func eachLine(path string, check func(at conf.Place, line string) *difference) *
 	return nil
 }
 
-// lineDifference looks only at how a file is cut into lines.
-func lineDifference(path string) *difference {
+// pgpoolDifference takes a file that conf reads without a mistake.
+func pgpoolDifference(path string) *difference {
+	rules, _ := conf.ReadHBA(path)
+	for _, rule := range rules {
+		if rule.Method != conf.AuthReject && slices.ContainsFunc(rule.Users, isGroup) {
+			return &difference{rule.At, "in Pgpool-II, a +group matches nobody"}
+		}
+	}
 	return eachLine(path, func(conf.Place, string) *difference { return nil })
 }
+
+func isGroup(n conf.HBAName) bool { return !n.Quoted && strings.HasPrefix(n.Text, "+") }
 
 // What every version of PgBouncer splits into the same fields as PostgreSQL.
 const (
 	hbaName    = `(?:"(?:[^"]|"")*"|[^\s,"#]+)`
 	hbaList    = `(` + hbaName + `(?:,\s*` + hbaName + `)*)`
 	hbaAddress = `(?:([[:xdigit:].:]+/\d+)|([[:xdigit:].:]+)\s+([[:xdigit:].:]+))`
+	hbaOptions = `(?:\s+map=[^\s,"#]+|(?:(?:\s+|,\s*)ldap[a-z]+=(?:"(?:[^"]|"")+"|[^\s,"#]+))+)?`
 	hbaEnd     = `\s*(?:#.*)?$`
 )
 
@@ -74,7 +83,7 @@ var (
 	hbaBlank = regexp.MustCompile(`^` + hbaEnd)
 	hbaNames = regexp.MustCompile(`^\s*` + hbaList + hbaEnd)
 	hbaRule  = regexp.MustCompile(`^\s*(?:local|host|hostssl|hostnossl)\s+` + hbaList + `\s+` + hbaList +
-		`\s+(?:(?:all|` + hbaAddress + `)\s+)?([a-z][a-z0-9-]*)` + hbaEnd)
+		`\s+(?:(?:all|` + hbaAddress + `)\s+)?([a-z][a-z0-9-]*)` + hbaOptions + hbaEnd)
 	hbaAnyAddress = regexp.MustCompile(`^\s*host\w*\s+` + hbaList + `\s+` + hbaList + `\s+all\s`)
 	hbaToken      = regexp.MustCompile(hbaName)
 )
@@ -87,7 +96,8 @@ func (im *importer) bouncerDifference(path string) *difference {
 		}
 		m := hbaRule.FindStringSubmatch(line)
 		if m == nil {
-			return &difference{at, "PgBouncer skips a line with an include, hostnogssenc, an option, or stray quotes or commas"}
+			return &difference{at, "PgBouncer skips or refuses a line with an include, hostnogssenc, stray quotes or commas, " +
+				"an empty value, or an option other than map= and those of LDAP"}
 		}
 		databases, d := bouncerNames(at, m[1])
 		if d != nil {
@@ -102,6 +112,8 @@ func (im *importer) bouncerDifference(path string) *difference {
 		}):
 			return &difference{at, "PgBouncer takes the keywords for databases as keywords among the users too"}
 		case m[6] == string(conf.AuthReject): // applying one that PgBouncer skipped only narrows
+		case slices.ContainsFunc(slices.Concat(databases, users), func(n string) bool { return n[0] == '+' }):
+			return &difference{at, "PgBouncer has no groups, and skips a line with a +group"}
 		case hbaAnyAddress.MatchString(line):
 			return &difference{at, "older versions of PgBouncer skip a line whose address is all, so write one with 0.0.0.0/0 and one with ::/0"}
 		case hasHostBits(m[3], m[4], m[5]):
@@ -112,6 +124,18 @@ func (im *importer) bouncerDifference(path string) *difference {
 			return &difference{at, "a line for the database pgtandem now applies to the console"}
 		}
 		return nil
+	})
+}
+
+// identLine has three plain names, none of which is a regular expression, a group or a file.
+var identLine = regexp.MustCompile(`^\s*[^\s,"#@]+(?:\s+(?:"[^/"](?:[^"]|"")*"|[^\s,"#/+@][^\s,"#]*)){2}` + hbaEnd)
+
+func identDifference(path string) *difference {
+	return eachLine(path, func(at conf.Place, line string) *difference {
+		if hbaBlank.MatchString(line) || identLine.MatchString(line) {
+			return nil
+		}
+		return &difference{at, "PgBouncer takes only a map and two plain names, and has no regular expressions, groups or includes"}
 	})
 }
 

@@ -14,8 +14,8 @@ import (
 	"pgtandem/pipeline/secret"
 )
 
-// logins writes all that lets a client in, and so comes last: after a lock it
-// writes none of it.
+// logins writes all that lets a client in. After a lock it writes none of it,
+// so whatever can lock must come before it.
 func (im *importer) logins() {
 	method := newBlock("front")
 	method.children = im.front.children
@@ -26,7 +26,8 @@ func (im *importer) logins() {
 	} else {
 		file, auth = im.poolPasswd, im.pgpoolMethod(method)
 	}
-	if err := probe(method, nil); err != nil && im.locks == nil {
+	cfg, err := probe(method, nil)
+	if err != nil && im.locks == nil {
 		im.lock("%v. Correct that; -hba FILE takes a corrected copy of an hba file.", err)
 	}
 	if auth != "hba" && im.sources.HBA != "" {
@@ -34,39 +35,40 @@ func (im *importer) logins() {
 	}
 	im.checkPoolHBA()
 	if im.locks != nil {
-		const why = "every login is left out; see the top of this file"
-		method.refuse(why)
+		method.refuse(whyLocked)
 		for _, s := range im.settings {
 			if s.fate == undecided && (strings.HasPrefix(s.key, "auth_") || slices.Contains([]string{"admin_users", "stats_users", "entry"}, s.key)) {
-				s.decide(unsupported, why)
+				s.decide(unsupported, whyLocked)
 			}
 		}
 		return
 	}
 	im.front.attrs = append(im.front.attrs, method.attrs...)
+	im.access = newAccess(&cfg.Front)
+	im.warnOfLDAP()
 
 	names := file.names()
 	if file.intact {
+		maps.Copy(im.access.passwords, file.passwords)
 		im.front.set("auth_file", str(file.path), im.bouncer.main["auth_file"])
 		im.overrideHashes(names, auth)
 	} else {
 		names = im.copyUsers(file, names, auth)
 	}
-	lookups := false
 	for _, d := range im.databases {
-		lookups = im.serverLogins(d, file.intact) || lookups
+		im.serverLogins(d, file.intact)
 	}
 	im.keepToPoolPasswd(names)
 	im.refuseReplication()
 	switch {
+	case im.access.uses(conf.AuthLDAP):
 	case im.bouncer.main == nil:
 		im.warn("Only users taken from pool_passwd can log in (%d found), since pgtandem checks passwords itself. "+
 			"To admit every role that the servers do, give each database an auth_user.", len(names))
-	case len(names) == 0 && !lookups:
+	case len(names) == 0 && !im.looksUp():
 		im.warn("The files name no user, so nobody can log in yet. Fill auth_file, or add user blocks.")
 	}
-	im.consoleUsers("users", im.bouncer.main["admin_users"], names)
-	im.consoleUsers("stats_users", im.bouncer.main["stats_users"], names)
+	im.consoleUsers()
 }
 
 func (im *importer) bouncerMethod(front *block) string {
@@ -79,10 +81,15 @@ func (im *importer) bouncerMethod(front *block) string {
 	case "any":
 		auth = "trust"
 		im.warn("auth_type any became trust, which admits only known names. Add each name that clients use to auth_file.")
-	case "pam", "ldap":
-		from.decide(unsupported, "there is no PAM or LDAP")
-		im.lock("auth_type %s is not supported. In a copy, choose scram-sha-256 with an auth_file or an auth_user.", auth)
+	case "pam":
+		from.decide(unsupported, "there is no PAM")
+		im.lock("auth_type pam is not supported. In a copy, choose ldap, or scram-sha-256 with an auth_file or an auth_user.")
 		return auth
+	case "ldap":
+		if s["auth_ldap_options"].orNil() == nil {
+			im.lock("auth_type is ldap, but there are no auth_ldap_options. Add them in a copy.")
+		}
+		front.set("ldap_options", str(s["auth_ldap_options"].text("")), s["auth_ldap_options"])
 	case "hba":
 		if path := cmp.Or(im.sources.HBA, s["auth_hba_file"].text("")); path == "" {
 			im.lock("auth_type is hba, but there is no auth_hba_file. Name one with -hba FILE.")
@@ -90,6 +97,7 @@ func (im *importer) bouncerMethod(front *block) string {
 			path = locate(im.bouncer.dir, path)
 			front.set("hba_file", str(path), from, s["auth_hba_file"])
 			im.requireSameReading("PgBouncer", path, im.bouncerDifference)
+			im.identFile(front)
 		}
 		return auth
 	}
@@ -97,30 +105,47 @@ func (im *importer) bouncerMethod(front *block) string {
 	return auth
 }
 
+func (im *importer) identFile(front *block) {
+	from := im.bouncer.main["auth_ident_file"].orNil()
+	if from == nil {
+		return
+	}
+	path := locate(im.bouncer.dir, from.value)
+	front.set("ident_file", str(path), from)
+	if d := identDifference(path); d != nil {
+		im.lock("PgBouncer and pgtandem read %s differently: %s. Correct a copy, and name that in auth_ident_file.", d.at, d.why)
+	}
+}
+
 func (f pgpoolFile) hbaPath() string { return filepath.Join(f.dir, "pool_hba.conf") }
 
 func (im *importer) pgpoolMethod(front *block) string {
-	from := im.pgpool.main["enable_pool_hba"]
-	if im.flag(from, false) {
-		path := cmp.Or(im.sources.HBA, im.pgpool.hbaPath())
-		rules, _ := conf.ReadHBA(path) // the probe reports mistakes
-		i := slices.IndexFunc(rules, func(r conf.HBARule) bool { return r.Method == conf.AuthTrust })
-		if i >= 0 && im.sources.HBA == "" {
-			im.lock("%s: Pgpool-II's trust still lets the servers ask the client for a password, but pgtandem's would answer for it. "+
-				"Change trust to md5 in a copy, and name that with -hba FILE.", rules[i].At)
-		}
-		im.requireSameReading("Pgpool-II", path, lineDifference)
-		front.set("hba_file", str(path), from)
-		return "hba"
-	}
 	auth := "scram-sha-256"
 	for _, password := range im.poolPasswd.passwords {
 		if secret.IsMD5(password) {
 			auth = "md5"
 		}
 	}
-	front.explain("auth", str(auth), "Pgpool-II passed the servers' challenge on to the client.", from)
-	return auth
+	const why = "Pgpool-II passed the servers' challenge on to the client."
+	from := im.pgpool.main["enable_pool_hba"]
+	if !im.flag(from, false) {
+		front.explain("auth", str(auth), why, from)
+		return auth
+	}
+	path := cmp.Or(im.sources.HBA, im.pgpool.hbaPath())
+	im.requireSameReading("Pgpool-II", path, pgpoolDifference)
+	front.set("hba_file", str(path), from)
+	if im.sources.HBA != "" {
+		return "hba"
+	}
+	// pgtandem's own trust would answer the servers' challenge for the client.
+	front.explain("hba_trust_as", str(auth), "Under trust, "+why)
+	rules, _ := conf.ReadHBA(path) // the probe reports mistakes
+	if i := slices.IndexFunc(rules, func(r conf.HBARule) bool { return r.Method == conf.AuthTrust }); i >= 0 {
+		im.warn("%s: trust now asks for the user's password, since Pgpool-II let the servers ask for it. "+
+			"If the servers asked for none, delete front.hba_trust_as.", rules[i].At)
+	}
+	return "hba"
 }
 
 // checkPoolHBA locks unless pool_hba.conf let all of PgBouncer's connections
@@ -137,7 +162,7 @@ func (im *importer) checkPoolHBA() {
 		im.lock("pool_hba.conf may keep some of PgBouncer's users out, and cannot be read: %s. Correct a copy, or turn enable_pool_hba off in one.", firstMistakes(err))
 		return
 	}
-	if d := lineDifference(im.pgpool.hbaPath()); d != nil {
+	if d := pgpoolDifference(im.pgpool.hbaPath()); d != nil {
 		im.lock("Pgpool-II and pgtandem read %s differently: %s. Correct a copy.", d.at, d.why)
 		return
 	}
@@ -154,7 +179,7 @@ func (im *importer) checkPoolHBA() {
 			}
 		}
 		i := slices.IndexFunc(rules, func(r conf.HBARule) bool {
-			if r.Method == conf.AuthReject { // whomever it names
+			if r.Method == conf.AuthReject || r.Method == conf.AuthLDAP { // whomever it names
 				r.Users = []conf.HBAName{{Text: "all"}}
 				r.Databases = r.Users
 			}
@@ -166,6 +191,9 @@ func (im *importer) checkPoolHBA() {
 			return
 		case rules[i].Method == conf.AuthReject:
 			im.lock("%s rejects some of PgBouncer's connections. %s", rules[i].At, remedy)
+			return
+		case rules[i].Method == conf.AuthLDAP:
+			im.lock("%s has LDAP check some of PgBouncer's connections. %s", rules[i].At, remedy)
 			return
 		}
 	}
@@ -217,14 +245,13 @@ func (im *importer) overrideHashes(names []string, auth string) {
 		reachesServers := slices.ContainsFunc(im.databases, func(d *database) bool {
 			return d.via != "" && (d.params["user"].orNil() == nil || cmp.Or(d.params["auth_user"], im.bouncer.main["auth_user"]).text("") == name)
 		})
-		if !reachesServers {
+		if !reachesServers || im.access.onlyByLDAP(name) {
 			continue
 		}
 		if plain := im.plainFor(name, auth); plain != "" {
-			b := newBlock("user", name)
-			b.note = "auth_file has only this password's md5, which a server that asks for SCRAM refuses. This block overrides it."
-			b.set("password", str(string(plain)), im.poolPasswd.lines[name])
-			im.users, overridden = append(im.users, b), append(overridden, name)
+			im.user(name).note = "auth_file has only this password's md5, which a server that asks for SCRAM refuses. This block overrides it."
+			im.setPassword(name, plain, im.poolPasswd.lines[name])
+			overridden = append(overridden, name)
 		}
 	}
 	if overridden != nil {
@@ -241,6 +268,10 @@ func (im *importer) copyUsers(file passwordFile, names []string, auth string) (c
 		from = im.pgpool.main["pool_passwd"]
 	}
 	for _, name := range names {
+		if im.access.onlyByLDAP(name) { // a password in its block would take the place of the client's own
+			file.lines[name].decide(notNeeded, "LDAP checks this user, and the servers get the client's password")
+			continue
+		}
 		password := file.passwords[name]
 		needed := auth != "trust" && auth != "cert" && auth != "hba"
 		if !utf8.ValidString(name+string(password)) || needed && password == "" || auth == "scram-sha-256" && secret.IsMD5(password) {
@@ -248,11 +279,18 @@ func (im *importer) copyUsers(file passwordFile, names []string, auth string) (c
 			im.warn("User %q is left out, since its password does not suit auth %q.", name, auth)
 			continue
 		}
-		b := newBlock("user", name)
-		b.set("password", str(string(cmp.Or(im.plainFor(name, auth), password))), from, file.lines[name])
-		im.users, copied = append(im.users, b), append(copied, name)
+		im.setPassword(name, cmp.Or(im.plainFor(name, auth), password), from, file.lines[name])
+		copied = append(copied, name)
 	}
 	return copied
+}
+
+func (im *importer) setPassword(user string, password conf.Secret, from ...*setting) {
+	im.user(user).set("password", str(string(password)), from...)
+	im.access.passwords[user] = password
+	if slices.Contains(im.access.methodsFor(user), conf.AuthLDAP) {
+		im.warn("Some users with a password in their block can also log in through LDAP. The servers get the block's password in both cases.")
+	}
 }
 
 // plainFor returns the plain password with which Pgpool-II logged in for a user
@@ -289,10 +327,10 @@ var (
 	readsExpiry = regexp.MustCompile(`(?i)val(id)?until`)
 )
 
-// serverLogins writes a database's fixed user and look-up, and reports whether it has the latter.
-func (im *importer) serverLogins(d *database, hasAuthFile bool) bool {
+// serverLogins writes a database's fixed user and look-up.
+func (im *importer) serverLogins(d *database, hasAuthFile bool) {
 	if d.params == nil {
-		return false
+		return
 	}
 	if user := d.params["user"].orNil(); user != nil {
 		d.set("server_user", str(user.value), user)
@@ -313,8 +351,9 @@ func (im *importer) serverLogins(d *database, hasAuthFile bool) bool {
 	inherit := func(key string) *setting { return cmp.Or(d.params[key], im.bouncer.main[key]).orNil() }
 	user, query := inherit("auth_user"), inherit("auth_query")
 	if user == nil {
-		return false
+		return
 	}
+	d.looksUp = true
 	d.set("auth_user", str(user.value), user)
 	if query != nil {
 		d.set("auth_query", str(query.value), query)
@@ -325,20 +364,5 @@ func (im *importer) serverLogins(d *database, hasAuthFile bool) bool {
 	}
 	if name := im.authDatabase(d); name != "" {
 		d.set("auth_dbname", str(name), inherit("auth_dbname"))
-	}
-	return true
-}
-
-func (im *importer) consoleUsers(key string, s *setting, known []string) {
-	var names []string
-	for _, name := range s.list("") {
-		if slices.Contains(known, name) {
-			names = append(names, name)
-		} else {
-			im.warn("%s names %q, who is not among the users and is left out.", s.label, name)
-		}
-	}
-	if names != nil {
-		im.admin.set(key, strs(names), s)
 	}
 }

@@ -8,6 +8,7 @@ package migrate
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -17,11 +18,13 @@ import (
 	"pgtandem/conf"
 )
 
-// Sources are the paths to import. At least one of the first two is needed.
+// Sources are what to import. At least one of the first two is needed.
 type Sources struct {
 	PgBouncer string // pgbouncer.ini
 	Pgpool    string // pgpool.conf
 	HBA       string // replaces the hba file that clients are checked against
+	// Replicas are the servers in PgBouncer's [databases] that are standbys, each as HOST or HOST:PORT.
+	Replicas []string
 }
 
 // Result is a finished import. Only its HCL can hold a secret.
@@ -47,8 +50,10 @@ type importer struct {
 	front, router, admin, log *block
 	clusters                  []*cluster
 	databases                 []*database
-	users                     []*block
+	users                     map[string]*block
+	applications              []*block
 	userlist, poolPasswd      passwordFile
+	access                    access
 }
 
 // Import reads the files and returns HCL that conf accepts. It connects to
@@ -66,7 +71,10 @@ func Import(sources Sources) (*Result, error) {
 			*path = abs
 		}
 	}
-	im := &importer{sources: sources, front: newBlock("front"), router: newBlock("router"), admin: newBlock("admin"), log: newBlock("log")}
+	im := &importer{
+		sources: sources, users: map[string]*block{},
+		front: newBlock("front"), router: newBlock("router"), admin: newBlock("admin"), log: newBlock("log"),
+	}
 	if sources.PgBouncer != "" {
 		if err := im.readBouncer(sources.PgBouncer); err != nil {
 			return nil, err
@@ -105,10 +113,22 @@ func (im *importer) translate() {
 		im.pgpoolDatabases(pool)
 	}
 	im.placeholders()
+	im.checkReplicas()
+	im.logins()
+	im.userLimits()
+	im.redirectUsers(pool)
+	im.redirectApplications(pool)
 	for _, c := range im.clusters {
 		im.finishCluster(c)
 	}
-	im.logins()
+}
+
+// user returns the one block of a user. It is left out of the output while it is empty.
+func (im *importer) user(name string) *block {
+	if im.users[name] == nil {
+		im.users[name] = newBlock("user", name)
+	}
+	return im.users[name]
 }
 
 func (im *importer) warn(format string, args ...any) {
@@ -125,7 +145,7 @@ func (im *importer) lock(format string, args ...any) {
 
 // probe asks conf whether it takes a piece of output, and so the files that
 // the piece names.
-func probe(front, serverTLS *block) error {
+func probe(front, serverTLS *block) (*conf.Config, error) {
 	cluster := newBlock("cluster", "probe")
 	cluster.child("node", "a").set("address", str("/probe"))
 	cluster.child("monitor").set("user", str("probe"))
@@ -135,14 +155,15 @@ func probe(front, serverTLS *block) error {
 		b.text(&w, func([]*setting) string { return "" })
 	}
 	w.WriteString(`database "*" { cluster = "probe" }`)
-	if _, err := conf.Parse("probe", []byte(w.String())); err != nil {
+	cfg, err := conf.Parse("probe", []byte(w.String()))
+	if err != nil {
 		first, _, _ := strings.Cut(err.Error(), "\n")
 		if strings.HasPrefix(first, "probe:") {
 			_, first, _ = strings.Cut(first, ": ")
 		}
-		return errors.New(first)
+		return nil, errors.New(first)
 	}
-	return nil
+	return cfg, nil
 }
 
 func (im *importer) render() *Result {
@@ -152,6 +173,9 @@ func (im *importer) render() *Result {
 	}
 	for _, d := range im.databases {
 		blocks = append(blocks, d.block)
+	}
+	for _, name := range slices.Sorted(maps.Keys(im.users)) {
+		blocks = append(blocks, im.users[name])
 	}
 	r := &Result{Warnings: slices.Concat(im.locks, im.warnings)}
 	var w strings.Builder
@@ -163,7 +187,7 @@ func (im *importer) render() *Result {
 	for _, warning := range r.Warnings {
 		comment(&w, " -", warning)
 	}
-	for _, b := range slices.Concat(blocks, im.users, []*block{im.admin, im.log}) {
+	for _, b := range slices.Concat(blocks, im.applications, []*block{im.admin, im.log}) {
 		if !b.empty() {
 			w.WriteByte('\n')
 			b.text(&w, credit)

@@ -17,7 +17,7 @@ import (
 	"pgtandem/conf"
 )
 
-// files holds texts by path. pgbouncer.ini and pgpool.conf are imported.
+// files holds texts by path. pgbouncer.ini and pgpool.conf are imported, and "replicas" has the values of -replica.
 type files map[string]string
 
 func fixtures(t *testing.T) files {
@@ -44,6 +44,8 @@ func (f files) save(t *testing.T, dir string) (s Sources) {
 			s.Pgpool = path
 		case "corrected_hba":
 			s.HBA = path
+		case "replicas":
+			s.Replicas = strings.Fields(text)
 		}
 	}
 	return s
@@ -95,6 +97,9 @@ func (o outcome) nodes(database string) (list []string) {
 
 func (o outcome) monitor(database string) string {
 	m := o.Clusters[o.Database(database).Cluster].Monitor
+	if m.PasswordFrom != nil {
+		return m.User + "/as the user@" + m.Database
+	}
 	return m.User + "/" + string(m.Password) + "@" + m.Database
 }
 
@@ -111,10 +116,10 @@ func TestStack(t *testing.T) {
 	o.is("main auto main primary", o.Database("other").Cluster, o.Database("other").Route, o.Database("billing").Cluster, o.Database("billing").Route)
 
 	ledger, audit := o.Database("ledger"), o.Database("audit")
-	o.is("[10.0.0.7:5433*1<12 10.0.0.8:5433*1<12] books/it's ${a} secret@ledger", o.nodes("ledger"), o.monitor("ledger"))
-	o.is("statement 12 books it's ${a} secret", ledger.PoolMode, ledger.PoolSize, ledger.ServerUser, string(ledger.ServerPassword))
-	o.is("session lookup audit lookup/lookup-secret@audit", audit.PoolMode, audit.AuthUser, audit.AuthDatabase, o.monitor("audit"))
-	o.is("[[databases] audit timezone [users] alice max_user_connections reserve_pool_size failover_command user carol] []", o.Unsupported, o.Unknown)
+	o.is("[10.0.0.7:5433*1<100 10.0.0.8:5433*1<100] books/it's ${a} secret@ledger", o.nodes("ledger"), o.monitor("ledger"))
+	o.is("statement 12 books it's ${a} secret", ledger.PoolMode, ledger.MaxConnections, ledger.ServerUser, string(ledger.ServerPassword))
+	o.is("session lookup audit lookup/as the user@audit", audit.PoolMode, audit.AuthUser, audit.AuthDatabase, o.monitor("audit"))
+	o.is("[failover_command user carol] []", o.Unsupported, o.Unknown)
 }
 
 func TestEveryLineIsAccountedFor(t *testing.T) {
@@ -188,7 +193,10 @@ func TestFailsClosed(t *testing.T) {
 		"cert, no CA":    {"pgbouncer.ini": lookup + "auth_type = cert"},
 		"no listener":    {"pgbouncer.ini": lookup + "listen_addr =\nunix_socket_mode = 0700"},
 		"no pool_hba":    {"pgbouncer.ini": lookup, "pgpool.conf": pgpool},
-		"trust passes":   {"pgpool.conf": pgpool, "pool_hba.conf": "host all all all trust"},
+		"pgpool group":   {"pgpool.conf": pgpool, "pool_hba.conf": "host all +ops all md5"},
+		"parallel mode":  {"pgpool.conf": "backend_hostname0 = db\nparallel_mode = on"},
+		"ldap, nothing":  {"pgbouncer.ini": lookup + "auth_type = ldap"},
+		"ldap, mistake":  {"pgbouncer.ini": lookup + "auth_type = ldap\nauth_ldap_options = ldapserver=a ldapbasedn=b ldapbindpasswd=secret #secret"},
 		"own replicas":   {"pgpool.conf": "backend_hostname0 = db\nreplication_mode = on"},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -202,7 +210,7 @@ func TestFailsClosed(t *testing.T) {
 
 func TestLogins(t *testing.T) {
 	o := files{"pgbouncer.ini": bouncer + "auth_type = hba\nauth_hba_file = hba", "users": users, "hba": "local all all peer"}.load(t)
-	o.is("1 [alice bob] alice/a-secret@app", len(o.Front.HBA), o.users(), o.monitor("app"))
+	o.is("1 [alice bob] alice/as the user@app", len(o.Front.HBA), o.users(), o.monitor("app"))
 
 	o = files{"pgpool.conf": pgpool, "pool_hba.conf": "local all all trust", "corrected_hba": "local all all md5", "pool_passwd": "bob:b-secret"}.load(t)
 	o.is("md5 [bob]", o.Front.HBA[0].Method, o.users())
@@ -222,7 +230,7 @@ func TestLogins(t *testing.T) {
 	}
 
 	o = files{"pgbouncer.ini": "[databases]\nro = host=db connect_query='SET ROLE reader'\n* = host=db\n[pgbouncer]\npool_mode = session"}.load(t)
-	o.is("closed by pgtandem import transaction session", o.Database("ro").ServerName, o.Database("ro").PoolMode, o.Database("rw").PoolMode)
+	o.is("closed by pgtandem import session", o.Database("ro").ServerName, o.Database("rw").PoolMode)
 }
 
 func (o outcome) warned(text string) bool {
@@ -231,16 +239,18 @@ func (o outcome) warned(text string) bool {
 
 func TestPoolHBABehindPgBouncer(t *testing.T) {
 	for rules, locked := range map[string]bool{
-		"host all all 127.0.0.1/32 trust":                        false,
-		"host all all 127.0.0.1/32 md5":                          false,
-		"host all bob all trust\nhost app all all md5":           false,
-		"host all all 127.0.0.1/32 md5\nhost all all all reject": false,
-		"host all bob 10.0.0.0/8 reject\nhost all all all md5":   false,
-		"host all bob all reject\nhost all all all trust":        true,
-		"host sameuser all all reject\nhost all all all trust":   true,
-		"host app bob 127.0.0.0/8 trust":                         true,
-		"host other all all md5":                                 true,
-		"local all all trust\nhost all all 10.0.0.0/8 trust":     true,
+		"host all all 127.0.0.1/32 trust":                                          false,
+		"host all all 127.0.0.1/32 md5":                                            false,
+		"host all bob all trust\nhost app all all md5":                             false,
+		"host all all 127.0.0.1/32 md5\nhost all all all reject":                   false,
+		"host all bob 10.0.0.0/8 reject\nhost all all all md5":                     false,
+		"host all bob all reject\nhost all all all trust":                          true,
+		"host sameuser all all reject\nhost all all all trust":                     true,
+		"host app bob 127.0.0.0/8 trust":                                           true,
+		"host all bob all ldap ldapserver=a ldapprefix=uid=\nhost all all all md5": true,
+		"host all +ops,all all md5":                                                true,
+		"host other all all md5":                                                   true,
+		"local all all trust\nhost all all 10.0.0.0/8 trust":                       true,
 	} {
 		t.Run(rules, func(t *testing.T) {
 			o := files{"pgbouncer.ini": bouncer + "auth_user = alice\nadmin_users = bob\nstats_users = bob", "users": users,
@@ -365,6 +375,7 @@ func TestMistakes(t *testing.T) {
 		"pgpool.conf:1: expected NAME":             {"pgpool.conf": "sr_check_password = 'secret"},
 		"pgpool.conf:1: port must be":              {"pgpool.conf": "port = secret"},
 		"pgpool.conf:1: the value is not UTF-8":    {"pgpool.conf": "sr_check_password = 'secret\xe9'"},
+		`-replica "db:1" is no server`:             {"pgbouncer.ini": "[databases]\na = host=db\n[pgbouncer]\nauth_type = md5", "replicas": "db:1"},
 		"has no settings":                          {"pgpool.conf": "# nothing"},
 		"is not valid":                             {"pgbouncer.ini": "[databases]\na = auth_user=u\n[pgbouncer]\nauth_query = SELECT 1"},
 		"pgpool.conf:1: backend_hostname0 must be": {"pgpool.conf": "backend_hostname0 = 'a b'"},

@@ -96,9 +96,9 @@ func locate(dir, path string) string {
 
 // A bouncerFile is a pgbouncer.ini. The zero value stands for none.
 type bouncerFile struct {
-	dir              string
-	main             section
-	databases, peers []*entry
+	dir                     string
+	main                    section
+	databases, users, peers []*entry
 }
 
 // An entry is a line of [databases], [users] or [peers].
@@ -127,7 +127,6 @@ func (im *importer) readBouncer(path string) error {
 	f.dir, f.main = filepath.Dir(path), section{}
 	r := reader{dir: f.dir}
 	var header string // an included file continues its includer's section, and the reverse
-	var users []*entry
 	var visit func(l line, path string) error
 	visit = func(l line, path string) error {
 		if m := iniInclude.FindStringSubmatch(l.text); m != nil {
@@ -146,7 +145,7 @@ func (im *importer) readBouncer(path string) error {
 		case "databases":
 			return im.readEntry(&f.databases, header, name, value, l.at, databaseTable)
 		case "users":
-			return im.readEntry(&users, header, name, value, l.at, userTable)
+			return im.readEntry(&f.users, header, name, value, l.at, userTable)
 		case "peers":
 			return im.readEntry(&f.peers, header, name, value, l.at, peerTable)
 		case "pgbouncer":
@@ -155,7 +154,7 @@ func (im *importer) readBouncer(path string) error {
 			return nil
 		}
 		key := strings.ToLower(name)
-		if key != "auth_query" { // in SQL, # and ; have meanings of their own
+		if key != "auth_query" && key != "auth_ldap_options" { // in SQL and in a password, # and ; start no comment
 			value = iniComment.ReplaceAllString(value, "")
 		}
 		if !utf8.ValidString(value) {

@@ -76,7 +76,7 @@ func (s *setting) settle() {
 	if s.fate != undecided {
 		return
 	}
-	s.decide(unknown, "neither program is known to have it; check its spelling")
+	s.decide(unknown, "the import knows no such setting; it is misspelt, or from a version that the import does not cover")
 	for _, g := range s.table {
 		keys := strings.Fields(g.keys)
 		if slices.Contains(keys, s.key) || slices.Contains(keys, strings.TrimRight(s.key, digits)+"N") {
