@@ -1,10 +1,6 @@
 package pipeline
 
-import (
-	"math/rand/v2"
-	"sync/atomic"
-	"time"
-)
+import "time"
 
 var epoch = time.Now().Add(-time.Second)
 
@@ -14,12 +10,3 @@ func Now() time.Duration { return time.Since(epoch) }
 
 // TimeOf turns a reading of Now into a date.
 func TimeOf(reading time.Duration) time.Time { return epoch.Add(reading) }
-
-var (
-	lastID atomic.Uint64
-	// firstID keeps the processes of a fleet from showing the same ids, and all ids exact in a float.
-	firstID = rand.Uint64N(1<<20) << 32
-)
-
-// NextID returns a number above 0 and above all that it has returned before.
-func NextID() uint64 { return firstID + lastID.Add(1) }

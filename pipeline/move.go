@@ -3,8 +3,6 @@ package pipeline
 import (
 	"context"
 	"errors"
-	"net"
-	"os"
 )
 
 // This file has what the two stages need of each other to move a client to another process.
@@ -61,15 +59,4 @@ type Arrival interface {
 	Await(ctx context.Context) error
 	// Start may be called only once the other process is sure to let go.
 	Start(rest Remainder)
-}
-
-// IsOurUser reports whether the far end of a connection is a process of our own user.
-// Anybody may bind or dial an abstract Unix socket.
-func IsOurUser(conn net.Conn) bool {
-	local, ok := conn.(*net.UnixConn)
-	if !ok {
-		return false
-	}
-	user, _, err := PeerOf(local)
-	return err == nil && int(user) == os.Geteuid()
 }
