@@ -19,11 +19,13 @@ var ErrClientGone = errors.New("the client has gone")
 
 // A Mover is a Handler whose client can move.
 type Mover interface {
-	// Halt has the client stop as soon as it has nothing on a server, and then interrupt its Conn.
-	// The reader must then call Depart. With endIfPinned, a pinned client is dismissed instead of being waited for.
+	// Halt makes the client stop as soon as it has nothing on a server, and then interrupts its Conn.
+	// With endIfPinned, a pinned client is dismissed instead of being waited for.
 	Halt(endIfPinned bool)
+	// Depart must be called by the client's reader after that interruption.
 	Depart() Departure
-	// CancelHere is Cancel, once any move is settled. It reports false if another process has the client.
+	// CancelHere waits for the outcome of any move, and then acts like Cancel. It reports
+	// false if the client has moved to another process.
 	CancelHere(ctx context.Context) bool
 }
 
@@ -31,8 +33,8 @@ type Mover interface {
 type Departure interface {
 	// State returns the session, for Adopt.
 	State() ([]byte, error)
-	// Cut follows Adopt. It returns what the client has sent and is yet to be sent. The
-	// handler writes nothing more, unless Stay is called.
+	// Cut is called after the other process has adopted the client. It returns the bytes that
+	// are on their way in either direction. The handler writes nothing more, unless Stay is called.
 	Cut(ctx context.Context) (Remainder, error)
 	// Stay lets the client go on here.
 	Stay()
@@ -41,7 +43,7 @@ type Departure interface {
 	Moved() (ended bool)
 }
 
-// A Remainder is the bytes that lie between a client and its session.
+// A Remainder is what a client has sent that has not been handled, and what it has yet to be sent.
 type Remainder struct{ Unread, Unsent []byte }
 
 // An Adopter is the back stage as a move sees it.
@@ -55,7 +57,7 @@ type Adopter interface {
 
 // An Arrival is a client that has been adopted.
 type Arrival interface {
-	// Await follows the other side's Cut. After an error the client must not be started.
+	// Await is called after Cut in the other process. After an error the client must not be started.
 	Await(ctx context.Context) error
 	// Start may be called only once the other process is sure to let go.
 	Start(rest Remainder)

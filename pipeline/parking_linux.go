@@ -18,7 +18,7 @@ type Parking struct {
 	parked map[int32]*socket // by descriptor
 }
 
-// NewParking returns one that the caller must Run.
+// NewParking returns an empty Parking. The caller must call Run.
 func NewParking() (*Parking, error) {
 	fd, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
 	if err != nil {
@@ -53,11 +53,12 @@ func (p *Parking) Run() {
 	})
 }
 
-// Close is for when no connection is parked, or will be.
+// Close ends Run. Call it only when no connection is parked, and none will be.
 func (p *Parking) Close() { _ = p.poll.Close() } // nothing was written
 
-// Park takes the place of the connection's reader, unless it reports false. resume is then
-// called once, on a new goroutine, when there is something to read or the connection is hung up or interrupted.
+// Park watches the connection in place of its reader, and reports false if it cannot. It
+// calls resume once, on a new goroutine, when there is something to read or the connection
+// is hung up or interrupted.
 func (p *Parking) Park(c *Conn, resume func()) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()

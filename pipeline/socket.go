@@ -22,7 +22,7 @@ type socket struct {
 	onDrain     func()
 	onClose     func()
 	resume      atomic.Pointer[func()] // starts a reader; nil unless it is parked
-	muted       bool                   // Read times out at once, which crypto/tls survives; the reader's own
+	muted       bool                   // makes Read time out at once, which crypto/tls survives; only the reader uses it
 
 	mu      sync.Mutex
 	queued  []byte        // what the sender has not picked up yet
@@ -141,7 +141,7 @@ func (s *socket) Interrupt() {
 // Control calls f with the descriptor, which is valid only meanwhile.
 func (s *socket) Control(f func(fd uintptr)) error { return s.raw.Control(f) }
 
-// wake gives a parked connection a reader again, which is its owner's to wait for.
+// wake starts a new reader if the connection is parked. Whoever parked it waits for that goroutine.
 func (s *socket) wake() {
 	if resume := s.resume.Swap(nil); resume != nil {
 		go (*resume)()

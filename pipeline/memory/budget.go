@@ -36,8 +36,8 @@ func (b *Budget) Exceeded() bool {
 	return used > b.limit
 }
 
-// nextLocked returns the claim whose turn it is, or nil. One that would not fit
-// even with nothing in flight holds up nobody.
+// nextLocked returns the claim whose turn it is, or nil. It skips a claim that would
+// not fit even if all other claims were empty, so that it does not block the queue.
 func (b *Budget) nextLocked() *Claim {
 	for _, c := range b.queue {
 		if c.wanted <= b.limit-b.lasting {
@@ -124,8 +124,8 @@ func (c *Claim) leaveLocked() {
 	c.queued, c.wake = false, nil
 }
 
-// An Account is the part of a budget that one kind of lasting thing takes. Nobody
-// waits for it: its users ask what is free, and refuse what is too much.
+// An Account is the part of a budget that long-lived data of one kind takes, such as
+// prepared statements. It has no queue: callers check Free, and refuse what does not fit.
 type Account struct {
 	budget *Budget
 	limit  int

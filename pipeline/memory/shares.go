@@ -12,11 +12,12 @@ type Shares struct {
 	Messages      *Budget
 	Statements    *Account // prepared ones
 	Notifications *Account
-	// Parsing is apart, so that statements that wait for it cannot have used it up.
+	// Parsing is separate from Messages. Otherwise the statements that wait to be
+	// parsed could hold all the memory that parsing needs.
 	Parsing *Budget
 }
 
-// Divide shares out limit bytes, of which caches are spoken for.
+// Divide shares out limit bytes. caches is how many of them the caches may take.
 func Divide(limit, caches int) Shares {
 	messages := NewBudget(max(limit/2-caches, limit/8))
 	return Shares{
@@ -28,9 +29,9 @@ func Divide(limit, caches int) Shares {
 	}
 }
 
-// MakeRoom precedes an allocation that has been reserved for. The collector learns
-// of one only afterwards, so a very large one would come on top of the garbage whose
-// place it was given. The call then takes as long as a collection.
+// MakeRoom collects garbage if an allocation of so many bytes is very large. Call it
+// between reserving and allocating: memory that a budget counts as free may still be
+// garbage, and the allocation would come on top of that.
 func (s Shares) MakeRoom(bytes int) {
 	if bytes >= s.Limit/16 {
 		runtime.GC()

@@ -112,7 +112,7 @@ func (v Values) Parameter(n int) (value []byte, ok bool) {
 	return value, ok
 }
 
-// Value is Parameter, and tells the value's format and whether it is NULL.
+// Value is like Parameter, and also returns the value's format and whether it is NULL.
 func (v Values) Value(n int) (value []byte, isBinary, isNull, ok bool) {
 	if len(v) < 2 {
 		return nil, false, false, false
@@ -152,7 +152,7 @@ func (v Values) Empty() bool {
 	return len(v) == 0
 }
 
-// AppendBind appends a Bind, of which missing more bytes will follow the values.
+// AppendBind appends a Bind. If values is cut short, missing is how many more bytes the caller will send.
 func AppendBind(dst, portal []byte, statement string, values Values, missing int) []byte {
 	dst = AppendHeader(dst, Bind, HeaderSize+len(portal)+1+len(statement)+1+len(values)+missing)
 	dst = append(append(dst, portal...), 0)
