@@ -79,7 +79,8 @@ func (q *Queue) Add(n *Notification, pid uint32) {
 			q.byChannel, q.senders = map[string]*position{}, map[uint64]uint32{}
 		}
 		p = &position{first: n, serial: n.serial}
-		q.byChannel[n.Channel], q.heap = p, append(q.heap, p) // the newest belongs at the end
+		q.byChannel[n.Channel] = p
+		q.heap = append(q.heap, p) // the newest belongs at the end
 	}
 	p.count++
 	q.bytes += len(n.message)
@@ -111,7 +112,8 @@ func (q *Queue) Take(dst []byte, limit int) []byte {
 		if pid, ok := q.senders[p.serial]; ok {
 			binary.BigEndian.PutUint32(dst[body:], pid)
 		}
-		if q.pass(p); p.count > 0 {
+		q.pass(p)
+		if p.count > 0 {
 			p.serial = p.first.serial
 		}
 	}
@@ -124,7 +126,8 @@ func (q *Queue) pass(p *position) {
 	n := p.first
 	q.bytes -= len(n.message)
 	delete(q.senders, n.serial)
-	if p.count--; p.count > 0 {
+	p.count--
+	if p.count > 0 {
 		p.first = n.next
 	} else {
 		p.first = nil

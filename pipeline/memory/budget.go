@@ -99,7 +99,8 @@ func (c *Claim) Grow(bytes int, urgent bool, wake func()) bool {
 		for urgent && at > 0 && !b.queue[at-1].urgent {
 			at--
 		}
-		b.queue, c.queued, c.urgent = slices.Insert(b.queue, at, c), true, urgent
+		b.queue = slices.Insert(b.queue, at, c)
+		c.queued, c.urgent = true, urgent
 	}
 	c.wanted, c.wake = bytes, wake
 	if b.nextLocked() != c || b.used+bytes > b.limit {

@@ -159,7 +159,8 @@ func (f *Framer) Next(p []byte, bulk bool) (kind byte, piece, rest []byte, err e
 }
 
 func (f *Framer) resume(p []byte, bulk bool) (kind byte, piece, rest []byte, err error) {
-	if p = f.fill(p, HeaderSize); len(f.partial) < HeaderSize {
+	p = f.fill(p, HeaderSize)
+	if len(f.partial) < HeaderSize {
 		return 0, nil, nil, nil
 	}
 	kind, size := f.partial[0], Size(f.partial)
@@ -171,12 +172,15 @@ func (f *Framer) resume(p []byte, bulk bool) (kind byte, piece, rest []byte, err
 	case size > MaxReport && (kind == ErrorResponse || kind == NoticeResponse):
 		p = f.fill(p, MaxReport)
 		n := min(len(p), size-MaxReport-f.dropped)
-		if p, f.dropped = p[n:], f.dropped+n; MaxReport+f.dropped < size {
+		p = p[n:]
+		f.dropped += n
+		if MaxReport+f.dropped < size {
 			return 0, nil, nil, nil
 		}
 		f.partial, f.dropped = endReport(f.partial), 0
 	default:
-		if p = f.fill(p, size); len(f.partial) < size {
+		p = f.fill(p, size)
+		if len(f.partial) < size {
 			return 0, nil, nil, nil
 		}
 	}
@@ -187,8 +191,8 @@ func (f *Framer) resume(p []byte, bulk bool) (kind byte, piece, rest []byte, err
 // endReport makes a whole message of the start of a report. The severity and the
 // code come first, so they stay.
 func endReport(p []byte) []byte {
-	// Cut between characters: before a byte that is part of no longer one in any
-	// encoding, or else before the start of one in UTF-8.
+	// Cut between characters. A byte below '0' is a character by itself in every encoding.
+	// If none is near the end, look for the start of a UTF-8 character.
 	const reach = 1000
 	end := len(p) - 1
 	for end > len(p)-reach && p[end] >= '0' {
@@ -197,7 +201,8 @@ func endReport(p []byte) []byte {
 	for p[end] >= '0' && end > len(p)-reach-utf8.UTFMax && !utf8.RuneStart(p[end]) {
 		end--
 	}
-	if p = p[:end]; p[end-1] != 0 { // inside a field
+	p = p[:end]
+	if p[end-1] != 0 { // inside a field
 		p = append(p, "...\x00"...)
 	}
 	p = append(p, 0)

@@ -85,9 +85,10 @@ func (l *Ledger[N]) Sent(kind byte, note N) {
 		}
 		l.unsynced = isExtended(kind)
 	}
-	full := l.debts
-	if l.debts = append(l.debts, Debt[N]{kind, note}); len(full) == cap(full) {
-		clear(full)
+	old := l.debts
+	l.debts = append(l.debts, Debt[N]{kind, note})
+	if len(old) == cap(old) {
+		clear(old) // append has left this storage, which may be the one given to Reset
 	}
 }
 

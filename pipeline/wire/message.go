@@ -128,7 +128,8 @@ func (v Values) Value(n int) (value []byte, isBinary, isNull, ok bool) {
 			return nil, false, false, false
 		}
 		size := int(int32(binary.BigEndian.Uint32(v)))
-		if isNull, size = size < 0, max(0, size); len(v) < 4+size {
+		isNull, size = size < 0, max(0, size)
+		if len(v) < 4+size {
 			return nil, false, false, false
 		}
 		value, v = v[4:4+size], v[4+size:]
