@@ -61,7 +61,7 @@ func (f *Fleet) Join(ctx context.Context, name, own string, addresses []string) 
 	meet.Ask(ctx, f, Siblings, own) // one that does not answer is a sibling all the same
 }
 
-// Name tells this process from the others.
+// Name returns the name under which operators see this process.
 func (f *Fleet) Name() string {
 	if f == nil {
 		return ""
@@ -107,7 +107,8 @@ func (f *Fleet) Run(ctx context.Context) {
 	}
 }
 
-// dropGone keeps the lock while it dials, which never waits, or it could forget a new sibling at an old address.
+// dropGone forgets the siblings that have ended. It holds the lock while it dials, or it could
+// forget a new sibling that has just taken an old address. Such a dial never waits.
 func (f *Fleet) dropGone(ctx context.Context) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -120,7 +121,7 @@ func (f *Fleet) dropGone(ctx context.Context) {
 	}
 }
 
-// isServed reports true in doubt.
+// isServed reports whether a sibling listens at the address. In doubt it reports true.
 func isServed(ctx context.Context, address string) bool {
 	conn, err := DialSibling(ctx, address)
 	if err == nil {
@@ -129,7 +130,8 @@ func isServed(ctx context.Context, address string) bool {
 	return !errors.Is(err, ErrNoSibling)
 }
 
-// recent remembers the questions of at least the last minute, since one can come by two ways.
+// recent holds the ids of the questions of at least the last minute. The same question can
+// arrive twice, for instance from its asker and through a sibling.
 type recent struct {
 	older, newer map[uint64]bool
 	since        time.Duration
@@ -144,7 +146,8 @@ func (r *recent) add(id uint64, now time.Duration) (isNew bool) {
 	return isNew
 }
 
-func (f *Fleet) isNew(id uint64) bool {
+// remember records a question's id, and reports whether it is seen for the first time.
+func (f *Fleet) remember(id uint64) (isNew bool) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	return f.seen.add(id, pipeline.Now())

@@ -70,7 +70,7 @@ func (t Topic[Q, A]) Ask(ctx context.Context, f *Fleet, scope Scope, question Q)
 		return []Answer[A]{{Member: f.name, Err: err}}
 	}
 	r := request{ID: rand.Uint64(), Topic: string(t), Body: body}
-	f.isNew(r.ID) // we may be among our own peers
+	f.remember(r.ID) // we may be among our own peers
 	for _, got := range f.send(ctx, scope, r) {
 		a := Answer[A]{Member: got.Member}
 		switch {
@@ -104,35 +104,46 @@ func (f *Fleet) send(ctx context.Context, scope Scope, r request) []reply {
 	replies := make([][]reply, len(addresses))
 	var asking sync.WaitGroup
 	for i, address := range addresses {
-		asking.Go(func() {
-			var err error
-			switch replies[i], err = f.call(ctx, address, i < siblings, r); {
-			case err == nil, errors.Is(err, ErrNoSibling):
-			case i < siblings:
-				replies[i] = []reply{{Member: "another process beside " + f.name, Failure: err.Error(), Old: errors.Is(err, errNoGreeting)}}
-			default:
-				replies[i] = []reply{{Member: address, Failure: err.Error()}}
-			}
-		})
+		asking.Go(func() { replies[i] = f.sendTo(ctx, address, i < siblings, r) })
 	}
 	asking.Wait()
-	// An address that leads to the wrong member would hide that the right one was missed.
-	reachedBy := map[string]string{}
-	for i, list := range replies[siblings:] {
-		if address := addresses[siblings+i]; len(list) > 0 {
-			member := list[len(list)-1].Member
-			if other := reachedBy[member]; other != "" {
-				replies[siblings+i] = append(list, reply{Member: address, Failure: "it leads to the same process as " + other})
-			}
-			reachedBy[member] = address
-		}
-	}
+	reportSamePeer(addresses[siblings:], replies[siblings:])
 	return slices.Concat(replies...)
 }
 
-// answer serves a request. One from a peer goes on to our siblings, which it cannot reach. Our own reply is the last.
+// sendTo returns the replies from one address, or one reply that says why there are none.
+// A sibling that has gone is no failure.
+func (f *Fleet) sendTo(ctx context.Context, address string, sibling bool, r request) []reply {
+	replies, err := f.call(ctx, address, sibling, r)
+	switch {
+	case err == nil, errors.Is(err, ErrNoSibling):
+		return replies
+	case sibling:
+		return []reply{{Member: "another process beside " + f.name, Failure: err.Error(), Old: errors.Is(err, errNoGreeting)}}
+	}
+	return []reply{{Member: address, Failure: err.Error()}}
+}
+
+// reportSamePeer adds a failure to the replies of each address that has reached the same
+// process as an earlier one. Otherwise nobody would notice that a peer was missed.
+func reportSamePeer(addresses []string, replies [][]reply) {
+	reachedBy := map[string]string{}
+	for i, list := range replies {
+		if len(list) == 0 {
+			continue
+		}
+		member := list[len(list)-1].Member
+		if other := reachedBy[member]; other != "" {
+			replies[i] = append(list, reply{Member: addresses[i], Failure: "it leads to the same process as " + other})
+		}
+		reachedBy[member] = addresses[i]
+	}
+}
+
+// answer serves a request. It passes a peer's request on to our siblings, since the peer
+// cannot reach them. Our own reply is the last in the list.
 func (f *Fleet) answer(ctx context.Context, r request, fromSibling bool) []reply {
-	if !f.isNew(r.ID) {
+	if isNew := f.remember(r.ID); !isNew {
 		return []reply{{Member: f.name, Repeat: true}}
 	}
 	var others []reply

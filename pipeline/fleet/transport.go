@@ -34,7 +34,7 @@ const (
 // ErrNoSibling means that no process of our user has an address.
 var ErrNoSibling = errors.New("no such process")
 
-// ErrOldSibling is the answer of one that is from before there were questions.
+// ErrOldSibling means that a sibling runs a version that does not have this protocol.
 var ErrOldSibling = errors.New("its version takes no such questions")
 
 var (
@@ -114,9 +114,9 @@ func (f *Fleet) secure(conn net.Conn, sibling bool, side func(net.Conn, *tls.Con
 }
 
 // Accept takes a connection whose startup packet had Code, and finds out whether to trust it. sibling says
-// that it came to the socket for those. The caller must then call serve, and close the connection.
+// that it came to the siblings' socket. The caller must then call serve, and close the connection.
 func (f *Fleet) Accept(conn net.Conn, sibling bool) (serve func(context.Context), err error) {
-	if f == nil || sibling && !pipeline.IsOurUser(conn) || !sibling && f.config().Front.PeerSecret == "" {
+	if f == nil || !f.mayGreet(conn, sibling) {
 		return nil, errStranger
 	}
 	_ = conn.SetDeadline(time.Now().Add(greetingTimeout)) // fails only on a closed connection
@@ -128,6 +128,14 @@ func (f *Fleet) Accept(conn net.Conn, sibling bool) (serve func(context.Context)
 		return nil, err
 	}
 	return func(ctx context.Context) { f.serve(ctx, trusted, sibling) }, nil
+}
+
+// mayGreet reports whether conn could come from a member. A peer has yet to prove that it has the secret.
+func (f *Fleet) mayGreet(conn net.Conn, sibling bool) bool {
+	if sibling {
+		return pipeline.IsOurUser(conn)
+	}
+	return f.config().Front.PeerSecret != ""
 }
 
 func (f *Fleet) serve(ctx context.Context, conn net.Conn, sibling bool) {
