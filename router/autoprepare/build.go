@@ -14,8 +14,9 @@ import (
 	"pgtandem/router/session"
 )
 
-// planIsFixed says whether the best plan of a Plain statement is the same for all values.
-func planIsFixed(o *classify.Outline, l *catalog.Layout) Outcome {
+// judgePlan returns Prepared if the best plan of a Plain statement is the same for all
+// values, and otherwise the reason why it may not be.
+func judgePlan(o *classify.Outline, l *catalog.Layout) Outcome {
 	switch {
 	case o.Inserts && l.Table:
 		return Prepared
@@ -57,12 +58,14 @@ func build(r *Run, o *classify.Outline, layouts []catalog.Layout) *Form {
 		run:  r, layouts: layouts, oids: r.Types.OIDs(),
 	}
 	for i := range o.Values {
-		if v := &o.Values[i]; !b.add(v) && v.Parameter != 0 {
+		v := &o.Values[i]
+		if added := b.add(v); !added && v.Parameter != 0 {
 			b.outcome = Values
 		}
 	}
 	b.tail = string(r.SQL[b.copied:])
-	if b.sql = append(b.sql, b.tail...); classify.ReadsClock(b.sql) {
+	b.sql = append(b.sql, b.tail...)
+	if classify.ReadsClock(b.sql) {
 		b.outcome = Values
 	}
 	if o.Plain && len(layouts) == 1 {
@@ -76,16 +79,16 @@ func tableName(l *catalog.Layout) string {
 	return wire.Identifier(l.Schema) + "." + wire.Identifier(l.Name.Name)
 }
 
-// add gives v a slot, if it is sure to mean the same there.
+// add gives v a slot if it is sure to mean the same as a parameter, and reports whether it has.
 func (b *builder) add(v *classify.Value) bool {
 	written := b.run.SQL[v.Start:v.End]
 	s := slot{before: string(b.run.SQL[b.copied:v.Start]), parameter: v.Parameter}
 	column := b.column(v)
-	switch isParse := b.run.Types != nil; {
-	case (v.Parameter != 0) != isParse, v.Use == classify.Stored && column == nil, v.Cast != "" && typeOfCast(v.Cast) == 0,
-		v.Parameter > maxParameters, isParse && slices.ContainsFunc(b.slots, func(other slot) bool { return other.parameter == v.Parameter }):
+	if !b.canHaveSlot(v, column) {
 		return false
-	case isParse:
+	}
+	switch {
+	case v.Parameter != 0:
 		s.kind, s.spelling = parameter, string(written)
 		b.oids = append(b.oids, make([]uint32, max(0, v.Parameter-len(b.oids)))...)
 		s.oid = b.oids[v.Parameter-1]
@@ -97,11 +100,16 @@ func (b *builder) add(v *classify.Value) bool {
 	inferred := s.oid == 0 && v.Cast == ""
 	switch cast := typeOfCast(v.Cast); {
 	case integerBits(s.oid) != 0 && integerBits(s.oid) < integerBits(cast): // as psycopg and SQLAlchemy have it; such a cast cannot fail
-	case inferred && (column == nil || typeNames[column.Type] == "" || v.Use == classify.Added && !isArithmetic(column.Type)),
-		s.oid != 0 && typeNames[s.oid] == "", cast != 0 && s.oid != 0 && s.oid != cast:
+	case inferred && !givesType(column, v.Use):
 		return false
+	case s.oid != 0 && typeNames[s.oid] == "":
+		return false // its own type is one that we do not know
+	case s.oid != 0 && cast != 0 && s.oid != cast:
+		return false // the cast would convert it
 	case inferred && v.Column == "" && column.Type != pgtype.TextOID && column.Type != pgtype.VarcharOID:
-		return false // no guard can tell that another column has moved to its position, and would get it converted
+		// The INSERT lists no columns. After DDL another column could have this position,
+		// and the value would be converted to its type without the guard noticing.
+		return false
 	case inferred:
 		s.oid = column.Type
 	case cast != 0:
@@ -125,8 +133,29 @@ func (b *builder) add(v *classify.Value) bool {
 		text, b.Fragile = b.guarded(text, v, column), true
 	}
 	s.width = utf8.RuneCountInString(text)
-	b.slots, b.sql, b.copied = append(b.slots, s), append(append(b.sql, s.before...), text...), v.End
+	b.slots = append(b.slots, s)
+	b.sql = append(append(b.sql, s.before...), text...)
+	b.copied = v.End
 	return true
+}
+
+// canHaveSlot makes the checks of add that do not depend on the value's own type. column may be nil.
+func (b *builder) canHaveSlot(v *classify.Value, column *catalog.Column) bool {
+	if v.Use == classify.Stored && column == nil || v.Cast != "" && typeOfCast(v.Cast) == 0 {
+		return false
+	}
+	// In a Query only literals get slots, and in a Parse only parameters do.
+	if isQuery := b.run.Types == nil; isQuery {
+		return v.Parameter == 0
+	}
+	repeated := slices.ContainsFunc(b.slots, func(other slot) bool { return other.parameter == v.Parameter })
+	return v.Parameter != 0 && v.Parameter <= maxParameters && !repeated
+}
+
+// givesType reports whether a value without a type is sure to get that of the column, and
+// whether we know that type. column may be nil.
+func givesType(column *catalog.Column, use classify.Use) bool {
+	return column != nil && typeNames[column.Type] != "" && (use != classify.Added || isArithmetic(column.Type))
 }
 
 // maxParameters is more than a statement within maxText can use.
@@ -142,7 +171,7 @@ func (b *builder) guarded(parameter string, v *classify.Value, c *catalog.Column
 	return " CASE WHEN true THEN " + parameter + "WHEN ARRAY[" + reference + "] OPERATOR(pg_catalog.=) NULL::pg_catalog." + typeNames[c.Type] + "[] THEN NULL END "
 }
 
-// column returns the one that v goes with, or nil if that or its type is not clear.
+// column returns the column that v goes with, or nil if the column or its type is not clear.
 func (b *builder) column(v *classify.Value) (found *catalog.Column) {
 	layouts := b.layouts
 	if v.Use != classify.Compared {

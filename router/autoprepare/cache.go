@@ -31,7 +31,7 @@ const (
 type Run struct {
 	Shape *classify.Query
 	SQL   []byte
-	// These are those of a Parse and its Bind, and nil for a Query.
+	// Types are from the Parse, and Values from its Bind. Both are nil for a Query.
 	Types  wire.Types
 	Values wire.Values
 
@@ -63,7 +63,7 @@ type shapeKey struct {
 	mode    conf.AutoPrepare
 }
 
-// A shape is what is known of one in some scope, until that expires.
+// A shape holds what has been found out about one shape of SQL in one scope, until that expires.
 type shape struct {
 	mu         sync.Mutex
 	expires    time.Duration
@@ -71,7 +71,7 @@ type shape struct {
 	generation uint64
 	failed     *atomic.Bool
 	runs       int
-	refusal    Outcome // of all its texts, unless NotHot
+	refusal    Outcome // why none of its texts is prepared; NotHot means that there is no refusal
 	layouts    *catalog.LayoutRequest
 	forms      []*Form
 	size       int
@@ -99,14 +99,16 @@ func (c *Cache) Find(r *Run, now time.Duration) (*Form, Outcome, *catalog.Layout
 	if now >= s.expires || s.failed.Load() || !r.Catalog.Holds(s.proof) {
 		c.renew(s, r, now)
 	}
-	if s.runs++; s.runs <= r.Rules.AutoPrepareThreshold && s.layouts == nil {
+	s.runs++
+	if s.runs <= r.Rules.AutoPrepareThreshold && s.layouts == nil {
 		return nil, NotHot, nil
 	}
 	if s.refusal != NotHot {
 		return nil, s.refusal, nil
 	}
 	if s.layouts == nil {
-		return nil, s.begin(r), s.layouts
+		outcome := s.begin(r)
+		return nil, outcome, s.layouts
 	}
 	f, outcome := c.form(s, r)
 	return f, outcome, nil
@@ -135,7 +137,7 @@ func (c *Cache) resize(s *shape, size int) {
 	s.size = size
 }
 
-// renew forgets all about s. One that has been hot for long is so again at once.
+// renew forgets all about s. A shape that has run often and lately stays hot.
 func (c *Cache) renew(s *shape, r *Run, now time.Duration) {
 	threshold := r.Rules.AutoPrepareThreshold
 	if hot := s.runs > 2*threshold && now < s.expires+lifetime; hot {
@@ -143,7 +145,10 @@ func (c *Cache) renew(s *shape, r *Run, now time.Duration) {
 	} else {
 		s.runs = 0
 	}
-	s.expires, s.proof, s.generation, s.failed = now+lifetime, r.Catalog.Unchanged(), pipeline.NextID(), new(atomic.Bool)
+	s.expires = now + lifetime
+	s.proof = r.Catalog.Unchanged()
+	s.generation = pipeline.NextID()
+	s.failed = new(atomic.Bool)
 	s.refusal, s.layouts, s.forms = NotHot, nil, nil
 	c.resize(s, shapeSize+r.Shape.Size()+len(r.Scope.SearchPath))
 }
@@ -176,7 +181,8 @@ func (c *Cache) form(s *shape, r *Run) (*Form, Outcome) {
 	if f.outcome != Prepared {
 		return nil, f.outcome
 	}
-	if f.runs++; f.runs <= min(formRuns, r.Rules.AutoPrepareThreshold) {
+	f.runs++
+	if f.runs <= min(formRuns, r.Rules.AutoPrepareThreshold) {
 		return nil, Values
 	}
 	return f, Prepared
@@ -208,7 +214,7 @@ func (c *Cache) addForm(s *shape, r *Run) Outcome {
 	case !o.Plain:
 		f.outcome = NotByKey
 	default:
-		if outcome := planIsFixed(&o, &(*layouts)[0]); outcome != Prepared {
+		if outcome := judgePlan(&o, &(*layouts)[0]); outcome != Prepared {
 			s.refusal = outcome
 			return outcome
 		}
@@ -231,7 +237,8 @@ func (c *Cache) Sweep(now time.Duration) {
 	defer c.mu.Unlock()
 	for k, s := range c.shapes {
 		s.mu.Lock()
-		if s.swept = now >= s.expires+lifetime; s.swept {
+		s.swept = now >= s.expires+lifetime
+		if s.swept {
 			c.resize(s, 0)
 			delete(c.shapes, k)
 		}

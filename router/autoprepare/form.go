@@ -40,7 +40,7 @@ type slot struct {
 	before    string // the text since the last one
 	kind      slotKind
 	parameter int    // n of $n
-	spelling  string // of that
+	spelling  string // how the client wrote that $n
 	oid       uint32
 	target    *catalog.Column // nil unless it is stored
 	width     int             // in characters, of what stands for it
@@ -54,7 +54,7 @@ const (
 	parameter
 )
 
-// length returns that of the slot's value at the start of p, or 0.
+// length returns the length of the value that p begins with, or 0 if that is not of the slot's kind.
 func (s *slot) length(p []byte) int {
 	switch s.kind {
 	case number:
@@ -65,13 +65,19 @@ func (s *slot) length(p []byte) int {
 		}
 		return 0
 	default:
+		return quotedLength(p)
 	}
+}
+
+// quotedLength returns the length of the string literal that p begins with, or 0.
+func quotedLength(p []byte) int {
 	for i := 1; i < len(p) && p[0] == '\''; i += 2 {
 		n := bytes.IndexByte(p[i:], '\'')
 		if n < 0 {
 			break
 		}
-		if i += n; i+1 == len(p) || p[i+1] != '\'' {
+		i += n
+		if i+1 == len(p) || p[i+1] != '\'' {
 			return i + 1
 		}
 	}
@@ -156,7 +162,7 @@ func (f *Form) Position(sql []byte, position int) int {
 	return passed + position
 }
 
-// Failed is for a form that a server has refused. Its shape is looked into again.
+// Failed records that a server has refused the form. The next run of its shape starts afresh.
 func (f *Form) Failed() { f.failed.Store(true) }
 
 func (f *Form) size() int {

@@ -26,9 +26,12 @@ var typeNames = map[uint32]string{
 	pgtype.ByteaOID: "bytea", pgtype.JSONBOID: "jsonb",
 }
 
-// typeOfCast returns the type that is written so, or 0.
+// typeAliases leads from other spellings to those in typeNames.
+var typeAliases = map[string]string{"boolean": "bool", "smallint": "int2", "int": "int4", "integer": "int4", "bigint": "int8"}
+
+// typeOfCast returns the OID of the type that a cast names, or 0 if that is not in typeNames.
 func typeOfCast(name string) uint32 {
-	if standard, ok := map[string]string{"boolean": "bool", "smallint": "int2", "int": "int4", "integer": "int4", "bigint": "int8"}[name]; ok {
+	if standard, ok := typeAliases[name]; ok {
 		name = standard
 	}
 	for oid, known := range typeNames {
