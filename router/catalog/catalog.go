@@ -298,3 +298,10 @@ func (c *Catalog) signal() {
 	default:
 	}
 }
+
+// UsesBackendID reports whether the database's own code calls pg_backend_pid.
+func (c *Catalog) UsesBackendID() bool {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	return c.general.usesBackendID
+}

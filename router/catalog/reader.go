@@ -227,3 +227,17 @@ func (g *graph) forgetInGraph(changed *bucketSet, reach Reach) {
 		return o.name == "" || changed.hasAny(o.buckets) || o.Proof.reach.meets(reach)
 	})
 }
+
+// usesOwnIDSQL looks for pg_backend_pid, which is function 2026, in what users have stored.
+const usesOwnIDSQL = `select from pg_proc p where oid >= 16384 and prolang not in (12, 13) and prosrc ilike '%pg\_backend\_pid%'
+	and not exists (select from pg_depend where classid = 'pg_proc'::regclass and objid = p.oid and deptype = 'e')
+union all select from (
+	select prosqlbody::text from pg_proc where oid >= 16384
+	union all select ev_action::text from pg_rewrite r where oid >= 16384
+		and not exists (select from pg_depend where classid = 'pg_class'::regclass and objid = r.ev_class and deptype = 'e')
+	union all select concat(polqual, polwithcheck) from pg_policy
+	union all select adbin::text from pg_attrdef
+	union all select conbin::text from pg_constraint where conbin is not null
+	union all select tgqual::text from pg_trigger where tgqual is not null
+) t (tree) where tree like '%:funcid 2026 %'
+limit 1`
