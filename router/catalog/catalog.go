@@ -84,7 +84,7 @@ type Catalog struct {
 	corrections atomic.Uint64
 	used        atomic.Bool  // since the last scan
 	disconnect  atomic.Bool  // Run is to close the connection
-	ddlAsksAt   atomic.Int64 // see lookUpEventTriggers
+	ddlAsksAt   atomic.Int64 // the time from which DDL needs a look-up of event triggers first
 
 	mu      sync.RWMutex
 	entries map[Scope]map[nameKey]*entry // only Run changes them
@@ -92,9 +92,9 @@ type Catalog struct {
 	changes changes
 	// checkedUntil is when the last scan becomes too old to prove anything.
 	checkedUntil time.Duration
-	failing      bool // the last look-up did
+	failing      bool // the last look-up failed, or is overdue
 
-	// These are Run's own.
+	// Only Run uses these.
 	reader
 	progress
 }
@@ -114,7 +114,7 @@ type general struct {
 	eventTriggers, scannedEventTriggers bool
 }
 
-// A kind is a way to use a name. The values are known to facts.sql.
+// A kind is a way to use a name. facts.sql depends on the values.
 type kind uint8
 
 const (

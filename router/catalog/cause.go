@@ -15,7 +15,7 @@ type Cause struct {
 	Path string
 }
 
-// maxCauses bounds those of one name.
+// maxCauses is how many causes are kept for one name.
 const maxCauses = 8
 
 // noteCause keeps the first object of each kind that the walk comes to.
@@ -31,7 +31,7 @@ func (w *walk) noteCause(v *Verdict) {
 	}
 }
 
-// Causes returns those that are known of a statement's names. They are for people, and decide nothing.
+// Causes returns the known causes behind a statement's names. They are only shown to people.
 func (c *Catalog) Causes(scope Scope, s *classify.Statement) (causes []Cause) {
 	if !runsCode(s) {
 		return nil

@@ -14,8 +14,8 @@ const reachBits = 128
 // Everything is the reach of DDL that is not known to be limited to some relations.
 var Everything = Reach{^uint64(0), ^uint64(0)}
 
-// anyDDL is in the reach of every verdict and of no name. So only Everything has it
-// among the reaches of changes.
+// anyDDL is a bit that the reach of every verdict has, and that no name hashes to. So a
+// change of Everything concerns all verdicts, even those without relations.
 var anyDDL = Reach{1}
 
 func reachOf(relations ...string) (r Reach) {
@@ -72,6 +72,7 @@ type changes struct {
 	unread, reading Reach
 }
 
+// mark records a change within r. running is 1 if DDL begins, -1 if it ends, and otherwise 0.
 func (c *changes) mark(r Reach, running int32) {
 	c.tick++
 	c.underWay = Reach{}
@@ -88,7 +89,8 @@ func (c *changes) mark(r Reach, running int32) {
 
 func (c *changes) outdated(r Reach) bool { return r.meets(c.unread) || r.meets(c.reading) }
 
-func (c *changes) spare(p Proof) bool {
+// holds reports whether no DDL within p's reach has begun or ended since p was given.
+func (c *changes) holds(p Proof) bool {
 	if p.tick == c.tick {
 		return true
 	}
@@ -131,10 +133,10 @@ func (c *Catalog) Holds(p Proof) bool {
 	}
 	c.mu.RLock()
 	defer c.mu.RUnlock()
-	return c.changes.spare(p)
+	return c.changes.holds(p)
 }
 
 // Corrections counts the times that a verdict was found to be out of date, after
-// DDL that was made past this process. A turn that ended before may have been
-// taken for proved and yet have left anything behind.
+// DDL that did not pass through this process. An earlier turn may have been taken
+// for proved, and yet have left anything on its server.
 func (c *Catalog) Corrections() uint64 { return c.corrections.Load() }

@@ -19,7 +19,7 @@ type meaningKey struct {
 	classify.Name
 }
 
-// maxMeanings is known to resolve.sql.
+// maxMeanings is the most objects that one name is followed to. resolve.sql depends on its value.
 const maxMeanings = 100
 
 // A meaning is the objects that have a name.
@@ -65,12 +65,14 @@ type step struct {
 	inUsers                 bool // through an object of a user's
 }
 
-// walkFrom returns the entry for what start visits.
+// walkFrom returns the entry for what start visits. It walks again for as long as the
+// functions that it meets add schemas to look in.
 func (g *graph) walkFrom(scope Scope, general *general, wanted wanted, start func(*walk)) *entry {
 	w := walk{graph: g, general: general, wanted: wanted, scope: scope, paths: []string{scope.SearchPath}, roles: []string{scope.Role}}
 	for before := -1; len(w.schemas) != before; {
 		before = len(w.schemas)
-		if w.widen(); len(w.schemas) != before {
+		w.widen()
+		if len(w.schemas) != before {
 			w.entry, w.seen = entry{}, map[step]bool{}
 			start(&w)
 		}
@@ -173,7 +175,9 @@ func (w *walk) take(o *object, at step) {
 	if o.name == "" { // it was dropped while we were reading
 		v.because(classify.UnknownName, classify.Unproved)
 	}
-	if at.inImmutable && (o.readsSession || o.changesByItself || at.kind != function || v.Effects.Flags&classify.Unproved != 0 && o.names != nil) {
+	unprovedSource := v.Effects.Flags&classify.Unproved != 0 && o.names != nil
+	mayVary := o.readsSession || o.changesByItself || at.kind != function || unprovedSource
+	if at.inImmutable && mayVary {
 		v.Effects.Flags |= classify.FreezesValues
 	}
 	if at.inUsers && classify.TakesBackendIDs(o.name) {
@@ -195,9 +199,9 @@ func (w *walk) take(o *object, at step) {
 	w.pathSets = w.pathSets || v.Effects.ChangesSearchPath()
 }
 
-// harmful reduces the verdict on code that any statement may reach unseen to what
-// it means for every statement.
-func harmful(v *Verdict) (all Verdict) {
+// forEveryStatement takes the verdict on code that any statement may reach unseen, and
+// returns what that adds to the verdict on every statement.
+func forEveryStatement(v *Verdict) (all Verdict) {
 	const harmless = classify.OpensCursor | classify.FreezesValues | classify.BindsSession | classify.WritesUnflushed
 	writes := v.Reason == classify.Write || v.Reason == classify.Utility || v.Reason == classify.VolatileFunction
 	if writes || v.Effects.Flags&^harmless != 0 || len(v.Effects.Settings)+len(v.Effects.Locals) > 0 {

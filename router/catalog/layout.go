@@ -29,8 +29,11 @@ type Column struct {
 	Modifier int
 }
 
-// An Index is the columns that one uses in any way. Key is empty unless it makes those unique in the whole table.
-type Index struct{ Columns, Key []string }
+// An Index describes one of a relation's indexes.
+type Index struct {
+	Columns []string // all that it uses in any way
+	Key     []string // the columns that it makes unique in the whole table, if any
+}
 
 // A LayoutRequest is a part of a Question.
 type LayoutRequest struct {
@@ -87,7 +90,8 @@ func (s *source) readLayout(ctx context.Context, scope Scope, name classify.Name
 				index, l.Indexes = r.number(1), append(l.Indexes, Index{})
 			}
 			i := &l.Indexes[len(l.Indexes)-1]
-			if i.Columns = append(i.Columns, text); r.number(3) == 1 {
+			i.Columns = append(i.Columns, text)
+			if r.number(3) == 1 {
 				i.Key = append(i.Key, text)
 			}
 		}

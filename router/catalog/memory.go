@@ -29,10 +29,10 @@ func (g *graph) graphSize() int {
 	return len(g.meanings)*usualMeaning + len(g.objects)*usualObject
 }
 
-// account updates the catalog's share of the Memory. If all together have too much,
+// limitMemory updates the catalog's share of the Memory. If all together have too much,
 // one that has more than its share gives some up: first its graph, which only makes
 // new names quicker, and then half of its verdicts.
-func (c *Catalog) account() {
+func (c *Catalog) limitMemory() {
 	m := c.o.Memory
 	over := func() bool {
 		size := int64(c.entryBytes + c.graphSize())
@@ -44,11 +44,11 @@ func (c *Catalog) account() {
 		c.meanings, c.objects = map[meaningKey]*meaning{}, map[objectKey]*object{}
 	}
 	for over() {
-		keep := true
 		c.evicted = true
-		c.forgetEntries(func(*entry) bool {
-			keep = !keep
-			return !keep
+		drop := false
+		c.forgetEntries(func(*entry) bool { // every other one
+			drop = !drop
+			return drop
 		})
 	}
 }

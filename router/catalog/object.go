@@ -75,7 +75,8 @@ func (o *object) note(k objectKey, r row, listed *listedFunctions) {
 	case "owner":
 		o.owner = r.text(1)
 	case "declares": // whether a variable's type depends on the search_path of the session's first call
-		if o.buckets = append(o.buckets, anyName); r.text(1) == "true" {
+		o.buckets = append(o.buckets, anyName)
+		if r.text(1) == "true" {
 			o.because(classify.Read, classify.BindsSession)
 		}
 	case "configures": // a setting and its value, until the function returns
@@ -107,7 +108,7 @@ func (o *object) note(k objectKey, r row, listed *listedFunctions) {
 // firstUserOID is above those of all that initdb makes.
 const firstUserOID = 16384
 
-// listedFunctions are those of the configuration.
+// listedFunctions are the configuration's session_functions and harmless_functions.
 type listedFunctions struct{ session, harmless map[string]bool }
 
 func (o *object) noteFunction(volatility, language, source string, listed *listedFunctions) {
@@ -148,11 +149,12 @@ func (o *object) noteFunction(volatility, language, source string, listed *liste
 	if code.Reason == classify.Write || code.Reason == classify.Utility {
 		code.Reason = classify.VolatileFunction // the write may be in a branch that is not taken
 	}
-	o.add(&Verdict{Reason: code.Reason, Effects: code.Effects, SeesTransaction: code.SeesTransaction || clockWords.MatchString(source) || clockLiteral.MatchString(source)})
+	hasClockLiteral := clockLiteral.MatchString(source)
+	o.add(&Verdict{Reason: code.Reason, Effects: code.Effects, SeesTransaction: code.SeesTransaction || hasClockLiteral || clockWords.MatchString(source)})
 	if code.Effects.Flags&classify.AdvancesSequence != 0 {
 		o.Effects.Add(classify.Effects{Sequences: []string{""}})
 	}
-	if clockLiteral.MatchString(source) {
+	if hasClockLiteral {
 		o.because(classify.Read, classify.FreezesValues)
 	}
 	o.names = &code.Names

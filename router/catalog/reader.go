@@ -12,9 +12,9 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"pgtandem/router/classify"
-
 	"github.com/jackc/pgx/v5/pgconn"
+
+	"pgtandem/router/classify"
 )
 
 var (
@@ -57,7 +57,8 @@ func newReader(o *Options) reader {
 func (r *reader) complete(ctx context.Context, walks func(wanted)) error {
 	for {
 		w := newWanted()
-		if walks(w); w.empty() {
+		walks(w)
+		if w.empty() {
 			return nil
 		}
 		if err := r.resolve(ctx, slices.Collect(maps.Keys(w.meanings))); err != nil {
@@ -96,10 +97,11 @@ func (r *reader) resolve(ctx context.Context, keys []meaningKey) error {
 		}
 	})
 	const dataException = "22"
-	switch refusal, ok := errors.AsType[*pgconn.PgError](err); {
-	case ok && strings.HasPrefix(refusal.Code, dataException) && len(keys) > 1:
+	refusal, refused := errors.AsType[*pgconn.PgError](err)
+	switch badName := refused && strings.HasPrefix(refusal.Code, dataException); {
+	case badName && len(keys) > 1:
 		return errors.Join(r.resolve(ctx, keys[:len(keys)/2]), r.resolve(ctx, keys[len(keys)/2:]))
-	case ok && strings.HasPrefix(refusal.Code, dataException):
+	case badName:
 		found[0].unclear = true
 	case err != nil:
 		return err
@@ -191,7 +193,8 @@ func (r *reader) readUntraced(ctx context.Context, g *general) (all Verdict, cul
 		all, culprit = Verdict{}, ""
 		for k, inDomain := range functions {
 			e := r.walkFrom(AnySchema, g, wanted, func(w *walk) {
-				if w.visit(k, step{}); k.oid == setConfigOID { // nothing has judged its arguments
+				w.visit(k, step{})
+				if k.oid == setConfigOID { // nothing has judged its arguments
 					w.because(classify.Read, classify.Unproved)
 				}
 			})
@@ -201,7 +204,7 @@ func (r *reader) readUntraced(ctx context.Context, g *general) (all Verdict, cul
 			if inDomain && e.Effects.Flags&classify.FreezesValues != 0 {
 				e.because(classify.Read, classify.BindsSession)
 			}
-			v := harmful(&e.Verdict)
+			v := forEveryStatement(&e.Verdict)
 			if o := r.objects[k]; o != nil && v.Effects.Flags&classify.Unproved != 0 {
 				culprit = o.name
 			}
@@ -241,3 +244,8 @@ union all select from (
 	union all select tgqual::text from pg_trigger where tgqual is not null
 ) t (tree) where tree like '%:funcid 2026 %'
 limit 1`
+
+func (r *reader) callsBackendPID(ctx context.Context) (found bool, err error) {
+	err = r.query(ctx, usesOwnIDSQL, nil, func(row) { found = true })
+	return found, err
+}

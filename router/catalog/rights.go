@@ -6,8 +6,8 @@ import (
 	"sync/atomic"
 )
 
-// Rights are what one role could do to the sessions of another, if it took the best role
-// that it may. No scan watches those, so the catalog keeps none.
+// Rights are what one role could do to the sessions of another, as itself or after any
+// SET ROLE that it is allowed. No scan notices a change of rights, so they are not cached.
 type Rights struct {
 	Sees, Cancels, Terminates bool
 	Superuser                 bool // the other is one

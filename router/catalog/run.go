@@ -43,7 +43,9 @@ func (c *Catalog) Run(ctx context.Context) {
 		case <-timer.C:
 		}
 		disconnect := c.disconnect.Swap(false)
-		if questions, awaited := c.learners.begin(); awaited || len(questions) > 0 || c.used.Load() && c.scanDue() && !disconnect {
+		questions, awaited := c.learners.begin()
+		wantsScan := c.used.Load() && c.scanDue() && !disconnect
+		if awaited || len(questions) > 0 || wantsScan {
 			c.serve(ctx, questions)
 		}
 		if disconnect {
@@ -126,7 +128,7 @@ func (c *Catalog) lookUpOnAnyConnection(ctx context.Context, questions []Questio
 }
 
 func (c *Catalog) lookUp(ctx context.Context, questions []Question) error {
-	c.account()
+	c.limitMemory()
 	for _, q := range questions {
 		var err error
 		if q.Layouts != nil {
@@ -158,8 +160,9 @@ func (c *Catalog) lookUp(ctx context.Context, questions []Question) error {
 	return c.answer(ctx, questions)
 }
 
-// lookUpEventTriggers precedes DDL, since one may just have been made past this process,
-// and the client must keep what it sets. A long migration asks only now and then.
+// lookUpEventTriggers runs before a client's DDL. An event trigger may just have been created
+// without passing through this process, and may change the client's session. After a burst
+// of DDL, as in a long migration, Judge asks for this only once in each gap.
 func (c *Catalog) lookUpEventTriggers(ctx context.Context) (found bool, err error) {
 	const gap, burst = 50 * time.Millisecond, 20
 	if found, err = c.hasEventTriggers(ctx); err != nil {

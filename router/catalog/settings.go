@@ -36,15 +36,23 @@ func (c *Catalog) Settings(words []string, superuser bool) (names []string) {
 		}
 	}
 	for i, name := range all {
-		anyoneMay, builtIn := s.builtIn[name]
-		if (i < len(s.list) || !s.listed[name]) && (anyoneMay || builtIn && superuser || !builtIn && isCustom(name)) {
+		repeatsList := i >= len(s.list) && s.listed[name]
+		if !repeatsList && s.maySetLocked(name, superuser) {
 			names = append(names, name)
 		}
 	}
 	return names
 }
 
-// isCustom is false for a name that is not plain ASCII, which would need quoting and converting.
+func (s *settingNames) maySetLocked(name string, superuser bool) bool {
+	if anyoneMay, builtIn := s.builtIn[name]; builtIn {
+		return anyoneMay || superuser
+	}
+	return isCustom(name)
+}
+
+// isCustom reports whether name has the form of a custom setting. It leaves out names that
+// are not plain ASCII, which would need quoting and converting.
 func isCustom(name string) bool {
 	return strings.Contains(name, ".") && strings.Trim(name, "abcdefghijklmnopqrstuvwxyz0123456789_.") == ""
 }

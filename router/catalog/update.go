@@ -54,7 +54,8 @@ func (c *Catalog) scanForChanges(ctx context.Context) error {
 // known of the database as a whole.
 func (c *Catalog) followChanges(ctx context.Context, changed *bucketSet) error {
 	c.forgetInGraph(changed, Reach{})
-	if c.forgetEntries(func(e *entry) bool { return changed.hasAny(e.buckets) }) || c.evicted {
+	forgot := c.forgetEntries(func(e *entry) bool { return changed.hasAny(e.buckets) })
+	if forgot || c.evicted { // an evicted verdict may have rested on those buckets too
 		c.correct()
 	}
 	old, first := c.general, c.fingerprint.buckets == nil
@@ -70,8 +71,7 @@ func (c *Catalog) followChanges(ctx context.Context, changed *bucketSet) error {
 	if g.eventTriggers, err = c.hasEventTriggers(ctx); err != nil {
 		return err
 	}
-	g.usesBackendID = false
-	if err := c.query(ctx, usesOwnIDSQL, nil, func(row) { g.usesBackendID = true }); err != nil {
+	if g.usesBackendID, err = c.callsBackendPID(ctx); err != nil {
 		return err
 	}
 	g.untraced, g.culprit, g.scannedEventTriggers = untraced, culprit, g.eventTriggers
@@ -93,7 +93,7 @@ func (c *Catalog) followChanges(ctx context.Context, changed *bucketSet) error {
 	return nil
 }
 
-// correct is for verdicts that have turned out to be out of date.
+// correct records that verdicts have turned out to be out of date. No earlier proof holds afterwards.
 func (c *Catalog) correct() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -102,7 +102,7 @@ func (c *Catalog) correct() {
 	c.version.Add(1)
 }
 
-// forgetEntries reports whether there were any to forget.
+// forgetEntries drops the outdated entries, and reports whether there were any.
 func (c *Catalog) forgetEntries(outdated func(*entry) bool) (forgot bool) {
 	type key struct {
 		scope Scope
