@@ -8,37 +8,6 @@ import (
 	"pgtandem/pipeline/wire"
 )
 
-// Add makes e the union of e and other. It writes to no existing slice of
-// either, and keeps none of other's.
-func (e *Effects) Add(other Effects) {
-	e.Flags |= other.Flags
-	e.Settings = union(e.Settings, other.Settings)
-	e.Locals = union(e.Locals, other.Locals)
-	e.Sequences = union(e.Sequences, other.Sequences)
-}
-
-func union(to, from []string) []string {
-	had := len(to)
-	for _, name := range from {
-		if !slices.Contains(to, name) {
-			if len(to) == had {
-				to = slices.Clip(to)
-			}
-			to = append(to, name)
-		}
-	}
-	return to
-}
-
-// Join returns the reason to give when both apply: not Read, and else the
-// one declared first.
-func (r Reason) Join(other Reason) Reason {
-	if r == Read || other != Read && other < r {
-		return other
-	}
-	return r
-}
-
 // primaryEffects concern state that is kept on the primary.
 const primaryEffects = CreatesTemp | HoldsCursor | TakesLock | ListensInCode | Opaque | ReadsSequence
 
@@ -211,20 +180,4 @@ func (c *collector) finish() Statement {
 func distinct[T comparable](list []T, compare func(a, b T) int) []T {
 	slices.SortFunc(list, compare)
 	return slices.Clip(slices.Clone(slices.Compact(list)))
-}
-
-// ChangesSearchPath reports whether names may mean something else afterwards.
-func (e *Effects) ChangesSearchPath() bool {
-	return e.Flags&(SetsUnknownLocal|Opaque) != 0 || e.Changes("search_path", "role", "session_authorization")
-}
-
-// ChangesDialect reports whether SQL may be cut into other tokens afterwards.
-func (e *Effects) ChangesDialect() bool {
-	return e.Changes("standard_conforming_strings", "client_encoding")
-}
-
-// Changes reports whether one of the settings may be changed, if only until the transaction ends.
-func (e *Effects) Changes(settings ...string) bool {
-	listed := func(name string) bool { return slices.Contains(settings, name) }
-	return slices.ContainsFunc(e.Settings, listed) || slices.ContainsFunc(e.Locals, listed)
 }

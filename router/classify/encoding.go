@@ -154,3 +154,13 @@ func (e Encoding) clip(s string, limit int) string {
 		n += w
 	}
 }
+
+// UTF8 converts text, as far as it can.
+func (d Dialect) UTF8(text []byte) string {
+	return strings.ToValidUTF8(d.Encoding.toUTF8(string(text)), "?")
+}
+
+// Characters counts as the position of an error does.
+func (d Dialect) Characters(text []byte) int {
+	return utf8.RuneCountInString(d.Encoding.toUTF8(string(text)))
+}

@@ -162,44 +162,6 @@ const (
 	ReadWrite
 )
 
-// Effects is what a statement may do to its session.
-type Effects struct {
-	Flags Effect
-	// Settings may be changed beyond the transaction, and Locals until it ends.
-	// Names are in lower case, as current_setting takes them.
-	Settings []string
-	Locals   []string
-	// Sequences are the OIDs of those that its tables draw from, as text. An empty one stands for any.
-	Sequences []string
-}
-
-// Effect is a set of things that a statement may do.
-type Effect uint32
-
-// The effects.
-const (
-	CreatesTemp      Effect = 1 << iota // a temporary object that may outlive the transaction
-	HoldsCursor                         // WITH HOLD
-	TakesLock                           // a session-level advisory lock
-	ListensInCode                       // LISTEN inside a function or DO
-	Releases                            // may end one of the above: DROP, CLOSE, an unlock, DISCARD, UNLISTEN
-	Opaque                              // is known to leave state that the server cannot be asked about
-	AdvancesSequence                    // may set what currval and lastval return
-	ReadsSequence                       // currval or lastval
-	ChangesCatalog                      // DDL on anything but temporary objects
-	SetsUnknownLocal                    // changes a setting that we cannot name, until the transaction ends
-	OpensCursor                         // may leave a cursor open in the transaction
-	Chains                              // COMMIT or ROLLBACK AND CHAIN
-	Unproved                            // may run code that has not been read, and so do anything at all
-	FreezesValues                       // may leave one client's values in a plan that the server keeps
-	WritesUnflushed                     // may write WAL that no commit flushes
-	ChangesLogins                       // changes a role or a database, or who may connect
-	BindsSession                        // may fix one client's settings in what the server has compiled, which no reset undoes
-
-	// SequenceEffects concern currval and lastval.
-	SequenceEffects = AdvancesSequence | ReadsSequence
-)
-
 // A Dialect is the client's settings that change how its SQL is read.
 type Dialect struct {
 	BackslashEscapes bool     // standard_conforming_strings is off

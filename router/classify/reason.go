@@ -61,3 +61,12 @@ var reasonTexts = [Reasons]string{
 
 // Text explains the reason to people.
 func (r Reason) Text() string { return reasonTexts[r] }
+
+// Join returns the reason to give when both apply: not Read, and else the
+// one declared first.
+func (r Reason) Join(other Reason) Reason {
+	if r == Read || other != Read && other < r {
+		return other
+	}
+	return r
+}

@@ -3,7 +3,6 @@ package classify
 import (
 	"slices"
 	"strings"
-	"unicode/utf8"
 )
 
 // Asks is the set of questions that a statement puts to its server about sessions, and that a
@@ -145,14 +144,6 @@ func lexemesOf(sql []byte, d Dialect) (p phrase) {
 	return p
 }
 
-// at returns the i-th lexeme, or else one that stands for the end.
-func (p phrase) at(i int) lexeme {
-	if i < 0 || i >= len(p) {
-		return lexeme{}
-	}
-	return p[i]
-}
-
 // runsAtOnce reports whether the statement's expressions are evaluated for this session, and stored nowhere.
 func (p phrase) runsAtOnce(st *Statement) bool {
 	switch p[0].word() {
@@ -256,40 +247,4 @@ func (s *Site) takeArguments(inside phrase) bool {
 		s.Arguments = append(s.Arguments, Span{argument[0].Start, argument[len(argument)-1].End})
 	}
 	return true
-}
-
-// DrawnSequences returns the first argument of each nextval and setval in sql. It is empty where it is not a plain string.
-func DrawnSequences(sql []byte, d Dialect) (names []string) {
-	for l := lex(sql, d); l.tok != tEnd; {
-		draws := l.is("nextval", "setval") || l.tok == tQuoted && (l.name() == "nextval" || l.name() == "setval")
-		if l.next(); !draws || l.tok != '(' {
-			continue
-		}
-		name := ""
-		if l.next(); l.tok == tString {
-			value := l.value()
-			if l.next(); l.tok == tCast {
-				if l.next(); l.is("regclass") {
-					l.next()
-				}
-			}
-			if l.tok == ')' || l.tok == ',' {
-				name = value
-			}
-		}
-		if !slices.Contains(names, name) {
-			names = append(names, name)
-		}
-	}
-	return names
-}
-
-// UTF8 converts text, as far as it can.
-func (d Dialect) UTF8(text []byte) string {
-	return strings.ToValidUTF8(d.Encoding.toUTF8(string(text)), "?")
-}
-
-// Characters counts as the position of an error does.
-func (d Dialect) Characters(text []byte) int {
-	return utf8.RuneCountInString(d.Encoding.toUTF8(string(text)))
 }
