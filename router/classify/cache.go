@@ -55,10 +55,7 @@ func (c *cache) get(key []byte) *Query {
 // put returns the facts to use: q, or those that were stored meanwhile. No
 // one shape may take more than an eighth of the budget.
 func (c *cache) put(key []byte, q *Query) *Query {
-	size := int(unsafe.Sizeof(entry{})+unsafe.Sizeof(*q)) + len(key) + len(q.Shape)
-	for i := range q.Statements {
-		size += q.Statements[i].size()
-	}
+	size := int(unsafe.Sizeof(entry{})) + len(key) + q.Size()
 	size += size / 8 // the allocator rounds up
 	if size > c.limit/8 {
 		return q

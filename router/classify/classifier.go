@@ -66,7 +66,8 @@ func analyze(sql []byte, d Dialect, wanted func() bool) *Query {
 		if !ok {
 			s, q.Unparsed = guess(text, d), true
 		}
-		if s.Asks = asksOf(text, d, &s); s.Prepared != nil {
+		s.Asks = asksOf(text, d, &s)
+		if s.Prepared != nil {
 			s.Prepared.Asks = s.Asks
 		}
 		q.Statements[i] = s

@@ -30,7 +30,8 @@ func (s *scanner) code(language, source string) {
 
 // nested scans SQL or PL/pgSQL that was held in a string.
 func (s *scanner) nested(source string) {
-	if s.budget -= len(source); s.depth >= maxCodeDepth || s.budget < 0 {
+	s.budget -= len(source)
+	if s.depth >= maxCodeDepth || s.budget < 0 {
 		s.because(Unparsed, Unproved)
 		return
 	}

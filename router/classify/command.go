@@ -9,7 +9,8 @@ func (s *scanner) command(l lexer) {
 		return
 	}
 	word := l.name()
-	if l.next(); l.tok == tAssign || l.tok == '.' || l.isOperator("=") {
+	l.next()
+	if l.tok == tAssign || l.tok == '.' || l.isOperator("=") {
 		return
 	}
 	switch word {
@@ -42,11 +43,11 @@ func (s *scanner) command(l lexer) {
 		body := s.routineBody(l)
 		s.runs(&body)
 	case "notify", "lock", "call":
-		if l.isName() && !l.is("end", "else", "when") {
+		if l.isName() && !endsBranch(l) {
 			s.because(Utility, 0)
 		}
 	case "grant", "revoke", "reassign", "comment", "security", "refresh", "analyze", "analyse", "vacuum", "reindex", "cluster":
-		if !l.is("end", "else", "when") {
+		if !endsBranch(l) {
 			s.because(Utility, Unproved)
 		}
 		if word == "revoke" {
@@ -63,7 +64,11 @@ func (s *scanner) command(l lexer) {
 	}
 }
 
-// loginsIfAbout judges what follows ALTER or DROP.
+// endsBranch reports whether the token ends a branch of a CASE. The word before it is then
+// a column or a variable, and no command.
+func endsBranch(l lexer) bool { return l.is("end", "else", "when") }
+
+// loginsIfAbout returns ChangesLogins if what follows ALTER or DROP is a role or a database.
 func loginsIfAbout(l lexer) Effect {
 	if l.is("role", "user", "group", "database") {
 		return ChangesLogins
@@ -71,11 +76,12 @@ func loginsIfAbout(l lexer) Effect {
 	return 0
 }
 
-// hiddenCommand judges what the router follows by Kind when a client sends it.
+// hiddenCommand judges a command inside code. When a client sends such a command itself,
+// the router follows it by its Kind, but in code the router does not see it run.
 func (s *scanner) hiddenCommand(word string, l lexer) {
-	named := l.isName() && !l.is("end", "else", "when") || s.depth > 1 // built text may be cut anywhere
+	named := l.isName() && !endsBranch(l) || s.depth > 1 // built text may be cut anywhere
 	switch {
-	case word == "explain" && !l.is("end", "else", "when"): // it can run a CREATE
+	case word == "explain" && !endsBranch(l): // it can run a CREATE
 		s.because(Read, Unproved)
 	case word == "listen" && named:
 		s.because(SessionState, ListensInCode)

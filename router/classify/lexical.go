@@ -30,6 +30,11 @@ func guess(sql []byte, d Dialect) Statement {
 		s.guessKind(l)
 		s.scan(l)
 	}
+	return s.finishUnparsed()
+}
+
+// finishUnparsed is finish for a statement that the parser has not seen. Unparsed replaces any other reason.
+func (s *scanner) finishUnparsed() Statement {
 	s.Reason = Unparsed
 	s.because(Unparsed, Unproved)
 	return s.finish()
@@ -46,9 +51,7 @@ func (s *scanner) guessPrepare(l lexer) bool {
 	inner := newScanner(s.dialect, len(l.src))
 	inner.scan(l)
 	inner.unbind()
-	inner.Reason = Unparsed
-	inner.because(Unparsed, Unproved)
-	prepared := inner.finish()
+	prepared := inner.finishUnparsed()
 	s.Kind, s.Name, s.Prepared = Prepare, name, &prepared
 	return true
 }

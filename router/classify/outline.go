@@ -182,7 +182,8 @@ func (o *Outline) comparison(p phrase) (plain bool) {
 			return len(rest) == 2 && (rest[1].word() == "true" || rest[1].word() == "false")
 		}
 		v.Column, v.Reference = column[len(column)-1].text, Span{column[0].Start, column[len(column)-1].End}
-		if o.Values = append(o.Values, v); rest[0].text == "=" {
+		o.Values = append(o.Values, v)
+		if rest[0].text == "=" {
 			o.Equated = append(o.Equated, v.Column)
 		}
 		return true
@@ -213,7 +214,8 @@ func (o *Outline) assignments(p phrase) {
 
 // rows outlines what follows INSERT INTO, and reports whether that is Plain.
 func (o *Outline) rows(p phrase) (plain bool) {
-	if _, p = p.name(); len(p) > 2 && p[0].word() == "as" {
+	_, p = p.name()
+	if len(p) > 2 && p[0].word() == "as" {
 		p = p[2:]
 	}
 	list, p, listed := p.bracket()
@@ -232,7 +234,8 @@ func (o *Outline) rows(p phrase) (plain bool) {
 			if !ok || listed && i >= len(columns) {
 				continue
 			}
-			if v.Use, v.Position = Stored, i; listed {
+			v.Use, v.Position = Stored, i
+			if listed {
 				v.Column = columns[i][0].text
 			}
 			values = append(values, v)

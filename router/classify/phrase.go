@@ -2,6 +2,7 @@ package classify
 
 import "slices"
 
+// A lexeme is a token together with its place and its text.
 type lexeme struct {
 	Span
 	tok  token
@@ -20,7 +21,8 @@ func (l lexeme) word() string {
 
 func (l lexeme) isName() bool { return l.tok == tWord || l.tok == tQuoted }
 
-// index returns where the first lexeme outside brackets is that matches, or else len(p).
+// index returns the position of the first lexeme outside brackets that matches, or else len(p).
+// It passes over what follows a dot, AS or DISTINCT, where a keyword begins no clause.
 func (p phrase) index(matches func(lexeme) bool) int {
 	depth := 0
 	for i, l := range p {
@@ -40,7 +42,8 @@ func (p phrase) find(words ...string) int {
 func (p phrase) split(matches func(lexeme) bool) (parts []phrase) {
 	for {
 		i := p.index(matches)
-		if parts = append(parts, p[:i]); i == len(p) {
+		parts = append(parts, p[:i])
+		if i == len(p) {
 			return parts
 		}
 		p = p[i+1:]
@@ -65,7 +68,8 @@ func (p phrase) bracket() (inside, rest phrase, ok bool) {
 func (p phrase) name() (name, rest phrase) {
 	n := 0
 	for n < len(p) && p[n].isName() {
-		if n++; n+1 >= len(p) || p[n].tok != '.' || !p[n+1].isName() {
+		n++
+		if n+1 >= len(p) || p[n].tok != '.' || !p[n+1].isName() {
 			break
 		}
 		n++

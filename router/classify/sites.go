@@ -194,7 +194,8 @@ func endsItem(l lexeme) bool {
 
 // siteAt returns the site that begins with the i-th lexeme, and the index of its name.
 func (p phrase) siteAt(i int, in clause, st *Statement) (s Site, name int, ok bool) {
-	if name = i; p[i].text == "pg_catalog" && p.at(i+1).tok == '.' {
+	name = i
+	if p[i].text == "pg_catalog" && p.at(i+1).tok == '.' {
 		name += 2
 	}
 	if p.at(i-1).tok == '.' || !p.at(name).isName() {
@@ -207,7 +208,8 @@ func (p phrase) siteAt(i int, in clause, st *Statement) (s Site, name int, ok bo
 		if !closed || !Has(st.Names.Functions, s.Name) || !s.takeArguments(inside) {
 			return s, 0, false
 		}
-		s.Asks, s.End, s.Bare = call.asks, p[name+len(inside)+2].End, in.begins && (in.from || in.list) && endsItem(rest.at(0))
+		s.Asks, s.End = call.asks, p[name+len(inside)+2].End
+		s.Bare = in.begins && (in.from || in.list) && endsItem(rest.at(0))
 		return s, name, len(s.Arguments) >= call.least && len(s.Arguments) <= call.most
 	}
 	s.Asks, s.Form, s.Bare = askingView(s.Name), ViewSite, endsItem(next) || next.word() == "with"

@@ -63,7 +63,8 @@ func (w *walker) statement(node *pg.Node, l lexer) {
 // session judges the statements that work on the session itself, if this is one.
 func (w *walker) session(node *pg.Node) bool {
 	named := func(one, all Kind, name string) {
-		if w.Kind, w.Name = one, w.hidden.reveal(name); name == "" {
+		w.Kind, w.Name = one, w.hidden.reveal(name)
+		if name == "" {
 			w.Kind = all
 		}
 	}
