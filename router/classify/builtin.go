@@ -36,7 +36,7 @@ func Builtin(name string) (Reason, Effect) {
 	case "pg_relation_size", "pg_table_size", "pg_indexes_size", "pg_total_relation_size", "pg_database_size":
 		return NodeLocal, 0 // a replica has no files for unlogged and temporary tables
 	}
-	if hasPrefix(name, "query_to_xml", "cursor_to_xml", "table_to_xml", "schema_to_xml", "database_to_xml") { // likewise
+	if hasPrefix(name, "query_to_xml", "cursor_to_xml", "table_to_xml", "schema_to_xml", "database_to_xml") { // they run SQL
 		return VolatileFunction, Unproved
 	}
 	if hasPrefix(name, "pg_stat_", "pg_current_", "txid_current", "pg_last_", "pg_xact_", "pg_wal", "pg_is_wal_",
@@ -84,7 +84,7 @@ func isTransactionSetting(name string) bool {
 	return name == "transaction_isolation" || name == "transaction_read_only" || name == "transaction_deferrable"
 }
 
-// isNodeLocalSetting tells the settings that describe a server, not a session.
+// isNodeLocalSetting reports whether a setting describes a server, and not a session.
 func isNodeLocalSetting(name string) bool {
 	switch name {
 	case "all", "transaction_read_only", "default_transaction_read_only", "in_hot_standby", "port", "listen_addresses", "cluster_name",

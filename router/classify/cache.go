@@ -10,8 +10,8 @@ import (
 )
 
 // A cache maps keys to facts within a budget of bytes. Readers take no lock.
-// A hand sweeps the buckets to make room, and spares what was read since it
-// last came by.
+// It evicts by the clock algorithm: hand goes round the buckets, and drops the
+// entries that have not been read since its last round.
 type cache struct {
 	seed    maphash.Seed
 	buckets []atomic.Pointer[entry]

@@ -136,7 +136,7 @@ func (c *collector) setConfig(call SetConfig) {
 	c.sets(call.Name, call.Local)
 }
 
-// unbind judges SetConfigs where no bind parameters will be known.
+// unbind turns SetConfigs into effects, for a statement whose parameters we will not see.
 func (c *collector) unbind() {
 	for _, call := range c.SetConfigs {
 		c.sets(call.Name, call.Local)

@@ -155,12 +155,12 @@ func (e Encoding) clip(s string, limit int) string {
 	}
 }
 
-// UTF8 converts text, as far as it can.
+// UTF8 converts text from the client's encoding. What it cannot convert becomes a question mark.
 func (d Dialect) UTF8(text []byte) string {
 	return strings.ToValidUTF8(d.Encoding.toUTF8(string(text)), "?")
 }
 
-// Characters counts as the position of an error does.
+// Characters returns the length of text in characters, which is the unit of an error's position.
 func (d Dialect) Characters(text []byte) int {
 	return utf8.RuneCountInString(d.Encoding.toUTF8(string(text)))
 }

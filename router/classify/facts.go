@@ -112,13 +112,13 @@ const (
 	Show // Name
 	DiscardAll
 	DiscardSequences
-	Load          // Name
-	Prepare       // Name
-	Execute       // Name; also under EXPLAIN and CREATE TABLE AS
-	Deallocate    // Name
-	DeallocateAll //
-	Listen        // Name
-	Unlisten      // Name
+	Load       // Name
+	Prepare    // Name
+	Execute    // Name; also under EXPLAIN and CREATE TABLE AS
+	Deallocate // Name
+	DeallocateAll
+	Listen   // Name
+	Unlisten // Name
 	UnlistenAll
 	Declare
 	Fetch // also MOVE and CLOSE
@@ -130,7 +130,7 @@ const (
 // ReadsData reports whether a statement of this kind may read tables.
 func (k Kind) ReadsData() bool { return k == Other || k == Execute || k == Declare }
 
-// ReturnsRows reports whether a statement of this kind may.
+// ReturnsRows reports whether a statement of this kind may return rows.
 func (k Kind) ReturnsRows() bool { return k == Other || k == Execute || k == Show || k == Fetch }
 
 // NamesStatement reports whether Name is that of a prepared statement.

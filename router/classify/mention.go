@@ -63,7 +63,8 @@ func ReadsClock(sql []byte) bool { return readsClock(sql, false) }
 // ValuesReadClock is ReadsClock for the parameters of a Bind.
 func ValuesReadClock(values wire.Values) bool { return readsClock(values, true) }
 
-// readsClock takes whether a string may have begun. Where it ends depends on the dialect.
+// readsClock looks for such a word from the first quote on, or from the start if quoted is
+// set. It does not look for the ends of strings, since those depend on the dialect.
 func readsClock(sql []byte, quoted bool) bool {
 	for i := 0; i < len(sql); i++ {
 		start := i

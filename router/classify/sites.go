@@ -93,8 +93,8 @@ func asksOf(sql []byte, d Dialect, st *Statement) (asks Asks) {
 	return asks
 }
 
-// Sites returns those of one statement, whose facts are st, in the order of its text. A
-// definition has none, since it would keep what is put there.
+// Sites returns the sites of one statement, whose facts are st, in the order of its text. The
+// definition of a view, a function or the like has none, since the server would store our rewriting.
 func Sites(sql []byte, d Dialect, st *Statement) (sites []Site) {
 	if st.Prepared != nil {
 		st = st.Prepared
@@ -163,7 +163,7 @@ func (p phrase) runsAtOnce(st *Statement) bool {
 // A clause is where the next lexeme stands, within one pair of brackets.
 type clause struct {
 	from, list bool // in a FROM, or in a select list
-	begins     bool // an item of that
+	begins     bool // the next lexeme begins an item of the FROM or the list
 }
 
 func (c *clause) pass(l, before lexeme) {
@@ -181,13 +181,13 @@ func (c *clause) pass(l, before lexeme) {
 	}
 }
 
-// endsList are the words that end a FROM or a select list, and joinWords those that else can follow an item.
+// endsList are the words that end a FROM or a select list. joinWords are the other keywords that can follow an item.
 var (
 	endsList  = strings.Fields("where group having window order limit offset fetch for union intersect except into set values")
 	joinWords = strings.Fields("from join inner left right full cross natural on using returning when")
 )
 
-// endsItem reports whether l, behind an item, leaves that as it is and without an alias.
+// endsItem reports whether the item before l is complete, and has no alias.
 func endsItem(l lexeme) bool {
 	return l.tok == tEnd || l.tok == ',' || l.tok == ')' || l.tok == ';' || slices.Contains(endsList, l.word()) || slices.Contains(joinWords, l.word())
 }
@@ -228,7 +228,7 @@ func (p phrase) siteAt(i int, in clause, st *Statement) (s Site, name int, ok bo
 	return s, name, in.from && in.begins && next.tok != '('
 }
 
-// takeArguments reports false if they are named in an unusual order.
+// takeArguments records a call's arguments. It reports false if one is empty, or if they are named in an unusual order.
 func (s *Site) takeArguments(inside phrase) bool {
 	if len(inside) == 0 {
 		return true
