@@ -30,14 +30,14 @@ type Answer struct {
 	Version      int // the server's major one
 }
 
-// A Client is one of those of the caller's cluster.
+// A Client describes one of the clients of the caller's cluster.
 type Client struct {
 	ID                    uint32
 	Role                  uint32 // its OID
 	Database, Application string
 	Superuser             bool
-	// Signalled and a Session mean that the caller has the right, or can take a role that has.
-	// The statement itself asks whether it has it now.
+	// Signalled is set if the caller may signal this client, and Session if it may see its details.
+	// Either counts any role that the caller can take. The rewritten SQL tests the role that it has now.
 	Signalled bool
 	Session   *Session
 }
@@ -108,7 +108,8 @@ func (a *Answer) part(name string) string {
 	return encode(a.Sequences, a.ServerUTF8)
 }
 
-// encode replaces the characters that the server might not have.
+// encode returns value as JSON in ASCII. Other characters become escapes if the server's
+// encoding is UTF-8, and otherwise question marks, since the server might not have them.
 func encode[T any](value T, serverUTF8 bool) string {
 	text, _ := json.Marshal(value) // no type here can fail
 	var out []byte
@@ -129,10 +130,11 @@ func encode[T any](value T, serverUTF8 bool) string {
 
 func (a *Answer) ids() map[uint32]uint32 {
 	ids := map[uint32]uint32{}
+	if a.Untranslated {
+		return ids
+	}
 	for id, backend := range a.Backends {
-		if !a.Untranslated {
-			ids[backend] = id
-		}
+		ids[backend] = id
 	}
 	return ids
 }
@@ -186,10 +188,10 @@ type details struct {
 
 func (a *Answer) rows() []row {
 	rows := []row{}
+	if a.Untranslated {
+		return rows
+	}
 	for _, c := range a.Clients {
-		if a.Untranslated {
-			break
-		}
 		r := row{ID: c.ID, Backend: a.Backends[c.ID], Role: c.Role, Database: c.Database, Application: c.Application}
 		if s := c.Session; s != nil {
 			r.Details, r.State = s.details(), s.state()

@@ -52,8 +52,9 @@ const (
 		ARRAY(SELECT COALESCE(((SELECT {ids}) ->> b::text)::int4, b) FROM pg_catalog.unnest(pg_catalog.{name}(%s)) b) END`
 	isBlocked = `pg_catalog.{name}(%s, ARRAY(SELECT %s FROM pg_catalog.unnest(t.more) b))`
 
-	// A signal for another client goes to no process, which makes the server warn of its id. That is a
-	// report; see Reported. An error can be raised only by a mistake, which Denial knows.
+	// A signal for another client is sent to its id, which no process has. The server warns about
+	// that id, and Reported reads the warning. Plain SQL cannot raise an error, so a signal that is
+	// not allowed casts a marked text to int4, and Denial translates the resulting error.
 	signal = `CASE WHEN t.pid = ({self} ->> 1)::int4 THEN pg_catalog.{name}(pg_catalog.pg_backend_pid(){more})
 		ELSE (SELECT CASE WHEN c IS NULL THEN pg_catalog.{name}(t.pid{more})
 			WHEN (c ->> 'super')::bool AND pg_catalog.current_setting('is_superuser') <> 'on'
@@ -128,8 +129,8 @@ var (
 	argument    = regexp.MustCompile(`\{[12]\}`)
 )
 
-// Edits returns those for the statement that stands at span in sql, and whose facts are st. It takes
-// only the sites that ask for one of wanted. If a is nil, they read the answer from Answer.SetSQL.
+// Edits returns the edits for the statement at span in sql, whose facts are st. It replaces only the
+// sites that ask for one of wanted. If a is nil, the new SQL reads the settings that Answer.SetSQL makes.
 func Edits(sql []byte, span classify.Span, d classify.Dialect, st *classify.Statement, wanted classify.Asks, a *Answer) (edits []Edit) {
 	sql = sql[span.Start:span.End]
 	for _, s := range classify.Sites(sql, d, st) {
@@ -161,7 +162,7 @@ func Edits(sql []byte, span classify.Span, d classify.Dialect, st *classify.Stat
 	return edits
 }
 
-// ForPreparing returns the text to prepare in place of sql, or nil if that will do.
+// ForPreparing returns the text to prepare in place of sql, or nil if sql needs no change.
 func ForPreparing(sql []byte, d classify.Dialect, st *classify.Statement) *Text {
 	if st == nil || st.Asks == 0 {
 		return nil

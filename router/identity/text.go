@@ -23,8 +23,11 @@ type Text struct {
 	moves []move
 }
 
-// A move is an edit, counted in characters from 0.
-type move struct{ from, to, end, length int }
+// A move is where an edit stands, in characters from 0.
+type move struct {
+	from, end  int // in the client's text
+	to, length int // in Text.SQL
+}
 
 // Apply makes edits that do not overlap. Those at one place stay in their order. It returns nil if there are none.
 func Apply(sql []byte, d classify.Dialect, edits []Edit) *Text {
@@ -40,14 +43,15 @@ func Apply(sql []byte, d classify.Dialect, edits []Edit) *Text {
 		kept := d.Characters(sql[copied:e.Start])
 		m := move{from: last.end + kept, to: last.to + last.length + kept, length: d.Characters([]byte(e.With))}
 		m.end = m.from + d.Characters(sql[e.Start:e.End])
-		out, copied, last = append(append(out, sql[copied:e.Start]...), e.With...), e.End, m
+		out = append(append(out, sql[copied:e.Start]...), e.With...)
+		copied, last = e.End, m
 		t.moves = append(t.moves, m)
 	}
 	t.SQL = string(append(out, sql[copied:]...))
 	return &t
 }
 
-// Position turns that of an error in t into one in the client's text. Both count from 1.
+// Position turns the position of an error in t into one in the client's text. Both count from 1.
 func (t *Text) Position(position int) int {
 	for _, m := range slices.Backward(t.moves) {
 		if past := position - 1 - m.to; past >= m.length {
