@@ -52,7 +52,7 @@ func (f *Feed) add(l Listener, channels []string, live func()) {
 	f.queryLocked("", live)
 }
 
-// Unsubscribe takes l off a channel. The feed closes behind its last listener.
+// Unsubscribe takes l off a channel. The feed closes when it has no listener left.
 func (f *Feed) Unsubscribe(l Listener, channel string) {
 	f.feeds.mu.Lock()
 	defer f.feeds.mu.Unlock()
@@ -171,7 +171,7 @@ func (f *Feed) startOver() {
 	}
 }
 
-// serve is the life of one connection.
+// serve opens a connection to the primary, and handles its messages until it ends.
 func (f *Feed) serve(ctx context.Context) error {
 	db := f.feeds.o.Database
 	n := db.Cluster.Primary()
@@ -217,7 +217,10 @@ func (f *Feed) receive(msg []byte) error {
 	switch body := msg[wire.HeaderSize:]; msg[0] {
 	case wire.ErrorResponse:
 		// A name that the server refuses here, it also refuses to the client.
-		if e, fatal := wire.ParseError(body); fatal || !strings.HasPrefix(e.Code, "22") && !strings.HasPrefix(e.Code, "42") {
+		const dataException, syntaxError = "22", "42"
+		e, fatal := wire.ParseError(body)
+		badName := strings.HasPrefix(e.Code, dataException) || strings.HasPrefix(e.Code, syntaxError)
+		if fatal || !badName {
 			return e
 		}
 	case wire.ReadyForQuery:
@@ -238,7 +241,7 @@ func (f *Feed) receive(msg []byte) error {
 			return err
 		}
 		// After a notification, a listener's reads must see the transaction that
-		// sent it. That may have been committed past us, and asynchronously.
+		// sent it. That may not have passed through pgtandem, and may have committed asynchronously.
 		write := f.feeds.o.Database.Cluster.CountWrite(true)
 		f.mu.Lock()
 		listeners := slices.Collect(maps.Keys(f.listeners[n.Channel]))

@@ -97,7 +97,8 @@ func (t *Tunnel) Run() {
 			out, p = append(out, piece...), rest
 		}
 		t.write(out)
-		if out = pipeline.Reuse(out); client.Backlog() > pipeline.MaxBacklog {
+		out = pipeline.Reuse(out)
+		if client.Backlog() > pipeline.MaxBacklog {
 			client.Drain()
 		}
 		return false
@@ -134,7 +135,7 @@ func (t *Tunnel) Cancel(ctx context.Context) {
 	_ = t.link.Cancel(ctx) // the protocol has no answer to a cancel
 }
 
-// Dismiss implements pipeline.Handler. A backup gets all of a drain's time to end.
+// Dismiss implements pipeline.Handler. It does nothing, so that a backup can use all the time that a drain allows.
 func (*Tunnel) Dismiss(*wire.Error) {}
 
 // Terminate implements pipeline.Handler.
