@@ -13,11 +13,11 @@ import (
 // leave nothing in it but what the journal brings back.
 type eachRead struct {
 	inBlock    bool // one of its statements has left a block open
-	needsBlock bool // the one that its transaction will end in
+	needsBlock bool // it must run on the server where its transaction will end
 	// needsJournal means that it must run inside its transaction, wherever that is begun.
 	needsJournal bool
 	portalOpen   bool // the unnamed portal has been bound, and may have rows left
-	returnsRows  bool // the last statement may
+	returnsRows  bool // the last statement may return rows
 }
 
 func (r *eachRead) bind() {
@@ -61,20 +61,24 @@ func readsClock(messages []Message) bool {
 	return false
 }
 
-// checkEachRead begins a transaction on the primary, if the policy would have it leave its replica and it could not.
+// checkEachRead applies the policy each_read, under which a transaction leaves its replica after
+// each request. If this request would prevent that, the transaction begins on the primary.
 func (p *planner) checkEachRead(messages []Message) {
 	r, s := &p.eachRead, p.session
 	t := &s.Transaction
 	if p.policy != conf.TransactionsEachRead || !t.Open && !r.inBlock || p.Reason != classify.Read {
 		return
 	}
-	lasts := p.mode.Open && (r.portalOpen || p.anchors || t.Long() || (r.needsJournal || p.hasEffects) && p.size > maxSetOnReplica)
-	if lasts || r.needsBlock || readsClock(messages) {
+	journaled := r.needsJournal || p.hasEffects
+	tooLong := t.Long() || journaled && p.size > maxSetOnReplica
+	cannotLeave := p.mode.Open && (r.portalOpen || p.anchors || tooLong)
+	if cannotLeave || r.needsBlock || readsClock(messages) {
 		p.needPrimary(classify.Transaction)
 		return
 	}
 	p.EachRead = true
-	p.Outside = s.Status == wire.InTransaction && t.Deferred && !t.Sets && !r.needsJournal && !p.hasEffects && p.defaults.Isolation == classify.ReadCommitted
+	notBegun := s.Status == wire.InTransaction && t.Deferred
+	p.Outside = notBegun && !t.Sets && !journaled && p.defaults.Isolation == classify.ReadCommitted
 }
 
 // beginsReadWrite reports whether a request is only a BEGIN, with a READ WRITE that can be left out.

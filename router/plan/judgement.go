@@ -80,7 +80,8 @@ func (j *Judgement) Update(q *classify.Query, scope catalog.Scope, prepared *ses
 	if j.Covers(q, scope) && j.version == version {
 		return false
 	}
-	j.Query, j.scope, j.version, j.Unknown, j.rest, j.Asks = q, scope, version, nil, nil, 0
+	j.Query, j.scope, j.version = q, scope, version
+	j.Unknown, j.rest, j.Asks = nil, nil, 0
 	if len(q.Statements) > 1 {
 		j.rest = make([]catalog.Verdict, 0, len(q.Statements)-1)
 	}
@@ -108,7 +109,8 @@ func (j *Judgement) Update(q *classify.Query, scope catalog.Scope, prepared *ses
 		if session.ChangesSearchPath(st, &v.Effects) {
 			scope = catalog.AnySchema
 		}
-		if j.Asks |= v.Asks; i == 0 {
+		j.Asks |= v.Asks
+		if i == 0 {
 			j.first = v
 		} else {
 			j.rest = append(j.rest, v)
@@ -130,10 +132,12 @@ func (j *Judgement) judge(st *classify.Statement, scope catalog.Scope, cat Catal
 func withExecuted(outer catalog.Verdict, executed *classify.Statement, v catalog.Verdict) catalog.Verdict {
 	v.Effects.Add(outer.Effects)
 	v.Proof.Add(outer.Proof)
-	if v.Asks |= outer.Asks; executed.Effects.Flags&classify.AdvancesSequence != 0 {
+	v.Asks |= outer.Asks
+	v.UserCode = v.UserCode || outer.UserCode
+	v.SeesTransaction = true // its text may have a literal such as 'now'
+	if executed.Effects.Flags&classify.AdvancesSequence != 0 {
 		v.Effects.Add(classify.Effects{Sequences: []string{""}})
 	}
-	v.UserCode, v.SeesTransaction = v.UserCode || outer.UserCode, true   // its text may have a literal such as 'now'
 	if executed.Kind != classify.Other || len(executed.SetConfigs) > 0 { // these are followed only when they run directly
 		v.Effects.Flags |= classify.Opaque
 		v.Reason, v.Nominal = classify.SessionState, false

@@ -52,7 +52,8 @@ type Plan struct {
 	// RunsUserCode means that it reaches code that could be replaced with code that writes.
 	RunsUserCode bool
 	AsSent       bool // as for a catalog.Verdict
-	// Overlaps means a Single that changes nothing in its session but currval and lastval.
+	// Overlaps means that it can be part of an overlap: it is a Single that changes nothing
+	// in its session but currval and lastval.
 	Overlaps bool
 	// EachRead means that a replica which runs it is to be given up afterwards, though its transaction
 	// stays open. With Outside, it does not even need that transaction to be begun there.
@@ -85,9 +86,9 @@ type planner struct {
 	eachRead eachRead
 	size     int // of the messages so far, and of the statements that they bind
 
-	settings int // that its statements change
+	settings int // how many settings its statements change
 
-	ran              bool // a statement has
+	ran              bool // it has run a statement
 	dropsReadWrite   bool // it is a BEGIN READ WRITE that will be kept as a plain one
 	saves            bool // its transaction may have a savepoint
 	didMoreThanBegin bool
@@ -96,7 +97,8 @@ type planner struct {
 	hasEffects       bool // on the session, other than on its sequences
 }
 
-// maxSetOnReplica is far enough below the longest value that can follow a client.
+// maxSetOnReplica is the size of the largest request that may change settings on a replica.
+// It is far below the longest value that can follow a client to another server.
 const maxSetOnReplica = 8 << 10
 
 // Make plans a request. Its messages must be whole, and each Query and Parse must
@@ -120,8 +122,9 @@ func Make(messages []Message, c Client, cat Catalog) (p Plan, unknown []catalog.
 		pl.expectAnything(classify.Incomplete)
 	}
 
-	readCommitted := pl.mode.Isolation == classify.ReadCommitted
-	if pl.Continues || pl.mode.Open && pl.anchors && (!pl.mode.ReadOnly || readCommitted && c.Outpaced) {
+	anchored := pl.mode.Open && pl.anchors
+	mayHaveToMove := !pl.mode.ReadOnly || pl.mode.Isolation == classify.ReadCommitted && c.Outpaced
+	if pl.Continues || anchored && mayHaveToMove {
 		pl.needPrimary(classify.Transaction)
 	}
 	if pl.ChangesSettings && (pl.size > maxSetOnReplica || !s.Settings.HasRoom(pl.settings)) {
@@ -136,7 +139,7 @@ func Make(messages []Message, c Client, cat Catalog) (p Plan, unknown []catalog.
 		pl.needPrimary(classify.Transaction) // a replica would refuse even what we send to prepare it
 	}
 	// A read-only endpoint's replica takes the primary's place.
-if route := s.Settings.Route(c.Rules, c.Application); route == conf.RoutePrimary || route == conf.RouteReplica {
+	if route := s.Settings.Route(c.Rules, c.Application); route == conf.RoutePrimary || route == conf.RouteReplica {
 		pl.needPrimary(classify.Configured)
 	}
 
@@ -271,12 +274,11 @@ func (p *planner) run(j *Judgement, values wire.Values) {
 	p.followHint(j.Query)
 	for i := range j.Query.Statements {
 		st, v := &j.Query.Statements[i], j.Verdict(i, values)
-		flags := v.Effects.Flags
 		p.needPrimary(v.Reason)
 		if p.changesSession(st, &v.Effects) {
 			p.needPrimary(classify.SessionState)
 		}
-		if flags&classify.Unproved != 0 && p.mode.Open && p.mode.Isolation == classify.ReadCommitted {
+		if v.Effects.Flags&classify.Unproved != 0 && p.mode.Open && p.mode.Isolation == classify.ReadCommitted {
 			// It could set something that a move would lose. On a replica the transaction would then
 			// have to stay, and could wait for a replay that its own locks hold up.
 			p.needPrimary(classify.UnknownName)
@@ -285,39 +287,54 @@ func (p *planner) run(j *Judgement, values wire.Values) {
 			p.scope = catalog.AnySchema
 		}
 		p.eachRead.run(st, &v)
-		p.ChangesSettings = p.ChangesSettings || len(v.Effects.Settings) > 0 || st.Kind == classify.ResetAll
-		p.settings += len(v.Effects.Settings)
-		p.SetsTempBuffers = p.SetsTempBuffers || v.Effects.Changes(session.TempBuffers)
-		p.MayPin = p.MayPin || session.PinsFor(flags) != 0
-		p.Proof.Add(v.Proof)
-		p.RunsUserCode = p.RunsUserCode || v.UserCode || flags&classify.Unproved != 0 && st.Kind.ReadsData()
-		p.hasEffects, p.AsSent = p.hasEffects || v.ChangesSession() || st.DDL, p.AsSent || v.AsSent || v.Asks != 0
-		p.anchors = p.anchors || flags&classify.OpensCursor != 0
-		p.ReadsSequence = p.ReadsSequence || flags&classify.ReadsSequence != 0
-		p.MayUseSequences = p.MayUseSequences || flags&(classify.SequenceEffects|classify.ChangesCatalog|classify.Unproved) != 0 || session.PinsFor(flags) != 0
-
-		p.didMoreThanBegin = p.didMoreThanBegin || st.Kind != classify.Begin && st.Kind != classify.SetTransaction
-		p.Continues = p.Continues || p.Ends
-		p.Ends = p.Ends || st.Kind == classify.Commit || st.Kind == classify.Rollback
-		p.Commits = p.Commits || st.Kind == classify.Commit
-		if p.saves = p.saves || st.Kind == classify.Savepoint; p.ran && p.confusesJournal(st) {
-			p.needPrimary(classify.Transaction)
-		}
-		if !p.ran {
-			p.ran, p.EndsFirst = true, p.Ends && !p.usedOldPortal && v.Reason == classify.Read && flags&classify.Chains == 0
-			p.QueriesFirst = st.Kind == classify.Other && (v.Reason == classify.Read || v.Reason == classify.Write)
-		}
-		if st.Access == classify.ReadWrite && !p.dropsReadWrite || st.Isolation == classify.Serializable {
-			p.needPrimary(classify.Transaction)
-		}
-		p.mode.Follow(st, p.defaults)
-		p.eachRead.inBlock = p.eachRead.inBlock || p.mode.Open
-		p.checkMode()
+		p.noteEffects(st, &v)
+		p.followTransaction(st, &v)
 	}
 }
 
-// confusesJournal takes a statement that is not the first of its request. A BEGIN takes those before it
-// into its block. And an error before the end of a block leaves the block open, with its savepoints.
+// noteEffects adds to the plan what one statement may do.
+func (p *planner) noteEffects(st *classify.Statement, v *catalog.Verdict) {
+	flags := v.Effects.Flags
+	mayPin := session.PinsFor(flags) != 0
+	p.ChangesSettings = p.ChangesSettings || len(v.Effects.Settings) > 0 || st.Kind == classify.ResetAll
+	p.settings += len(v.Effects.Settings)
+	p.SetsTempBuffers = p.SetsTempBuffers || v.Effects.Changes(session.TempBuffers)
+	p.MayPin = p.MayPin || mayPin
+	p.Proof.Add(v.Proof)
+	p.RunsUserCode = p.RunsUserCode || v.UserCode || flags&classify.Unproved != 0 && st.Kind.ReadsData()
+	p.hasEffects = p.hasEffects || v.ChangesSession() || st.DDL
+	p.AsSent = p.AsSent || v.AsSent || v.Asks != 0
+	p.anchors = p.anchors || flags&classify.OpensCursor != 0
+	p.ReadsSequence = p.ReadsSequence || flags&classify.ReadsSequence != 0
+	p.MayUseSequences = p.MayUseSequences || flags&(classify.SequenceEffects|classify.ChangesCatalog|classify.Unproved) != 0 || mayPin
+}
+
+// followTransaction accounts for what one statement does to its transaction.
+func (p *planner) followTransaction(st *classify.Statement, v *catalog.Verdict) {
+	p.didMoreThanBegin = p.didMoreThanBegin || st.Kind != classify.Begin && st.Kind != classify.SetTransaction
+	p.Continues = p.Continues || p.Ends
+	p.Ends = p.Ends || st.Kind == classify.Commit || st.Kind == classify.Rollback
+	p.Commits = p.Commits || st.Kind == classify.Commit
+	p.saves = p.saves || st.Kind == classify.Savepoint
+	if p.ran && p.confusesJournal(st) {
+		p.needPrimary(classify.Transaction)
+	}
+	if !p.ran {
+		p.ran = true
+		p.EndsFirst = p.Ends && !p.usedOldPortal && v.Reason == classify.Read && v.Effects.Flags&classify.Chains == 0
+		p.QueriesFirst = st.Kind == classify.Other && (v.Reason == classify.Read || v.Reason == classify.Write)
+	}
+	if st.Access == classify.ReadWrite && !p.dropsReadWrite || st.Isolation == classify.Serializable {
+		p.needPrimary(classify.Transaction)
+	}
+	p.mode.Follow(st, p.defaults)
+	p.eachRead.inBlock = p.eachRead.inBlock || p.mode.Open
+	p.checkMode()
+}
+
+// confusesJournal reports whether the journal cannot follow st when that is not the first statement
+// of its request. A BEGIN takes the statements before it into its block. And if a statement before
+// a COMMIT or a ROLLBACK fails, the block stays open with its savepoints.
 func (p *planner) confusesJournal(st *classify.Statement) bool {
 	return st.Kind == classify.Begin && !p.mode.Open || p.saves && (st.Kind == classify.Commit || st.Kind == classify.Rollback)
 }
@@ -341,11 +358,14 @@ func (p *planner) changesSession(st *classify.Statement, e *classify.Effects) bo
 // checkMode sends a transaction block to the primary, unless the policy allows a
 // replica to run its kind.
 func (p *planner) checkMode() {
-	allowed := p.policy == conf.TransactionsUntilWrite && p.mode.Isolation == classify.ReadCommitted
-	if p.policy == conf.TransactionsEachRead {
+	var allowed bool
+	switch {
+	case p.policy == conf.TransactionsEachRead:
 		allowed = p.mode.Isolation == classify.ReadCommitted
-	} else if p.mode.ReadOnly {
+	case p.mode.ReadOnly:
 		allowed = p.policy != conf.TransactionsNone && p.mode.Isolation != classify.Serializable
+	default:
+		allowed = p.policy == conf.TransactionsUntilWrite && p.mode.Isolation == classify.ReadCommitted
 	}
 	if p.mode.Open && !allowed {
 		p.needPrimary(classify.Transaction)

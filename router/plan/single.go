@@ -20,13 +20,14 @@ type Single struct {
 	PlainRead bool
 }
 
-// SingleOf returns the zero Single for any other request.
+// SingleOf describes a request. It returns the zero Single if the request is not of that kind.
 func SingleOf(messages []Message, prepared *session.Statements) Single {
 	take := func(kind byte) (m Message, ok bool) {
-		if ok = len(messages) > 0 && messages[0].Kind == kind && !messages[0].TooLarge; ok {
-			m, messages = messages[0], messages[1:]
+		if len(messages) == 0 || messages[0].Kind != kind || messages[0].TooLarge {
+			return m, false
 		}
-		return m, ok
+		m, messages = messages[0], messages[1:]
+		return m, true
 	}
 	s := Single{NoParameters: true}
 	if m, ok := take(wire.Query); ok {
@@ -53,7 +54,8 @@ func SingleOf(messages []Message, prepared *session.Statements) Single {
 		return Single{}
 	}
 	if !s.Parses {
-		if s.Bound = prepared.Lookup(name); s.Bound == nil {
+		s.Bound = prepared.Lookup(name)
+		if s.Bound == nil {
 			return Single{}
 		}
 		q, s.NoParameters = s.Bound.Query, len(s.Bound.Types) == 0
@@ -64,7 +66,8 @@ func SingleOf(messages []Message, prepared *session.Statements) Single {
 		unnamedPortal = "P\x00" // the body of a Describe
 		executeSize   = 5       // of a body with an empty name and a row limit
 	)
-	if m, s.Describes = take(wire.Describe); s.Describes && string(m.Body()) != unnamedPortal {
+	m, s.Describes = take(wire.Describe)
+	if s.Describes && string(m.Body()) != unnamedPortal {
 		return Single{}
 	}
 	if m, ok = take(wire.Execute); !ok || len(m.Body()) != executeSize || m.Body()[0] != 0 {
