@@ -77,7 +77,7 @@ const (
 	maxSearchedSQL = 64 << 10
 )
 
-// Mention takes the SQL or the parameters of an unproved statement.
+// Mention notes the words that may name settings in the SQL or the parameters of an unproved statement.
 func (t *Turn) Mention(text []byte) {
 	text = text[:min(len(text), maxSearchedSQL)]
 	words := slices.Collect(classify.MentionedSettings(text, true))
@@ -130,7 +130,8 @@ func (c Check) SQL() (sql string, parameters []string) {
 	if len(c.own)+len(c.watched) == 0 {
 		return ShortCheckSQL, nil
 	}
-	if sql = CheckSQL; c.Full {
+	sql = CheckSQL
+	if c.Full {
 		sql = FullCheckSQL
 	}
 	return sql, []string{strings.Join(slices.Concat(c.own, c.watched), ","), strconv.Itoa(len(c.own))}
@@ -187,7 +188,8 @@ func (s *State) Checked(c Check, rows [][]byte, known func(name string) bool) (p
 			parsed, _ = strconv.Atoi(string(rest)) // the server has written it
 		case pinRow:
 			kind := pinKinds[rest[0]-'0']
-			if pins |= kind.pin; s.Pins&kind.pin == 0 {
+			pins |= kind.pin
+			if s.Pins&kind.pin == 0 {
 				t.Effects |= kind.effect
 			}
 		}
@@ -199,7 +201,8 @@ func (s *State) Checked(c Check, rows [][]byte, known func(name string) bool) (p
 	return parsed
 }
 
-// CheckFailed has the ReadBack ask for what it can without the names of any other settings.
+// CheckFailed makes the ReadBack ask about the role, and about every pin that a server can tell.
+// Other settings stay unread, since their names are not known.
 func (s *State) CheckFailed() {
 	s.Turn.Effects |= classify.CreatesTemp | classify.HoldsCursor | classify.TakesLock | classify.ListensInCode
 	s.Turn.touch("role", byCode)

@@ -20,7 +20,7 @@ type Compiled struct {
 	client uint64    // the only one that it suits, unless 0
 }
 
-// Ran takes a statement of a client's turn, which has been expected already.
+// Ran records that the server runs a statement of the client. Call it after Turn.Expect.
 func (c *Compiled) Ran(s *State, client uint64, userCode bool) {
 	t := &s.Turn
 	c.Plans = c.Plans || userCode || t.Effects&classify.Unproved != 0
@@ -28,18 +28,23 @@ func (c *Compiled) Ran(s *State, client uint64, userCode bool) {
 	if t.Effects&classify.BindsSession == 0 {
 		return
 	}
-	if c.with = s.Settings; t.setsAnything {
+	c.with = s.Settings
+	if t.setsAnything {
 		c.client = client
 	}
 }
 
-// Suits reports whether the client would have compiled the same.
+// Suits reports whether the client may use the server, because all that cannot be undone
+// there is as it would be under the client's own settings.
 func (c *Compiled) Suits(s *State, client uint64) bool {
 	if c.hasOthersLibrary(s.Settings) {
 		return false
 	}
-	if c.with == nil || c.client != 0 && c.client != client {
-		return c.with == nil
+	if c.with == nil {
+		return true
+	}
+	if c.client != 0 && c.client != client {
+		return false
 	}
 	relevant := func(s *Settings) pipeline.Settings {
 		return slices.DeleteFunc(slices.Clone(s.list), func(s pipeline.Setting) bool { return s.Name == "application_name" })
@@ -47,12 +52,13 @@ func (c *Compiled) Suits(s *State, client uint64) bool {
 	return c.with.Equal(s.Settings) || slices.Equal(relevant(c.with), relevant(s.Settings))
 }
 
-// TempBuffers is the setting.
+// TempBuffers is the name of the setting that a session cannot change once it has used a temporary table.
 const TempBuffers = "temp_buffers"
 
-// ChangesTempBuffers reports whether the client's settings or its journal would set that on a server
-// which has other settings, or is about to be reset.
+// ChangesTempBuffers reports whether replaying the client's settings or its journal would set
+// temp_buffers on a server that has the settings others and the leftovers left.
 func (s *State) ChangesTempBuffers(others *Settings, left Leftovers) bool {
 	_, has := s.Settings.Lookup(TempBuffers)
-	return has && (left != 0 || !s.Settings.Equal(others)) || s.Turn.indexOf(TempBuffers) >= 0 || slices.Contains(s.Turn.noted().locals, TempBuffers)
+	replayed := has && (left != 0 || !s.Settings.Equal(others))
+	return replayed || s.Turn.hasTouched(TempBuffers) || slices.Contains(s.Turn.noted().locals, TempBuffers)
 }

@@ -36,8 +36,8 @@ type ExportedBlock struct {
 // notifications, which wait for the end of its transaction, are not a part of that.
 func (s *State) Exportable() bool {
 	t := &s.Turn
-	return s.Pins == 0 && (s.Status == wire.Idle ||
-		s.Channels == nil && t.Effects == 0 && !t.Wrote && t.parseKey == 0 && len(t.noted().restores)+len(t.Prepared()) == 0)
+	onlyRead := t.Effects == 0 && !t.Wrote && !t.ChangedLiterals() && !t.OwesRestores() && len(t.Prepared()) == 0
+	return s.Pins == 0 && (s.Status == wire.Idle || s.Channels == nil && onlyRead)
 }
 
 func (s *State) exportBlock() *ExportedBlock {
@@ -80,7 +80,8 @@ type ExportedStatement struct {
 	ParsedWith    pipeline.Settings
 }
 
-// Export returns the copy. latest is the Given of its user's latest login, whose past the other process does not know.
+// Export returns the copy. It first compares the session with latest, the Given of its user's latest
+// login, because only this process knows what the servers' own values were before (Given.Before).
 func (s *State) Export(latest *Given) Export {
 	s.keepGiven(latest)
 	e := Export{
@@ -129,7 +130,7 @@ func (e *Export) Import(p *Profile) State {
 	return s
 }
 
-// importSettings saves the memory of a list that is like another.
+// importSettings returns the Settings of a list. To save memory, it returns like itself if that has the same list.
 func importSettings(list pipeline.Settings, like *Settings) *Settings {
 	if slices.Equal(list, like.list) {
 		return like
@@ -154,7 +155,8 @@ func (e *Export) ImportStatements(s *State, parse func([]byte, classify.Dialect)
 		} else {
 			st = then.NewStatement(copied.Name, sql, typesOf(copied.Types), q)
 		}
-		if st.Name, st.BySQL = copied.Name, copied.BySQL; copied.Described {
+		st.Name, st.BySQL = copied.Name, copied.BySQL
+		if copied.Described {
 			st.Description = Description{unique.Make(description{copied.Parameters, copied.Columns})}
 		}
 		s.Statements.Define(st.Name, st)

@@ -11,8 +11,7 @@ type Given struct {
 	Before map[string]string
 }
 
-// Follow notes the server's own values of the configured settings, from the Given before this one. It
-// is the last change to g.
+// Follow fills in Before from last, which is the previous login's Given. g must not change afterwards.
 func (g *Given) Follow(last *Given) {
 	g.Before = map[string]string{}
 	for _, name := range g.Configured {
@@ -24,11 +23,13 @@ func (g *Given) Follow(last *Given) {
 	}
 }
 
-// keepGiven makes startup settings of those in which a server's login differed from the client's,
-// and reports whether there were any. A reload's changes are for all sessions, and do not count.
+// keepGiven compares what the client's login was given with what a server's was. Where they differ,
+// the client's value becomes one of its startup settings. It reports whether there was any such
+// value. A change by a reload does not count, since that applies to all sessions.
 func (s *State) keepGiven(theirs *Given) (kept bool) {
 	ours := s.given
-	if s.given = theirs; ours == theirs || ours == nil || theirs == nil {
+	s.given = theirs
+	if ours == theirs || ours == nil || theirs == nil {
 		return false
 	}
 	for _, name := range slices.Concat(ours.Configured, theirs.Configured) {

@@ -1,16 +1,15 @@
 package session
 
 import (
-	"slices"
 	"strings"
 	"unicode/utf8"
 
 	"pgtandem/pipeline"
 )
 
-// isLabel tells the settings in which clients commonly differ, and which have no bearing on
-// how a request is read: application_name and the custom ones. A read can get those for
-// its own transaction. A value must be ASCII, since it is sent in the client's encoding.
+// isLabel reports whether s is application_name or a custom setting. Clients commonly differ in
+// those, and they have no bearing on how a request is read, so a read can get them for its
+// own transaction. The value must be ASCII, since it is sent in the client's encoding.
 func isLabel(s pipeline.Setting) bool {
 	return (s.Name == "application_name" || strings.Contains(s.Name, ".")) && isPlain(s.Name) &&
 		!strings.ContainsFunc(s.Value, func(r rune) bool { return r >= utf8.RuneSelf })
@@ -24,13 +23,10 @@ var LabelSQL = [2]string{
 
 // Relabels reports whether setting labels is enough to give s to a server that has other settings.
 func (s *Settings) Relabels(other *Settings) bool {
-	return s.Equal(other) || s.base == other.base && !slices.ContainsFunc(other.list, func(theirs pipeline.Setting) bool {
-		_, ok := s.Lookup(theirs.Name)
-		return !ok
-	})
+	return s.Equal(other) || s.base == other.base && s.hasAllNamesOf(other)
 }
 
-// AppendLabels appends the name and the value of each of those.
+// AppendLabels appends the name and the value of each setting that s has, and that other lacks or has with another value.
 func (s *Settings) AppendLabels(dst []string, other *Settings) []string {
 	for _, ours := range s.list {
 		if theirs, ok := other.Lookup(ours.Name); !ok || theirs != ours.Value {

@@ -15,8 +15,8 @@ func isLibrary(name string) bool { return strings.HasPrefix(name, libraryPrefix)
 // WithLibrary returns the settings after a LOAD.
 func (s *Settings) WithLibrary(file string) *Settings { return s.With(libraryPrefix+file, "") }
 
-// WithPreloaded returns the settings with the libraries that they name for the start of a session. A
-// pooled connection is past that.
+// WithPreloaded adds a LOAD for each library in session_preload_libraries and local_preload_libraries.
+// A server reads those only when a session starts, so setting them on a pooled connection loads nothing.
 func (s *Settings) WithPreloaded() *Settings {
 	for _, from := range [][2]string{{"session_preload_libraries", ""}, {"local_preload_libraries", "$libdir/plugins/"}} {
 		list, _ := s.Lookup(from[0])
@@ -31,11 +31,14 @@ func (s *Settings) WithPreloaded() *Settings {
 	return s
 }
 
-// Loaded takes the settings of a client whose libraries the server has.
+// Loaded records that the server has all the libraries in s.
 func (c *Compiled) Loaded(s *Settings) {
-	for i := 0; s.hasLibrary && i < len(s.list); i++ {
-		if name := s.list[i].Name; isLibrary(name) && !slices.Contains(c.libraries, name) {
-			c.libraries = append(c.libraries, name)
+	if !s.hasLibrary {
+		return
+	}
+	for _, setting := range s.list {
+		if isLibrary(setting.Name) && !slices.Contains(c.libraries, setting.Name) {
+			c.libraries = append(c.libraries, setting.Name)
 		}
 	}
 }

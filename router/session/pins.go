@@ -27,7 +27,7 @@ var pinKinds = [...]struct {
 	pin    Pins
 	effect classify.Effect
 	label  string
-	rows   string // a FROM clause that has some if it holds, in a way that no search_path can change
+	rows   string // a FROM clause that has rows while the session has the pin, under any search_path
 }{
 	{PinTemp, classify.CreatesTemp, "temporary_object", `pg_catalog.pg_depend WHERE ` +
 		`refclassid OPERATOR(pg_catalog.=) 'pg_catalog.pg_namespace'::pg_catalog.regclass AND refobjid OPERATOR(pg_catalog.=) pg_catalog.pg_my_temp_schema()`},

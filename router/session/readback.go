@@ -70,8 +70,9 @@ func (s *State) Learn(r ReadBack, rows [][]byte) (pins Pins, warnings []*wire.Er
 			added++
 		}
 	}
-	if len(rows) != len(r.settings)+bits.OnesCount8(uint8(r.pins)) || len(s.Settings.list)+added > maxSettings ||
-		slices.ContainsFunc(rows, func(value []byte) bool { return len(value) > hex.EncodedLen(maxValue) }) {
+	asked := len(r.settings) + bits.OnesCount8(uint8(r.pins))
+	tooLong := slices.ContainsFunc(rows, func(value []byte) bool { return len(value) > hex.EncodedLen(maxValue) })
+	if len(rows) != asked || tooLong || len(s.Settings.list)+added > maxSettings {
 		return 0, nil, false
 	}
 	if s.Turn.ChangedSettings() {

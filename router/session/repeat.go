@@ -11,35 +11,39 @@ import (
 // This file recognises a SET that changes nothing. A server has many spellings for one value,
 // so we go by the text: the SET that made a value would make it again.
 
-// maxRepeated bounds the length of such a text, and how many a session remembers.
-const maxRepeatedText, maxRepeated = 500, 8
+const (
+	maxRepeatedText = 500 // the length of such a text
+	maxRepeated     = 8   // how many a session remembers
+)
 
 // ExpectSet takes the text of a SET that is being sent.
 func (t *Turn) ExpectSet(st *classify.Statement, sql string) {
-	// Other texts are read differently under other settings. The right to a role can end.
-	plain := len(sql) <= maxRepeatedText && !strings.ContainsFunc(sql, func(r rune) bool { return r == '\\' || r > '~' })
-	if len(st.Effects.Settings) != 1 || isRole(st.Name) {
-		plain = false
-	}
 	names := t.edit()
 	if formerNames[st.Name] != "" {
 		names.sets = nil
 		return
 	}
 	names.sets = slices.DeleteFunc(names.sets, func(s pipeline.Setting) bool { return slices.Contains(st.Effects.Settings, s.Name) })
-	if plain && len(names.sets) < maxRepeated {
+	if canRepeat(st, sql) && len(names.sets) < maxRepeated {
 		names.sets = append(names.sets, pipeline.Setting{Name: st.Name, Value: trimmed(sql)})
 	}
+}
+
+// canRepeat reports whether a SET is sure to have the same result if it runs again. Backslashes and
+// characters beyond ASCII are read differently under other settings, and the right to a role can be revoked.
+func canRepeat(st *classify.Statement, sql string) bool {
+	return len(st.Effects.Settings) == 1 && !isRole(st.Name) && len(sql) <= maxRepeatedText &&
+		!strings.ContainsFunc(sql, func(r rune) bool { return r == '\\' || r > '~' })
 }
 
 // madeBy returns Settings.madeBy for the end of the turn.
 func (s *State) madeBy() (list pipeline.Settings) {
 	t := &s.Turn
-	if t.indexOf("role") >= 0 { // which decides what may be set
+	if t.hasTouched("role") { // the new role may have no right to the same SET
 		return nil
 	}
 	for _, set := range s.Settings.madeBy {
-		if t.indexOf(set.Name) < 0 {
+		if !t.hasTouched(set.Name) {
 			list = append(list, set)
 		}
 	}

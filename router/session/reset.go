@@ -39,7 +39,8 @@ func resets(st *classify.Statement, name string) bool {
 func (s *State) restoresAfter(st *classify.Statement) (list []restore) {
 	for _, setting := range s.startup.list {
 		if resets(st, setting.Name) {
-			list = append(list, restore{setting, st.Kind == classify.Reset && len(st.Effects.Settings) == 0, st.Kind == classify.DiscardAll})
+			local := st.Kind == classify.Reset && len(st.Effects.Settings) == 0
+			list = append(list, restore{Setting: setting, local: local, committed: st.Kind == classify.DiscardAll})
 		}
 	}
 	return list
@@ -86,9 +87,10 @@ func (t *Turn) OwesRestores() bool { return len(t.noted().restores) > 0 }
 // TakeRestores returns the statements that the turn owes. With commit, they must
 // be committed before anything else runs.
 func (t *Turn) TakeRestores() (sql []string, commit bool) {
-	sql, commit = restoreSQL(t.noted().restores), t.OwesRestores() && t.noted().restores[0].committed
-	if t.OwesRestores() {
-		t.edit().restores = nil
+	if !t.OwesRestores() {
+		return nil, false
 	}
-	return sql, commit
+	owed := t.noted().restores
+	t.edit().restores = nil
+	return restoreSQL(owed), owed[0].committed
 }

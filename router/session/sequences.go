@@ -9,8 +9,8 @@ import (
 	"pgtandem/router/classify"
 )
 
-// No server can be given a currval or a lastval. So they are read at the end of a turn
-// that may have changed them, and statements that ask for them are told.
+// A client's currval and lastval cannot be copied to another server. So they are read at the end
+// of a turn that may have changed them, and statements that ask for them are rewritten.
 
 // SequenceValues are a client's currval by the OID of its sequence, and its lastval under
 // lastValue. One that is missing is left to the server.
@@ -29,7 +29,7 @@ const SequenceSQL = `SELECT pg_catalog.concat(pg_catalog.set_config('lock_timeou
 	`(SELECT pg_catalog.string_agg(pg_catalog.concat(' ', s::pg_catalog.oid, '=', pg_catalog.currval(s)), '') ` +
 	`FROM pg_catalog.unnest(pg_catalog.string_to_array($1, ',')) n, pg_catalog.regclassin(pg_catalog.textout(n)) s))`
 
-// OneSequenceSQL is SequenceSQL for a list of one, which is the rule. It spares the server two scans.
+// OneSequenceSQL is SequenceSQL for a list of one, which is the usual case. It spares the server two scans.
 const OneSequenceSQL = `SELECT pg_catalog.concat(pg_catalog.set_config('lock_timeout', '10ms', true), ' last=', pg_catalog.lastval(), ` +
 	`' ', $1::pg_catalog.regclass::pg_catalog.oid, '=', pg_catalog.currval($1))`
 
@@ -64,8 +64,9 @@ func isOID(sequence string) bool { return sequence != "" && strings.Trim(sequenc
 // drewFromAny reports whether the turn may have drawn from a sequence that its list does not lead to.
 func (t *Turn) drewFromAny() bool {
 	named := t.noted().sequences
-	return t.Effects&(classify.Unproved|classify.Opaque) != 0 || slices.Contains(named, "") ||
-		t.Effects&classify.AdvancesSequence != 0 && len(named) == 0 || t.pathChanged && slices.ContainsFunc(named, func(s string) bool { return !isOID(s) })
+	unnamed := slices.Contains(named, "") || t.Effects&classify.AdvancesSequence != 0 && len(named) == 0
+	ambiguous := t.pathChanged && slices.ContainsFunc(named, func(s string) bool { return !isOID(s) })
+	return t.Effects&(classify.Unproved|classify.Opaque) != 0 || unnamed || ambiguous
 }
 
 // KnownSequences returns the values that the turn so far cannot have changed. Sequences that it has
@@ -78,7 +79,8 @@ func (s *State) KnownSequences() SequenceValues {
 	known := s.sequenceValues()
 	var names []string
 	for _, sequence := range t.noted().sequences {
-		if delete(known, lastValue); isOID(sequence) {
+		delete(known, lastValue)
+		if isOID(sequence) {
 			delete(known, sequence)
 		} else {
 			names = append(names, sequence)
@@ -115,14 +117,18 @@ func (s *State) LearnSequences(answer string) {
 	onlySet := strings.Contains(answer, "=") && !strings.Contains(answer, lastValue+"=")
 	for field := range strings.FieldsSeq(answer + " " + s.sequences) {
 		key, _, ok := strings.Cut(field, "=")
-		if ok && (key != lastValue || !onlySet) && len(kept) < maxSequences && !slices.ContainsFunc(kept, func(newer string) bool { return strings.HasPrefix(newer, field[:len(key)+1]) }) {
+		if !ok || key == lastValue && onlySet {
+			continue
+		}
+		hasNewer := slices.ContainsFunc(kept, func(newer string) bool { return strings.HasPrefix(newer, field[:len(key)+1]) })
+		if !hasNewer && len(kept) < maxSequences {
 			kept = append(kept, field)
 		}
 	}
 	s.sequences = strings.Join(kept, " ")
 }
 
-// ForgetSequences is for values that may be out of date.
+// ForgetSequences drops the client's currval and lastval, when they may be out of date.
 func (s *State) ForgetSequences() { s.sequences = "" }
 
 func (s *State) sequenceValues() SequenceValues {

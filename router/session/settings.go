@@ -138,6 +138,14 @@ func withSetting(list pipeline.Settings, name, value string, defined bool) pipel
 // Lookup returns a setting's value, if the session has one of its own.
 func (s *Settings) Lookup(name string) (value string, ok bool) { return s.list.Lookup(name) }
 
+// hasAllNamesOf reports whether s has a value for every setting that other has one for.
+func (s *Settings) hasAllNamesOf(other *Settings) bool {
+	return !slices.ContainsFunc(other.list, func(theirs pipeline.Setting) bool {
+		_, ok := s.Lookup(theirs.Name)
+		return !ok
+	})
+}
+
 // Equal reports whether a server with one of the two needs nothing to get the other.
 func (s *Settings) Equal(other *Settings) bool { return s.key == other.key }
 

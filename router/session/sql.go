@@ -11,7 +11,7 @@ import (
 	"pgtandem/pipeline/wire"
 )
 
-// quotedLists would take a whole value for one item if it were given to SET.
+// quotedLists need set_config. SET would take the whole of a quoted value for one item of the list.
 var quotedLists = []string{"search_path", "temp_tablespaces", "local_preload_libraries", "session_preload_libraries", "oauth_validator_libraries"}
 
 // Leftovers is what a server may have from its last client, besides that client's
@@ -54,11 +54,7 @@ func ReplayStatements(from, to *Settings, left Leftovers) (sql []string) {
 
 // ReplayResets reports whether ReplayStatements has a reset of all settings.
 func ReplayResets(from, to *Settings, left Leftovers) bool {
-	missing := func(s pipeline.Setting) bool {
-		_, ok := to.Lookup(s.Name)
-		return !ok
-	}
-	return left&(LeftSettings|LeftAnything) != 0 || !from.Equal(to) && (from.HasRole() || slices.ContainsFunc(from.list, missing))
+	return left&(LeftSettings|LeftAnything) != 0 || !from.Equal(to) && (from.HasRole() || !to.hasAllNamesOf(from))
 }
 
 // ReadOnlySetting is the one that ForbidWritesSQL sets.

@@ -92,7 +92,7 @@ func (s *State) Parameters() pipeline.Settings {
 	return list
 }
 
-// Parameter returns one of those.
+// Parameter returns one ParameterStatus value as the client knows it.
 func (s *State) Parameter(name string) string {
 	value, ok := s.told.Lookup(name)
 	if !ok {
@@ -108,7 +108,8 @@ func (s *State) ParametersAfter(others *Settings) (list pipeline.Settings) {
 		name := FoldName(p.Name)
 		theirs, theyHave := others.Lookup(name)
 		ours, weHave := s.Settings.Lookup(name)
-		if theirs != ours || theyHave != weHave || (name == "is_superuser" || name == "session_authorization") && (others.hasRole || s.Settings.hasRole) {
+		followsRole := name == "is_superuser" || name == "session_authorization"
+		if theirs != ours || theyHave != weHave || followsRole && (others.hasRole || s.Settings.hasRole) {
 			list = append(list, pipeline.Setting{Name: p.Name, Value: s.Parameter(p.Name)})
 		}
 	}
@@ -140,10 +141,10 @@ func (s *State) followDialect(parameter, value string) {
 	}
 }
 
-// UTF8 reports whether that is the encoding of both the client and the server.
+// UTF8 reports whether both the client's and the server's encoding are UTF-8.
 func (s *State) UTF8() bool { return s.Encoding == "UTF8" && s.serverUTF8 }
 
-// ServerUTF8 reports whether that is the encoding of the server.
+// ServerUTF8 reports whether the server's encoding is UTF-8.
 func (s *State) ServerUTF8() bool { return s.serverUTF8 }
 
 // EndTurn is for a client that is idle again. It appends the notifications that

@@ -152,8 +152,10 @@ func (s *State) KeyOf(st *Statement) StatementKey {
 // client has changed DateStyle or the like since.
 func (s *State) AroundParse(st *Statement) (before, after []string) {
 	then, now, facts := st.parsedWith, s.Settings, st.Facts()
-	if then == nil || then.literals == now.literals || s.Turn.parseKey != 0 || s.Status == wire.Failed ||
-		facts != nil && !facts.Kind.ReadsData() && then.sameTokens(now) {
+	if then == nil || then.SameLiterals(now) || s.Turn.ChangedLiterals() || s.Status == wire.Failed {
+		return nil, nil
+	}
+	if facts != nil && !facts.Kind.ReadsData() && then.sameTokens(now) {
 		return nil, nil
 	}
 	return switchLiteralsSQL(now, then), switchLiteralsSQL(then, now)

@@ -149,7 +149,8 @@ func (s *Statements) Fail(inParse bool) {
 	}
 }
 
-// FailParse is Fail(true) for a request that others have been sent behind, whose changes stand.
+// FailParse follows a failed Parse in an overlap. If later requests have made changes, those
+// stand and nothing is undone. Otherwise it is Fail(true).
 func (s *Statements) FailParse() {
 	if s.confirmed+1 == len(s.changes) {
 		s.Fail(true)

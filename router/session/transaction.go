@@ -80,8 +80,8 @@ func (t *Transaction) Long() bool { return len(t.Journal) > maxReplayed }
 // Queried reports whether it has run a query, which its journal leaves out. That rules out a later SET TRANSACTION.
 func (t *Transaction) Queried() bool { return t.queried }
 
-// Abort is for an error that no server has raised in the transaction. Its journal stays if that
-// can bring its savepoints back.
+// Abort follows an error that has failed the transaction without any server seeing it there.
+// A transaction that is between replicas keeps its journal, which can bring its savepoints back.
 func (t *Transaction) Abort() {
 	if !t.LeavesReplica() {
 		*t = Transaction{}
@@ -97,12 +97,14 @@ func (t *Transaction) Follow(st *classify.Statement, effects *classify.Effects, 
 		*t = Transaction{Mode: t.Mode, Anchored: t.Open, EachRead: t.EachRead}
 		return false
 	case classify.Begin, classify.SetTransaction, classify.Savepoint, classify.Release, classify.RollbackTo, classify.Set, classify.Reset:
-		record, t.Saves = true, t.Saves || st.Kind == classify.Savepoint
+		t.Saves = t.Saves || st.Kind == classify.Savepoint
+		record = true
 	case classify.Show:
 	default:
 		t.Snapshot = t.Snapshot || t.Open && t.Isolation != classify.ReadCommitted
 		t.Anchored = t.Anchored || ComputesSettings(st, effects)
-		t.queried, record = t.queried || t.Open, sets(effects)
+		t.queried = t.queried || t.Open
+		record = sets(effects)
 	}
 	t.Sets = t.Sets || sets(effects)
 	t.Anchored = t.Anchored || effects.Flags&(classify.OpensCursor|classify.Unproved) != 0 || len(effects.Settings) > 0 && !t.EachRead

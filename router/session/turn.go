@@ -15,11 +15,11 @@ type Turn struct {
 	AsyncCommit bool // its commit may not wait for the WAL to be flushed
 	Undone      bool // part of it may have been rolled back
 	Discarded   bool // it ran DISCARD ALL
-	Committed   bool // one of its transactions has
+	Committed   bool // one of its transactions has committed
 
 	names        *turnNames // nil in a usual turn, so that an idle client is small
-	pathChanged  bool       // its search_path or its role may have
-	setsAnything bool       // if only until its transaction ends
+	pathChanged  bool       // its search_path or its role may have changed
+	setsAnything bool       // it may have changed a setting, if only until its transaction ends
 	defined      bool       // it has run DDL
 	checked      bool       // a Check has told what its unproved statements did
 	// parseKey is 0 until a setting that affects parsing may have changed. Each
@@ -34,7 +34,7 @@ type turnNames struct {
 	reported  []string  // parameters whose change a server has announced, in the order of its latest word on each
 	restores  []restore
 	sequences []string          // that it may have drawn from; see Draw
-	sets      pipeline.Settings // the text of the last SET of some
+	sets      pipeline.Settings // for some settings, the text of their last SET
 	// mentioned are the words in its unproved SQL that may be names of settings.
 	mentioned []string
 	prepared  []*Statement
@@ -133,7 +133,7 @@ func (t *Turn) expectChange(setting string) {
 	}
 }
 
-// formerNames still work, as aliases.
+// formerNames leads from old names of settings, which servers still accept, to the present ones.
 var formerNames = map[string]string{"sort_mem": "work_mem", "vacuum_mem": "maintenance_work_mem"}
 
 func (t *Turn) touch(name string, how touch) {
@@ -158,6 +158,8 @@ func (t *Turn) indexOf(setting string) int {
 	return slices.IndexFunc(t.noted().touched, func(s touched) bool { return s.name == setting })
 }
 
+func (t *Turn) hasTouched(setting string) bool { return t.indexOf(setting) >= 0 }
+
 // ChangedLiterals reports whether SQL may have been read under other settings than the turn began with.
 func (t *Turn) ChangedLiterals() bool { return t.parseKey != 0 }
 
@@ -176,7 +178,7 @@ func (t *Turn) ParameterChanged(parameter string, byClient bool) {
 	others := slices.DeleteFunc(t.noted().reported, func(name string) bool { return name == parameter })
 	t.edit().reported = append(others, parameter)
 	name := FoldName(parameter)
-	if byClient && slices.Contains(settableParameters, name) && !slices.Contains(t.noted().locals, name) && t.indexOf(name) < 0 {
+	if byClient && slices.Contains(settableParameters, name) && !slices.Contains(t.noted().locals, name) && !t.hasTouched(name) {
 		t.expectChange(name)
 		t.touch(name, byCode)
 	}
