@@ -59,10 +59,12 @@ func (s *state) acceptUpgrade(now time.Time) {
 // identifier, or the one that was promoted is a replica on an earlier timeline again.
 func (s *state) followConsensus() {
 	primary, nodes := s.consensus()
-	switch {
-	case primary == nil:
-	case primary.system != s.system && nodes > 1,
-		primary.timeline < s.timeline && s.promoted >= 0 && s.nodes[s.promoted].up && s.nodes[s.promoted].last.standby:
+	if primary == nil {
+		return
+	}
+	replaced := primary.system != s.system && nodes > 1
+	demoted := s.promoted >= 0 && s.nodes[s.promoted].up && s.nodes[s.promoted].last.standby
+	if replaced || demoted && primary.timeline < s.timeline {
 		s.startOver(primary)
 	}
 }

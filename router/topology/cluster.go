@@ -205,7 +205,7 @@ func (c *Cluster) Await(need Mark, node int, w Waiter, token uint64) (patience t
 		c.ready = append(c.ready, entry)
 		signal(c.mail)
 	} else {
-		c.rouseLocked(entry.since)
+		c.wakeWatchersLocked(entry.since)
 	}
 	return patience
 }
@@ -226,7 +226,7 @@ func (c *Cluster) Recheck(node int, done func(NodeState)) {
 		w.rechecks = append(w.rechecks, done)
 	}
 	c.state.nodes[node].pace.urgent = true
-	c.rouseLocked(time.Now())
+	c.wakeWatchersLocked(time.Now())
 }
 
 // Lag returns how far node is behind the primary, if that is known.
@@ -267,7 +267,7 @@ func (c *Cluster) publishLocked(now time.Time) {
 	if len(c.calls) > 0 || len(c.ready) > 0 {
 		signal(c.mail)
 	}
-	c.rouseLocked(now)
+	c.wakeWatchersLocked(now)
 }
 
 func (c *Cluster) viewLocked() *View {
@@ -279,8 +279,8 @@ func (c *Cluster) viewLocked() *View {
 	return view
 }
 
-// rouseLocked wakes the watchers that would sleep past their next task.
-func (c *Cluster) rouseLocked(now time.Time) {
+// wakeWatchersLocked wakes the watchers that would sleep past their next task.
+func (c *Cluster) wakeWatchersLocked(now time.Time) {
 	for i, w := range c.watchers() {
 		if w.sleepsUntil.IsZero() {
 			continue

@@ -3,9 +3,9 @@ package topology
 import "time"
 
 const (
-	urgentGap       = 20 * time.Millisecond  // between probes that were asked for
-	electionGap     = 100 * time.Millisecond // between probes while there is no primary
-	convalescentGap = 250 * time.Millisecond // between probes of an unreadable replica
+	urgentGap     = 20 * time.Millisecond  // between probes that were asked for
+	electionGap   = 100 * time.Millisecond // between probes while there is no primary
+	unreadableGap = 250 * time.Millisecond // between probes of an unreadable replica
 	// probeDemand is how long replicas are polled to catch up with a regular
 	// probe of the primary.
 	probeDemand = 10 * time.Millisecond
@@ -25,7 +25,7 @@ const (
 	taskPoll              // only its position
 )
 
-// pace is the demand for news of one node.
+// pace is what decides when one node is asked next.
 type pace struct {
 	probedAt time.Time
 	askedAt  time.Time // the start of the latest task
@@ -83,7 +83,7 @@ func (s *state) probeGap(i int) time.Duration {
 	case s.primary < 0:
 		return min(gap, electionGap)
 	case n.verdict.Role == Replica && !n.verdict.Readable:
-		return min(gap, convalescentGap)
+		return min(gap, unreadableGap)
 	}
 	return gap
 }

@@ -35,7 +35,7 @@ func (w *watcher) logIn(ctx context.Context) (*pgconn.PgConn, error) {
 	config := c.config.Load()
 	w.standIn = standIn{}
 	conn, refusal := c.opts.Connect(ctx, w.node, c.applicationName)
-	if refusal == nil || classify(refusal) != faultRejected || c.opts.ConnectAsClient == nil {
+	if refusal == nil || faultOf(refusal) != faultRejected || c.opts.ConnectAsClient == nil {
 		return conn, refusal
 	}
 	conn, err := c.opts.ConnectAsClient(ctx, w.node, c.applicationName)

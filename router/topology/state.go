@@ -16,7 +16,7 @@ type reading struct {
 	standIn      bool  // it was asked under a client's login
 
 	system    string
-	startedAt string // when the server did, which tells it from any other
+	startedAt string // when the server started, which tells it from any other
 	geometry  geometry
 	standby   bool
 	// timeline is exact on a primary. On a replica it is a lower bound.
@@ -112,7 +112,9 @@ func (s *state) reconfigure(config *conf.Cluster, now time.Time) {
 	}
 	kept := false
 	for i, was := range old.Nodes {
-		if kept = kept || config.Nodes[i] != nil; was != nil && config.Nodes[i] == nil {
+		if config.Nodes[i] != nil {
+			kept = true
+		} else if was != nil {
 			s.fail(i, faultSilent, problemRemoved, now)
 		}
 	}
@@ -142,7 +144,7 @@ func (s *state) observe(i int, r reading) {
 	s.judge(r.ended)
 }
 
-// takeStandby squares r with the node's previous reading.
+// takeStandby corrects r, and what is known of the replica, by comparing r with the previous reading.
 func (n *node) takeStandby(r *reading) {
 	if r.first || !n.last.standby {
 		n.earned, n.diverged = 0, false
@@ -175,7 +177,8 @@ func (s *state) fail(i int, f fault, problem string, now time.Time) {
 	s.judge(now)
 }
 
-// peerMemory outlasts the restart of a peer.
+// peerMemory is how long another appliance counts as present after it was last seen. It is
+// longer than a restart takes.
 const peerMemory = time.Minute
 
 // follow adds the primary's latest reading to the trail.

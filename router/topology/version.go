@@ -12,7 +12,7 @@ import (
 // A Version is a server's major version.
 type Version int
 
-// OldestVersion is the oldest that pgtandem supports.
+// OldestVersion is the oldest version that pgtandem supports.
 const OldestVersion Version = 12
 
 // ErrTooOld is the one message for a server that is older than OldestVersion.

@@ -92,7 +92,7 @@ func (w *watcher) perform(ctx context.Context, t task, rechecks int) {
 
 	if err == nil {
 		w.roundTrip.Store(int64(w.monitor.roundTrip))
-	} else if !classify(err).answers() {
+	} else if !faultOf(err).answers() {
 		w.server = netip.Addr{} // no connection to it is left
 	}
 
@@ -106,7 +106,7 @@ func (w *watcher) perform(ctx context.Context, t task, rechecks int) {
 		r.standIn = w.standIn.inUse()
 		c.state.observe(w.index, r)
 	} else {
-		c.state.fail(w.index, classify(err), strings.Join(strings.Fields(err.Error()), " "), now)
+		c.state.fail(w.index, faultOf(err), strings.Join(strings.Fields(err.Error()), " "), now)
 	}
 	c.state.nodes[w.index].pace.busy = false
 	nudge := err == nil && c.state.needsNudge(w.index, now)
@@ -214,18 +214,18 @@ func (w *watcher) withTimeout(ctx context.Context) (context.Context, context.Can
 	return pipeline.WithTimeout(ctx, w.cluster.config.Load().Monitor.Timeout)
 }
 
-func classify(err error) fault {
+func faultOf(err error) fault {
 	var code string
 	if refusal, ok := errors.AsType[*wire.Error](err); ok {
 		code = refusal.Code
 	} else if failure, ok := errors.AsType[*pgconn.PgError](err); ok {
 		code = failure.Code
 	}
-	const tooManyConnections, startingOrStopping, connectionFailure = "53300", "57P", "08"
+	const startingOrStopping, connectionFailure = "57P", "08"
 	switch {
 	case strings.HasPrefix(code, connectionFailure): // as from a proxy that cannot reach the server
 		return faultSilent
-	case code == tooManyConnections, errors.Is(err, syscall.EMFILE), errors.Is(err, syscall.ENFILE):
+	case code == wire.TooManyConnections, errors.Is(err, syscall.EMFILE), errors.Is(err, syscall.ENFILE):
 		return faultCrowded
 	case strings.HasPrefix(code, startingOrStopping), errors.Is(err, syscall.ECONNREFUSED), errors.Is(err, syscall.ENOENT):
 		return faultStopped
