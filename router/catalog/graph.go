@@ -155,7 +155,7 @@ func (w *walk) visit(k objectKey, from step) {
 	w.take(o, from)
 	for _, used := range o.uses {
 		if part := o.through[used.oid]; part != "" {
-			w.path = append(here, part)
+			w.path = append(w.path, part)
 		}
 		w.visit(used, from)
 		w.path = here

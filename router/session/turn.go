@@ -175,8 +175,9 @@ var settableParameters = []string{
 // ParameterChanged takes the name in a ParameterStatus. If that came while the
 // client's own statements ran, code that we could not see into may have set it.
 func (t *Turn) ParameterChanged(parameter string, byClient bool) {
-	others := slices.DeleteFunc(t.noted().reported, func(name string) bool { return name == parameter })
-	t.edit().reported = append(others, parameter)
+	names := t.edit()
+	names.reported = slices.DeleteFunc(names.reported, func(name string) bool { return name == parameter })
+	names.reported = append(names.reported, parameter)
 	name := FoldName(parameter)
 	if byClient && slices.Contains(settableParameters, name) && !slices.Contains(t.noted().locals, name) && !t.hasTouched(name) {
 		t.expectChange(name)
