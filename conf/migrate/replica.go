@@ -11,7 +11,7 @@ import (
 )
 
 // directDatabase makes the block of a line that names PostgreSQL servers, and not Pgpool-II.
-// Their roles are in no file, so a replica is one that the operator has named.
+// Their roles are in no file, so a replica is one that the operator has named, or else one that looks much like it.
 func (im *importer) directDatabase(e *entry, pool *cluster, setsReadOnly bool) *database {
 	hosts, port := im.servers(e)
 	var addresses, backends []string
@@ -32,13 +32,17 @@ func (im *importer) directDatabase(e *entry, pool *cluster, setsReadOnly bool) *
 	}
 
 	d := im.newDatabase(e.name, im.bouncerCluster(e, addresses), from...)
-	if !replicas && !setsReadOnly {
+	guessed := im.sources.Replicas == nil && im.looksLikeReplicaPool(e)
+	if !replicas && !setsReadOnly && !guessed {
 		im.assumePrimary(e, d, backends != nil)
 		return d
 	}
 	d.makeReadOnly()
 	d.explain("fallback_to_primary", "true", "A server of this cluster is used even if it is a primary.")
-	if !replicas {
+	if !setsReadOnly && guessed {
+		im.warn("DATABASE %q IS TAKEN FOR A REPLICA'S, since its name or host suggests that and another line has the same database elsewhere. "+
+			"It is a read-only endpoint. If its clients write, delete its route, or name the real replicas with -replica.", d.name)
+	} else if !replicas {
 		im.warn("Database %q is a read-only endpoint, since its connect_query makes its sessions read-only. Its clients cannot undo that. "+
 			"If some of them write or listen on a primary, delete its route.", d.name)
 	}
@@ -66,13 +70,28 @@ func isServer(name, host string, port int) bool {
 
 var replicaLike = regexp.MustCompile(`(?i)replica|standby|slave|read.?only|reader|(\b|_)(ro|read)(\b|_|\d)`)
 
+func namesReplica(e *entry) bool {
+	return replicaLike.MatchString(e.name + " " + e.params["host"].text(""))
+}
+
+// looksLikeReplicaPool reports whether a line is named like a replica's, and has the same database as one that is not.
+func (im *importer) looksLikeReplicaPool(e *entry) bool {
+	dbname := func(e *entry) string { return cmp.Or(e.params["dbname"].text(""), e.name) }
+	hosts, port := im.servers(e)
+	return namesReplica(e) && slices.ContainsFunc(im.bouncer.databases, func(other *entry) bool {
+		otherHosts, otherPort := im.servers(other)
+		elsewhere := otherPort != port || !slices.Equal(otherHosts, hosts)
+		return elsewhere && !namesReplica(other) && (dbname(other) == dbname(e) || dbname(other) == "*" && dbname(e) != e.name)
+	})
+}
+
 // assumePrimary says that a database works only if one of its servers is a primary.
 // Where the files suggest that none is, the database does not count as translated.
 func (im *importer) assumePrimary(e *entry, d *database, isBackend bool) {
 	dbname := cmp.Or(e.params["dbname"].text(""), e.name)
 	var why string
 	switch {
-	case replicaLike.MatchString(e.name + " " + e.params["host"].text("")):
+	case namesReplica(e):
 		why = "its name or its host suggests that"
 	case im.sources.Replicas != nil: // the operator has considered the roles
 	case isBackend:

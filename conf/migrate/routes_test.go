@@ -18,6 +18,8 @@ func TestReplicaPools(t *testing.T) {
 		{line: "x = host=db1", want: "x auto [] false []"},
 		{line: "x = host=db1", pgpool: backends, want: "x auto [] false [[databases] x host]"},
 		{line: "x = host=pg-standby", want: "x auto [] false [[databases] x host]"},
+		{line: "x = host=pg-standby dbname=app\napp = host=db0", want: "x replica [] true []"},
+		{line: "* = host=db0\nx = host=pg-standby dbname=app", want: "x replica [] true []"},
 		{line: "app = host=db0\nx = host=db1 dbname=app", want: "x auto [] false [[databases] x host]"},
 	} {
 		f := ini(c.line, "", c.main)
@@ -30,7 +32,7 @@ func TestReplicaPools(t *testing.T) {
 		o := f.load(t)
 		d := o.Database("x")
 		o.is(c.want, d.Cluster, d.Route, d.ReplicaNodes, d.FallbackToPrimary, o.Unsupported)
-		o.is(fmt.Sprint(d.Route == "auto"), o.warned("with -replica"))
+		o.is(fmt.Sprint(d.Route == "auto"), o.warned("with -replica,") || o.warned("with -replica and"))
 	}
 }
 

@@ -43,15 +43,6 @@ const (
 	Added               // to a column or subtracted from it, in SET
 )
 
-type lexeme struct {
-	Span
-	tok  token
-	text string // a name as the server takes it, or else as it is written
-}
-
-// A phrase is a run of lexemes.
-type phrase []lexeme
-
 // OutlineOf outlines SQL that the grammar has taken as one statement. It fails unless that is
 // a query or a write, whose parsing raises no notice.
 func OutlineOf(sql []byte, d Dialect) (o Outline, ok bool) {
@@ -109,68 +100,6 @@ func phraseOf(sql []byte, d Dialect) (p phrase, ok bool) {
 		p = append(p, next)
 	}
 	return p, true
-}
-
-func (l lexeme) word() string {
-	if l.tok != tWord {
-		return ""
-	}
-	return l.text
-}
-
-func (l lexeme) isName() bool { return l.tok == tWord || l.tok == tQuoted }
-
-// index returns where the first lexeme outside brackets is that matches, or else len(p).
-func (p phrase) index(matches func(lexeme) bool) int {
-	depth := 0
-	for i, l := range p {
-		if depth == 0 && matches(l) && (i == 0 || p[i-1].tok != '.' && p[i-1].word() != "as" && p[i-1].word() != "distinct") {
-			return i
-		}
-		depth += (&lexer{tok: l.tok}).nesting()
-	}
-	return len(p)
-}
-
-func (p phrase) find(words ...string) int {
-	return p.index(func(l lexeme) bool { return slices.Contains(words, l.word()) })
-}
-
-// split cuts p at the lexemes outside brackets that match.
-func (p phrase) split(matches func(lexeme) bool) (parts []phrase) {
-	for {
-		i := p.index(matches)
-		if parts = append(parts, p[:i]); i == len(p) {
-			return parts
-		}
-		p = p[i+1:]
-	}
-}
-
-func isComma(l lexeme) bool { return l.tok == ',' }
-
-// bracket returns what is inside the parentheses that p begins with, and what follows them.
-func (p phrase) bracket() (inside, rest phrase, ok bool) {
-	if len(p) == 0 || p[0].tok != '(' {
-		return nil, p, false
-	}
-	end := 1 + p[1:].index(func(l lexeme) bool { return l.tok == ')' })
-	if end == len(p) {
-		return nil, p, false
-	}
-	return p[1:end], p[end+1:], true
-}
-
-// name takes a name that may be qualified off p.
-func (p phrase) name() (name, rest phrase) {
-	n := 0
-	for n < len(p) && p[n].isName() {
-		if n++; n+1 >= len(p) || p[n].tok != '.' || !p[n+1].isName() {
-			break
-		}
-		n++
-	}
-	return p[:n], p[n:]
 }
 
 // value reports whether p is one value and nothing else.
@@ -253,7 +182,8 @@ func (o *Outline) comparison(p phrase) (plain bool) {
 			return len(rest) == 2 && (rest[1].word() == "true" || rest[1].word() == "false")
 		}
 		v.Column, v.Reference = column[len(column)-1].text, Span{column[0].Start, column[len(column)-1].End}
-		if o.Values = append(o.Values, v); rest[0].text == "=" {
+		o.Values = append(o.Values, v)
+		if rest[0].text == "=" {
 			o.Equated = append(o.Equated, v.Column)
 		}
 		return true
@@ -284,7 +214,8 @@ func (o *Outline) assignments(p phrase) {
 
 // rows outlines what follows INSERT INTO, and reports whether that is Plain.
 func (o *Outline) rows(p phrase) (plain bool) {
-	if _, p = p.name(); len(p) > 2 && p[0].word() == "as" {
+	_, p = p.name()
+	if len(p) > 2 && p[0].word() == "as" {
 		p = p[2:]
 	}
 	list, p, listed := p.bracket()
@@ -303,7 +234,8 @@ func (o *Outline) rows(p phrase) (plain bool) {
 			if !ok || listed && i >= len(columns) {
 				continue
 			}
-			if v.Use, v.Position = Stored, i; listed {
+			v.Use, v.Position = Stored, i
+			if listed {
 				v.Column = columns[i][0].text
 			}
 			values = append(values, v)

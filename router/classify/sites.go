@@ -3,7 +3,6 @@ package classify
 import (
 	"slices"
 	"strings"
-	"unicode/utf8"
 )
 
 // Asks is the set of questions that a statement puts to its server about sessions, and that a
@@ -94,8 +93,8 @@ func asksOf(sql []byte, d Dialect, st *Statement) (asks Asks) {
 	return asks
 }
 
-// Sites returns those of one statement, whose facts are st, in the order of its text. A
-// definition has none, since it would keep what is put there.
+// Sites returns the sites of one statement, whose facts are st, in the order of its text. The
+// definition of a view, a function or the like has none, since the server would store our rewriting.
 func Sites(sql []byte, d Dialect, st *Statement) (sites []Site) {
 	if st.Prepared != nil {
 		st = st.Prepared
@@ -145,14 +144,6 @@ func lexemesOf(sql []byte, d Dialect) (p phrase) {
 	return p
 }
 
-// at returns the i-th lexeme, or else one that stands for the end.
-func (p phrase) at(i int) lexeme {
-	if i < 0 || i >= len(p) {
-		return lexeme{}
-	}
-	return p[i]
-}
-
 // runsAtOnce reports whether the statement's expressions are evaluated for this session, and stored nowhere.
 func (p phrase) runsAtOnce(st *Statement) bool {
 	switch p[0].word() {
@@ -172,7 +163,7 @@ func (p phrase) runsAtOnce(st *Statement) bool {
 // A clause is where the next lexeme stands, within one pair of brackets.
 type clause struct {
 	from, list bool // in a FROM, or in a select list
-	begins     bool // an item of that
+	begins     bool // the next lexeme begins an item of the FROM or the list
 }
 
 func (c *clause) pass(l, before lexeme) {
@@ -190,20 +181,21 @@ func (c *clause) pass(l, before lexeme) {
 	}
 }
 
-// endsList are the words that end a FROM or a select list, and joinWords those that else can follow an item.
+// endsList are the words that end a FROM or a select list. joinWords are the other keywords that can follow an item.
 var (
 	endsList  = strings.Fields("where group having window order limit offset fetch for union intersect except into set values")
 	joinWords = strings.Fields("from join inner left right full cross natural on using returning when")
 )
 
-// endsItem reports whether l, behind an item, leaves that as it is and without an alias.
+// endsItem reports whether the item before l is complete, and has no alias.
 func endsItem(l lexeme) bool {
 	return l.tok == tEnd || l.tok == ',' || l.tok == ')' || l.tok == ';' || slices.Contains(endsList, l.word()) || slices.Contains(joinWords, l.word())
 }
 
 // siteAt returns the site that begins with the i-th lexeme, and the index of its name.
 func (p phrase) siteAt(i int, in clause, st *Statement) (s Site, name int, ok bool) {
-	if name = i; p[i].text == "pg_catalog" && p.at(i+1).tok == '.' {
+	name = i
+	if p[i].text == "pg_catalog" && p.at(i+1).tok == '.' {
 		name += 2
 	}
 	if p.at(i-1).tok == '.' || !p.at(name).isName() {
@@ -216,7 +208,8 @@ func (p phrase) siteAt(i int, in clause, st *Statement) (s Site, name int, ok bo
 		if !closed || !Has(st.Names.Functions, s.Name) || !s.takeArguments(inside) {
 			return s, 0, false
 		}
-		s.Asks, s.End, s.Bare = call.asks, p[name+len(inside)+2].End, in.begins && (in.from || in.list) && endsItem(rest.at(0))
+		s.Asks, s.End = call.asks, p[name+len(inside)+2].End
+		s.Bare = in.begins && (in.from || in.list) && endsItem(rest.at(0))
 		return s, name, len(s.Arguments) >= call.least && len(s.Arguments) <= call.most
 	}
 	s.Asks, s.Form, s.Bare = askingView(s.Name), ViewSite, endsItem(next) || next.word() == "with"
@@ -235,7 +228,7 @@ func (p phrase) siteAt(i int, in clause, st *Statement) (s Site, name int, ok bo
 	return s, name, in.from && in.begins && next.tok != '('
 }
 
-// takeArguments reports false if they are named in an unusual order.
+// takeArguments records a call's arguments. It reports false if one is empty, or if they are named in an unusual order.
 func (s *Site) takeArguments(inside phrase) bool {
 	if len(inside) == 0 {
 		return true
@@ -256,40 +249,4 @@ func (s *Site) takeArguments(inside phrase) bool {
 		s.Arguments = append(s.Arguments, Span{argument[0].Start, argument[len(argument)-1].End})
 	}
 	return true
-}
-
-// DrawnSequences returns the first argument of each nextval and setval in sql. It is empty where it is not a plain string.
-func DrawnSequences(sql []byte, d Dialect) (names []string) {
-	for l := lex(sql, d); l.tok != tEnd; {
-		draws := l.is("nextval", "setval") || l.tok == tQuoted && (l.name() == "nextval" || l.name() == "setval")
-		if l.next(); !draws || l.tok != '(' {
-			continue
-		}
-		name := ""
-		if l.next(); l.tok == tString {
-			value := l.value()
-			if l.next(); l.tok == tCast {
-				if l.next(); l.is("regclass") {
-					l.next()
-				}
-			}
-			if l.tok == ')' || l.tok == ',' {
-				name = value
-			}
-		}
-		if !slices.Contains(names, name) {
-			names = append(names, name)
-		}
-	}
-	return names
-}
-
-// UTF8 converts text, as far as it can.
-func (d Dialect) UTF8(text []byte) string {
-	return strings.ToValidUTF8(d.Encoding.toUTF8(string(text)), "?")
-}
-
-// Characters counts as the position of an error does.
-func (d Dialect) Characters(text []byte) int {
-	return utf8.RuneCountInString(d.Encoding.toUTF8(string(text)))
 }
