@@ -96,7 +96,7 @@ func (im *importer) assumePrimary(e *entry, d *database, isBackend bool) {
 	case im.sources.Replicas != nil: // the operator has considered the roles
 	case isBackend:
 		why = "its host is one of Pgpool-II's backends"
-	case slices.ContainsFunc(im.databases, func(o *database) bool { return o.cluster != d.cluster && o.dbname == dbname }):
+	case slices.ContainsFunc(im.databases, func(o *database) bool { return !o.readOnly && o.cluster != d.cluster && o.dbname == dbname }):
 		why = "another line has the same database on other servers"
 	}
 	var addresses []string

@@ -2,6 +2,7 @@ package migrate
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 )
 
@@ -32,7 +33,7 @@ func TestReplicaPools(t *testing.T) {
 		o := f.load(t)
 		d := o.Database("x")
 		o.is(c.want, d.Cluster, d.Route, d.ReplicaNodes, d.FallbackToPrimary, o.Unsupported)
-		o.is(fmt.Sprint(d.Route == "auto"), o.warned("with -replica,") || o.warned("with -replica and"))
+		o.is(fmt.Sprint(d.Route == "auto" || strings.Contains(c.line, "standby")), o.warned("with -replica"))
 	}
 }
 
