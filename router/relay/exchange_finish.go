@@ -94,6 +94,6 @@ func (ex *exchange) discardAll() {
 	ex.ask("DISCARD ALL")
 	s := ex.server
 	s.settings, s.sequences, s.needsDiscard = session.NoSettings, 0, false
-	s.unchecked, s.leftovers = false, 0
+	s.unchecked, s.leftovers = false, session.LeftRole
 	s.prepared.deallocateAll()
 }

@@ -196,6 +196,9 @@ func (ex *exchange) expect(st *classify.Statement, v *catalog.Verdict) (record b
 	if v.Effects.Flags&classify.FreezesValues != 0 || v.UserCode && ex.session.Turn.ChangedLiterals() {
 		ex.server.leftovers |= session.LeftPlans
 	}
+	if session.MayLeaveRole(st, &v.Effects) {
+		ex.server.leftovers |= session.LeftRole
+	}
 	req.hasEffects = req.hasEffects || v.ChangesSession() || st.DDL
 	req.followed = req.followed || st.Kind != classify.Other
 	req.beyondBegin = req.beyondBegin || st.Kind != classify.Begin

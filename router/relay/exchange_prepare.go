@@ -33,10 +33,9 @@ func (ex *exchange) replaySettings(left session.Leftovers, ahead bool) (needed b
 	if needed = left != 0 || !s.settings.Equal(own); needed {
 		sql = append(sql, session.ReplayStatements(s.settings, own, left)...)
 	}
-	if left != 0 {
-		s.leftovers = 0
-	}
+	s.leftovers &^= left
 	if left&session.LeftAnything != 0 {
+		s.leftovers = 0
 		s.prepared.deallocateAll()
 		s.sequences, ahead = 0, false
 	}

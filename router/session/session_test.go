@@ -318,6 +318,7 @@ func TestLeftoversAreRemovedEvenBetweenEqualSettings(t *testing.T) {
 	for left, want := range map[Leftovers]string{
 		0:            "",
 		LeftPlans:    "DISCARD PLANS",
+		LeftRole:     "RESET SESSION AUTHORIZATION;RESET ROLE",
 		LeftSettings: `RESET ALL;SET "work_mem" TO ` + wire.Literal("8MB"),
 		LeftAnything: "CLOSE ALL;UNLISTEN *;DEALLOCATE ALL;DISCARD TEMP;DISCARD SEQUENCES;DISCARD PLANS;RESET SESSION AUTHORIZATION;RESET ROLE;RESET ALL;" +
 			`SELECT pg_catalog.pg_advisory_unlock_all();SET "work_mem" TO ` + wire.Literal("8MB"),

@@ -9,6 +9,7 @@ import (
 
 	"pgtandem/pipeline"
 	"pgtandem/pipeline/wire"
+	"pgtandem/router/classify"
 )
 
 // quotedLists would take a whole value for one item if it were given to SET.
@@ -22,8 +23,16 @@ type Leftovers uint8
 const (
 	LeftSettings Leftovers = 1 << iota // under names that nobody has told us
 	LeftPlans                          // that hold the client's values
+	LeftRole                           // that a later transaction can bring back; see MayLeaveRole
 	LeftAnything                       // since the server has not been asked
 )
+
+// MayLeaveRole reports whether a statement with these effects causes LeftRole. In the minor
+// releases before November 2024, a change of the session's user, and its undoing too, ends
+// the role but keeps it in the setting. The end of any later SET LOCAL ROLE revives it.
+func MayLeaveRole(st *classify.Statement, e *classify.Effects) bool {
+	return st.Kind == classify.DiscardAll || e.Changes("session_authorization")
+}
 
 // ReplayStatements returns the statements that turn a server with one client's settings,
 // and with left, into one with another's. Run them in one transaction.
@@ -35,7 +44,7 @@ func ReplayStatements(from, to *Settings, left Leftovers) (sql []string) {
 		sql = append(sql, "DISCARD PLANS")
 	}
 	resets := ReplayResets(from, to, left)
-	if resets && from.HasRole() || left&LeftAnything != 0 {
+	if resets && from.HasRole() || left&(LeftRole|LeftAnything) != 0 {
 		sql = append(sql, "RESET SESSION AUTHORIZATION", "RESET ROLE") // RESET ALL leaves these
 	}
 	if resets {
@@ -58,7 +67,8 @@ func ReplayResets(from, to *Settings, left Leftovers) bool {
 		_, ok := to.Lookup(s.Name)
 		return !ok
 	}
-	return left&(LeftSettings|LeftAnything) != 0 || !from.Equal(to) && (from.HasRole() || slices.ContainsFunc(from.list, missing))
+	return left&(LeftSettings|LeftAnything) != 0 || left&LeftRole != 0 && from.HasRole() ||
+		!from.Equal(to) && (from.HasRole() || slices.ContainsFunc(from.list, missing))
 }
 
 // ReadOnlySetting is the one that ForbidWritesSQL sets.
