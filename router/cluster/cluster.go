@@ -99,6 +99,7 @@ func New(o Options, observer Observer) *Cluster {
 	options := topology.Options{
 		Config: cl.adopt(o.Config), Connect: cl.connectMonitor, ConnectAsClient: cl.connectAsClient,
 		OnChange: cl.viewChanged, Logger: o.Logger, Metrics: o.Metrics, Changes: &cl.Changes,
+		OnVersion: func(v topology.Version) { cl.version.Store(int32(v)) },
 	}
 	if o.NewMonitor != nil {
 		cl.monitor = o.NewMonitor(options)

@@ -3,7 +3,6 @@ package cluster
 import (
 	"context"
 	"errors"
-	"fmt"
 
 	"github.com/jackc/pgx/v5/pgconn"
 
@@ -39,19 +38,12 @@ func (n *Node) DialUncounted(ctx context.Context, as Identity, database string, 
 func (cl *Cluster) dial(ctx context.Context, n *conf.Node, as Identity, database string, startup ...pipeline.Setting) (*link.Link, error) {
 	ctx, cancel := cl.WithConnectTimeout(ctx)
 	defer cancel()
-	l, err := link.Dial(ctx, link.Target{
+	return link.Dial(ctx, link.Target{
 		Address: n.Address, TLS: cl.Config().TLS, User: as.User, Credential: as.Credential, Database: database, Settings: startup,
 	})
-	if err == nil {
-		version, _ := l.Params.Lookup("server_version")
-		var major int32
-		_, _ = fmt.Sscanf(version, "%d", &major) // 0 is unknown
-		cl.version.Store(major)
-	}
-	return l, err
 }
 
-// Version returns the major version of the server that was last logged in to, or 0.
+// Version returns the major version of the server that the monitor last logged in to, or 0.
 func (cl *Cluster) Version() int { return int(cl.version.Load()) }
 
 // WithConnectTimeout limits ctx to the cluster's connect_timeout.

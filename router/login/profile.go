@@ -188,6 +188,9 @@ func Refuse(cl *cluster.Cluster, err error) error {
 	if errors.Is(err, context.DeadlineExceeded) && cl.AnyNode() == nil {
 		err = errors.New(cl.Problems())
 	}
+	if errors.Is(err, cluster.ErrTooOld) {
+		return err
+	}
 	e := cluster.Refusal(err)
 	if cause, ok := errors.AsType[*wire.Error](err); ok && cause.Code == wire.TooManyConnections {
 		e = cause

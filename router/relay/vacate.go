@@ -35,6 +35,9 @@ func (c *Client) allowVacating(m plan.Message, st *classify.Statement) bool {
 	if c.ex.req.inBlock || st.Kind == classify.DropDatabase && st.Name == c.group.Account.Database.Name || !c.runsAlone(m) {
 		return true // the server refuses it, or is not yet asked to run it
 	}
+	if st.Force && c.group.Cluster.Version() == 12 {
+		return true // which has no FORCE, so no client may be ended
+	}
 	now := pipeline.Now()
 	c.req.vacating = &vacating{database: st.Name}
 	if st.Force || c.env.Fleet.HasOthers() || c.sharesDatabase(st.Name) {

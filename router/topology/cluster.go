@@ -40,6 +40,8 @@ type Options struct {
 	// OnChange is called, in order and with no lock held, when anything in
 	// the View other than a Problem changes. Wake-ups queue behind it.
 	OnChange func(old, new *View)
+	// OnVersion, unless nil, is told the version of each supported server that the monitor logs in to.
+	OnVersion func(Version)
 	// Resolve looks up a host name. The default is the system's resolver.
 	Resolve func(ctx context.Context, network, host string) ([]netip.Addr, error)
 	Logger  *slog.Logger

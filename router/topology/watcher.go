@@ -183,6 +183,9 @@ func (w *watcher) connect(ctx context.Context) (reading, error) {
 	if w.monitor.version, err = readVersion(ctx, conn); err != nil {
 		return reading{}, err
 	}
+	if c.opts.OnVersion != nil {
+		c.opts.OnVersion(w.monitor.version)
+	}
 	privileged, err := w.monitor.setUp(ctx)
 	if err != nil {
 		return reading{}, fmt.Errorf("set up the monitor: %w", err)
