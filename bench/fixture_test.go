@@ -13,6 +13,9 @@ func testFixtures(t *testing.T, b *bench) {
 	for name, want := range map[string]figure{
 		"audit": tps, "add-partitions": totalTime, "schemas-200": coldStart, "partitions-100": coldStart, "databases-50": connections,
 	} {
+		if name == "partitions-100" && b.site.(*localSite).cluster.Version < 13 {
+			continue // its partitioned table has a BEFORE trigger
+		}
 		w := small(name)
 		w.size = 3
 		lengthen(b.options, func() bool {

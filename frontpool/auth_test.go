@@ -170,7 +170,11 @@ func TestPsql(t *testing.T) {
 	} {
 		cmd := exec.CommandContext(t.Context(), psql, "-Xw", "-c", "ping", dsn)
 		cmd.Env = []string{"LC_ALL=C", "HOME=" + r.dir}
-		if out, err := cmd.CombinedOutput(); !strings.Contains(string(out), want) || (err == nil) != (want == "ping") {
+		out, err := cmd.CombinedOutput()
+		if strings.Contains(string(out), `invalid connection option "channel_binding"`) {
+			continue // it came with psql 13
+		}
+		if !strings.Contains(string(out), want) || (err == nil) != (want == "ping") {
 			t.Errorf("%s: %v: %s", dsn, err, out)
 		}
 	}

@@ -56,6 +56,7 @@ func TestScanNoticesDDL(t *testing.T) {
 		{"delete from t", "write", "alter table referring add foreign key (id) references t (id) on delete cascade", "write [a.b]"},
 	} {
 		t.Run(e.ddl, func(t *testing.T) {
+			skipWithoutSyntaxOf14(t, e.ddl)
 			schema(t, objects)
 			t.Cleanup(func() { cleanUp(t, "drop schema if exists app cascade") })
 			c, _ := start(t, Options{Refresh: quickly})

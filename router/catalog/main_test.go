@@ -6,6 +6,7 @@ import (
 	"log"
 	"log/slog"
 	"os"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -52,6 +53,14 @@ func schema(t testing.TB, sql string) {
 	t.Helper()
 	exec(t, "create schema s; set search_path = s; "+sql)
 	t.Cleanup(func() { cleanUp(t, "drop schema s cascade") })
+}
+
+// skipWithoutSyntaxOf14 skips a case whose SQL has a RETURN body or statistics on an expression.
+func skipWithoutSyntaxOf14(t *testing.T, sql string) {
+	t.Helper()
+	if regexp.MustCompile(`(^|stable )return |^create statistics`).MatchString(sql) {
+		testkit.SkipBefore(t, cluster.Version, 14, "this syntax")
+	}
 }
 
 // cleanUp is exec for when the test's context has ended.

@@ -211,6 +211,7 @@ func TestUntracedCode(t *testing.T) {
 		createExtensions("citext", "hstore", "pg_trgm", "ltree", "cube", "btree_gist"): "read",
 	} {
 		t.Run(ddl, func(t *testing.T) {
+			skipWithoutSyntaxOf14(t, ddl)
 			schema(t, functions+ddl)
 			c, _ := start(t, Options{})
 			expect(t, c, "select 1", want)
@@ -254,6 +255,7 @@ func TestCodeThatHasNotBeenReadMayCallAnyImmutableFunction(t *testing.T) {
 		"return current_setting('app.tenant')":  "volatile_function unproved freezes",
 	} {
 		t.Run(body, func(t *testing.T) {
+			skipWithoutSyntaxOf14(t, body)
 			schema(t, `create function tenant() returns text stable language sql as $$ select current_setting('app.tenant') $$;
 				create function run(q text) returns void language plpgsql as $$ begin execute q; end $$;
 				create function wrapper() returns text immutable `+body)
@@ -273,7 +275,7 @@ func TestAnOperatorMayFreezeValuesInAnyStatement(t *testing.T) {
 func TestCreateTableIsProvedUnlessItCanRunCode(t *testing.T) {
 	for setup, want := range map[string]string{
 		"select": "write ddl",
-		"create function f() returns int immutable return 1": "write ddl unproved",
+		"create function f() returns int immutable language sql as 'select 1'": "write ddl unproved",
 		`create function f() returns event_trigger language plpgsql as 'begin end';
 			create event trigger e on ddl_command_end execute function f()`: "write ddl unproved",
 	} {
@@ -325,7 +327,7 @@ func TestMigrationLocksBlockNoLookUp(t *testing.T) {
 }
 
 func TestNameOutsideTheEncodingFailsNoOther(t *testing.T) {
-	exec(t, "create database latin encoding LATIN1 locale 'C' template template0")
+	exec(t, "create database latin encoding LATIN1 lc_collate 'C' lc_ctype 'C' template template0")
 	c, _ := start(t, Options{Connect: connector(0, "latin")})
 	learn(c, usual, statement("table 日本"), statement("table pg_class"))
 	expect(t, c, "table pg_class", "read")

@@ -70,6 +70,7 @@ func TestHostIsVerifiedAsByLibpq(t *testing.T) {
 
 // The certificate has no alternative name, and a signature that crypto/x509 does not know.
 func TestServerWithACommonNameAndAPSSSignature(t *testing.T) {
+	testkit.SkipBefore(t, cluster.Version, 13, "channel binding with such a signature in its early releases")
 	ctx := t.Context()
 	cert, key := filepath.Join(cluster.Dir, "pss.crt"), filepath.Join(cluster.Dir, "pss.key")
 	out, err := exec.CommandContext(ctx, "openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=127.0.0.1", "-sha384",

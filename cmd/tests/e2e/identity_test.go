@@ -66,15 +66,19 @@ func TestRewrittenStatementsLookUnchanged(t *testing.T) {
 			}
 		}
 	}
+	withTimeout, byName := "pg_terminate_backend(0, 1)", "pg_terminate_backend(pid => 1)"
+	if shared.Version < 14 { // where its one argument has no name
+		withTimeout, byName = "pg_terminate_backend(0)", "pg_terminate_backend(1)"
+	}
 	playAll(t, []script{
 		{"columns", both(
-			"SELECT pg_backend_pid(), pg_backend_pid()::text, pg_cancel_backend(0), pg_terminate_backend(0, 1), pg_blocking_pids(0) LIMIT 0",
+			"SELECT pg_backend_pid(), pg_backend_pid()::text, pg_cancel_backend(0), "+withTimeout+", pg_blocking_pids(0) LIMIT 0",
 			"SELECT * FROM pg_stat_activity LIMIT 0", "SELECT * FROM pg_catalog.pg_locks l LIMIT 0", "TABLE pg_stat_ssl LIMIT 0",
 			"SELECT pg_locks.pid, pg_catalog.pg_stat_activity.query FROM pg_locks JOIN pg_catalog.pg_stat_activity USING (pid) LIMIT 0",
 			"SELECT pg_listening_channels()", "SELECT * FROM pg_listening_channels() AS l (name)")},
 		{"values", both(
 			"SELECT pg_cancel_backend(NULL), pg_blocking_pids(NULL), pg_blocking_pids(pg_backend_pid())",
-			"SELECT pg_cancel_backend(1)", "SELECT pg_terminate_backend(unnest(ARRAY[1]))", "SELECT pg_terminate_backend(pid => 1)",
+			"SELECT pg_cancel_backend(1)", "SELECT pg_terminate_backend(unnest(ARRAY[1]))", "SELECT "+byName,
 			"SELECT state, query, usename, backend_type FROM pg_stat_activity WHERE pid = pg_backend_pid()",
 			"SELECT 'pg_backend_pid()', 1 AS pg_locks -- pg_stat_activity",
 			"WITH pg_locks AS (SELECT 1 AS pid) SELECT * FROM pg_locks")},

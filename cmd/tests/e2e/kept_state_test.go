@@ -130,7 +130,7 @@ func TestCurrvalIsNeverAnOlderValue(t *testing.T) {
 	t.Parallel()
 	p := start(t, poolOfOne)
 	p.setup(`CREATE SEQUENCE s; CREATE SEQUENCE s2; CREATE SEQUENCE strangers; CREATE TABLE t (id serial, n int);
-		CREATE FUNCTION draw() RETURNS bigint RETURN nextval('s'); CREATE VIEW drawn AS SELECT nextval('s') n;
+		CREATE FUNCTION draw() RETURNS bigint ` + sqlBody("nextval('s')") + `; CREATE VIEW drawn AS SELECT nextval('s') n;
 		CREATE DOMAIN counter AS int DEFAULT nextval('s'); CREATE TABLE by_domain (id serial, n counter);
 		CREATE TABLE by_text (id serial, n int DEFAULT nextval('s'::text))`)
 	p.same(func(connect func(...string) *client) {

@@ -302,7 +302,7 @@ func TestLibpqUnderHBARules(t *testing.T) {
 	p.inspect("DROP ROLE IF EXISTS " + role + "; CREATE ROLE " + role + " LOGIN REPLICATION PASSWORD 'secret'")
 	p.catchUp()
 	from := func(source string) string {
-		return fmt.Sprintf("host=127.0.0.1 port=%s dbname=app user=%s password=secret sslmode=verify-full sslrootcert=%s ",
+		return fmt.Sprintf("host=localhost hostaddr=127.0.0.1 port=%s dbname=app user=%s password=secret sslmode=verify-full sslrootcert=%s ",
 			balancerFor(t, p.Addrs()[0], source), role, certs.CAFile)
 	}
 	as := func(name string) string {
@@ -311,22 +311,26 @@ func TestLibpqUnderHBARules(t *testing.T) {
 	one, two, local := from("10.0.0.1"), from("10.0.0.2"), "host="+dir+" port=6432 dbname=fixed user="
 	psql, err := sandbox.Bin("psql")
 	testkit.Must(t, err)
+	binding := "channel_binding=require"
+	if shared.Version < 13 { // whose psql lacks that option
+		binding = ""
+	}
 	for dsn, want := range map[string]string{
-		one + as(role) + "channel_binding=require": "I am " + role,
-		one + as(role) + "password=wrong":          "password authentication failed",
-		one + as("app"):                            "certificate authentication failed",
-		one:                                        "requires a valid client certificate",
-		one + as("app") + "user=app password=''":   "I am app",
-		one + as(role) + "user=app":                "certificate authentication failed",
-		two + "channel_binding=require":            "I am " + role,
-		two + "sslmode=disable":                    `no entry in pgtandem's hba_file for host "10.0.0.2"`,
-		two + "replication=database":               "I am " + role,
-		two + "replication=true":                   "no entry",
-		one + "replication=true dbname=app":        "cannot execute SQL commands in WAL sender",
-		one + "replication=true dbname=pgtandem":   "takes no replication",
-		from("10.0.1.1"):                           "no entry",
-		local + me.Username:                        "I am app",
-		local + "other":                            "Peer authentication failed",
+		one + as(role) + binding:                 "I am " + role,
+		one + as(role) + "password=wrong":        "password authentication failed",
+		one + as("app"):                          "certificate authentication failed",
+		one:                                      "requires a valid client certificate",
+		one + as("app") + "user=app password=''": "I am app",
+		one + as(role) + "user=app":              "certificate authentication failed",
+		two + binding:                            "I am " + role,
+		two + "sslmode=disable":                  `no entry in pgtandem's hba_file for host "10.0.0.2"`,
+		two + "replication=database":             "I am " + role,
+		two + "replication=true":                 "no entry",
+		one + "replication=true dbname=app":      "cannot execute SQL commands in WAL sender",
+		one + "replication=true dbname=pgtandem": "takes no replication",
+		from("10.0.1.1"):                         "no entry",
+		local + me.Username:                      "I am app",
+		local + "other":                          "Peer authentication failed",
 	} {
 		out, _ := exec.CommandContext(t.Context(), psql, "-XwAtc", "SELECT 'I am ' || session_user", dsn).CombinedOutput()
 		if !strings.Contains(string(out), want) {
@@ -334,5 +338,5 @@ func TestLibpqUnderHBARules(t *testing.T) {
 		}
 	}
 	// libpq has direct TLS only from version 17.
-	testkit.MustEqual(t, "direct TLS", tryLogin(t.Context(), one+as(role)+"sslnegotiation=direct channel_binding=require"), "")
+	testkit.MustEqual(t, "direct TLS", tryLogin(t.Context(), strings.Replace(one, "localhost hostaddr=", "", 1)+as(role)+"sslnegotiation=direct channel_binding=require"), "")
 }

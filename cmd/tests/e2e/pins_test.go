@@ -57,7 +57,7 @@ func TestPinsLastAsLongAsTheirCause(t *testing.T) {
 	for _, c := range []struct{ reason, pin, keep, release string }{
 		{"temporary_object", "CREATE TEMP TABLE x (); CREATE TEMP VIEW y AS SELECT", "DROP TABLE x", "DROP VIEW y"},
 		{"temporary_object", "SELECT scratch()", asyncpgReset, "DISCARD TEMP"},
-		{"temporary_object", "CREATE FUNCTION pg_temp.f() RETURNS int RETURN 1", "SELECT 1", "DROP FUNCTION pg_temp.f"},
+		{"temporary_object", "CREATE FUNCTION pg_temp.f() RETURNS int LANGUAGE sql AS 'SELECT 1'", "SELECT 1", "DROP FUNCTION pg_temp.f"},
 		{"held_cursor", "DECLARE x CURSOR WITH HOLD FOR SELECT 1", "FETCH ALL x", asyncpgReset},
 		{"advisory_lock", "SELECT pg_advisory_lock(1), pg_advisory_lock(1)", "SELECT pg_advisory_unlock(1)", "SELECT pg_advisory_unlock(1)"},
 		{"advisory_lock", "SELECT pg_try_advisory_lock(1)", "RESET ALL", asyncpgReset},

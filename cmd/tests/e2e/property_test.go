@@ -274,6 +274,11 @@ func (a *plotActor) receive(prefixes ...string) string {
 		line := plotSilence
 		m, err := a.login.Frontend.Receive()
 		if a.lost = err != nil; !a.lost {
+			parameters, held := a.asFrom14(m)
+			if held {
+				continue
+			}
+			a.lines = append(a.lines, parameters...)
 			line = render(m)
 		}
 		a.lines = append(a.lines, line)

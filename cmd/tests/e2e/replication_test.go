@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -34,8 +35,10 @@ func TestReplicationPassesThroughToThePrimary(t *testing.T) {
 	tool(t, "pg_basebackup", "--dbname", p.dsn("app"), "--pgdata", backup, "--checkpoint=fast", "--no-sync")
 	label, err := os.ReadFile(filepath.Join(backup, "backup_label"))
 	testkit.Must(t, err)
-	testkit.MustEqual(t, "taken from the primary", strings.Contains(string(label), "BACKUP FROM: primary"), true)
-	tool(t, "pg_verifybackup", "--no-parse-wal", backup)
+	testkit.MustEqual(t, "taken from the primary", regexp.MustCompile("BACKUP FROM: (primary|master)").Match(label), true)
+	if cluster.Version >= 13 { // which brought this program
+		tool(t, "pg_verifybackup", "--no-parse-wal", backup)
+	}
 
 	tool(t, "pg_recvlogical", "--dbname", p.dsn("app"), "--slot=s", "--create-slot")
 	c := p.connect()

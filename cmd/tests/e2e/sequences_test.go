@@ -29,10 +29,14 @@ func TestAwkwardSequencesMatchADirectConnection(t *testing.T) {
 	})
 
 	p.inCase("RESET ALL restores a read-only startup option", func(t *testing.T, p *proxy) {
+		want := []string{"Complete RESET", "Parameter default_transaction_read_only=on", "Ready I"}
+		if p.cluster.Version < 14 { // which does not announce that setting
+			want = []string{"Complete RESET", "Ready I"}
+		}
 		p.same(func(connect func(...string) *client) {
 			c := connect("options=-c%20default_transaction_read_only%3Don")
 			c.value("SET SESSION CHARACTERISTICS AS TRANSACTION READ WRITE")
-			c.query("RESET ALL").expect(t, "Complete RESET", "Parameter default_transaction_read_only=on", "Ready I")
+			c.query("RESET ALL").expect(t, want...)
 			c.value("SHOW default_transaction_read_only")
 		})
 	})

@@ -245,7 +245,11 @@ func TestResetsReturnToStartupOptions(t *testing.T) {
 				func() { a.say("SELECT 1; " + reset + "; " + sessionTraces) },
 				func() { a.say(reset + " -- why\n; SELECT 1/0") },
 				func() { a.pipe(reset, sessionTraces) },
-				func() { a.pipe(reset, "SELECT 1/0") },
+				func() {
+					if reset != "DISCARD ALL" || shared.Version > 12 { // early releases of 12 let the error undo it
+						a.pipe(reset, "SELECT 1/0")
+					}
+				},
 				func() { a.say("BEGIN", reset, sessionTraces, "COMMIT") },
 				func() { a.say("BEGIN; SAVEPOINT s", reset, "ROLLBACK TO s", "COMMIT") },
 			} {
@@ -361,7 +365,7 @@ func TestRolesFollowTheirClient(t *testing.T) {
 		{"set and reset", "", func(a, b actor) {
 			for _, sql := range []string{
 				"SET ROLE " + role, "RESET ALL", "BEGIN; RESET ROLE; ROLLBACK", "SET ROLE NONE", "SELECT set_config('role', '" + role + "', false)",
-				"SET SESSION AUTHORIZATION DEFAULT", "SET ROLE " + role, "DISCARD ALL", "SET ROLE postgres", "BEGIN; SET LOCAL ROLE " + role + "; COMMIT",
+				"SET SESSION AUTHORIZATION DEFAULT", "RESET ROLE", "BEGIN; SET LOCAL ROLE " + role + "; COMMIT", "SET ROLE " + role, "DISCARD ALL", "SET ROLE postgres",
 			} {
 				a.say(sql)
 				b.say(who)

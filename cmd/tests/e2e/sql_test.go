@@ -8,7 +8,7 @@ import (
 
 func TestUnusualSQLIsAnsweredAlike(t *testing.T) {
 	t.Parallel()
-	tellMoving(t, "CREATE EXTENSION pg_trgm", []tale{
+	tellMoving(t, "RESET ROLE; CREATE EXTENSION pg_trgm", []tale{
 		{"rows inside a list", "", func(a, _ actor) {
 			a.say("SELECT (5, 6) IN (VALUES (1, 2), (3, 4), (5, 6), (7, 8))")
 		}},
@@ -23,7 +23,7 @@ func TestUnusualSQLIsAnsweredAlike(t *testing.T) {
 
 func TestNamesMadeInATransactionHideNoState(t *testing.T) {
 	t.Parallel()
-	const schema = `CREATE FUNCTION enter() RETURNS text RETURN set_config('app.tenant', 'x', false);
+	schema := `CREATE FUNCTION enter() RETURNS text ` + sqlBody("set_config('app.tenant', 'x', false)") + `;
 		CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM enter(); RETURN new; END';
 		CREATE TABLE t AS SELECT 0 AS id;
 		CREATE TRIGGER note AFTER UPDATE ON t FOR EACH ROW EXECUTE FUNCTION note()`
@@ -45,11 +45,34 @@ func TestRoleOutlivesAnUndoneAuthorization(t *testing.T) {
 	t.Parallel()
 	p := start(t, database("pool_size = 1", `route = "primary"`), trusting)
 	role := grantedRole(p)
-	a, b := p.connect(), p.connect()
-	a.value("SET ROLE " + role)
-	a.value("BEGIN; SET SESSION AUTHORIZATION app; ROLLBACK")
+	a, b, direct := p.connect(), p.connect(), p.direct()
+	for _, c := range []*client{a, direct} {
+		c.value("SET ROLE " + role)
+		c.value("BEGIN; SET SESSION AUTHORIZATION app; ROLLBACK")
+	}
 	testkit.MustEqual(t, "the other's role", b.value("SELECT current_user"), "app")
-	testkit.MustEqual(t, "its own role", a.value("SELECT current_user"), role)
+	// In the minor releases before November 2024, the server itself loses the role.
+	testkit.MustEqual(t, "its own role", a.value("SELECT current_user"), direct.value("SELECT current_user"))
+}
+
+// Only the minor releases that session.MayLeaveRole describes put this to the test.
+func TestADiscardedRoleNeverReachesAnotherClient(t *testing.T) {
+	t.Parallel()
+	p := start(t, poolOfOne, trusting)
+	role := grantedRole(p)
+	for name, discard := range map[string]func(*client){
+		"by the client": func(c *client) { c.value("DISCARD ALL") },
+		"when it leaves": func(c *client) {
+			c.value("CREATE TEMP TABLE t ()")
+			c.close()
+		},
+	} {
+		a, b := p.connect(), p.connect()
+		a.value("SET ROLE " + role)
+		discard(a)
+		b.value("BEGIN; SET LOCAL ROLE app; COMMIT")
+		testkit.WantEqual(t, name, b.value("SELECT current_user"), "app")
+	}
 }
 
 func TestSizeOfAnUnloggedTableIsThePrimarys(t *testing.T) {

@@ -7,6 +7,6 @@ import "testing"
 func SkipBefore(t testing.TB, version, first int, feature string) {
 	t.Helper()
 	if version < first {
-		t.Skipf("PostgreSQL %d lacks %s, which came with %d", version, feature, first)
+		t.Skipf("PostgreSQL %d lacks %s; the test needs %d or later", version, feature, first)
 	}
 }
