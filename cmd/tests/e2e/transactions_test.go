@@ -149,7 +149,8 @@ var plainSteps = []string{
 	"SELECT coalesce(current_setting('app.tenant', true), ''), current_setting('work_mem'), '2020-01-01 00:00+00'::timestamptz",
 	"SELECT n FROM which", "SHOW transaction_isolation",
 	"SAVEPOINT s{n}", "SAVEPOINT s1", "ROLLBACK TO s{n}", "ROLLBACK TO s1", "RELEASE s{n}",
-	"SELECT 1/(n - {n}) FROM ledger ORDER BY n", "SELECT * FROM missing",
+	"SELECT 1/(n - {n}) FROM (SELECT n FROM ledger ORDER BY n OFFSET 0) t", // under any plan, the same rows precede the error
+	"SELECT * FROM missing",
 	"SET LOCAL work_mem = '1{n}MB'", "SET work_mem = '2{n}MB'", "SELECT set_config('app.tenant', 't{n}', true)", "SET LOCAL app.tenant = 'u{n}'",
 	"SET LOCAL TIME ZONE {n}", "SET LOCAL search_path = two, public", "SET TRANSACTION READ ONLY", "SET TRANSACTION ISOLATION LEVEL READ COMMITTED",
 	"INSERT INTO mine VALUES ({n})", "SELECT now()",
