@@ -31,7 +31,7 @@ type Turn struct {
 type turnNames struct {
 	touched   []touched // in the order of their last change
 	locals    []string  // changed until the transaction ends
-	reported  []string  // parameters whose change a server has announced, in the order of its latest word on each
+	reported  []string  // parameters whose change a server has announced
 	restores  []restore
 	sequences []string          // that it may have drawn from; see Draw
 	sets      pipeline.Settings // the text of the last SET of some
@@ -173,8 +173,9 @@ var settableParameters = []string{
 // ParameterChanged takes the name in a ParameterStatus. If that came while the
 // client's own statements ran, code that we could not see into may have set it.
 func (t *Turn) ParameterChanged(parameter string, byClient bool) {
-	others := slices.DeleteFunc(t.noted().reported, func(name string) bool { return name == parameter })
-	t.edit().reported = append(others, parameter)
+	if !slices.Contains(t.noted().reported, parameter) {
+		t.edit().reported = append(t.edit().reported, parameter)
+	}
 	name := FoldName(parameter)
 	if byClient && slices.Contains(settableParameters, name) && !slices.Contains(t.noted().locals, name) && t.indexOf(name) < 0 {
 		t.expectChange(name)

@@ -133,7 +133,7 @@ func (c *client) until(prefix string) (lines transcript) {
 				line += " " + c.quoteBytes(m)
 			}
 		}
-		lines, c.history = append(lines, line), append(c.history, line)
+		lines, c.history = lines.add(line), c.history.add(line)
 		if err != nil || strings.HasPrefix(line, prefix) {
 			return lines
 		}
@@ -238,6 +238,16 @@ func (c *client) drop() { c.conn.Close() }
 type transcript []string
 
 func (tr transcript) String() string { return "  " + strings.Join(tr, "\n  ") }
+
+// add appends a line. It sorts parameters that follow each other, because their order means
+// nothing, and from PostgreSQL 16 on it depends on the history of the server's session.
+func (tr transcript) add(line string) transcript {
+	i := len(tr)
+	for i > 0 && strings.HasPrefix(line, "Parameter ") && strings.HasPrefix(tr[i-1], "Parameter ") && tr[i-1] > line {
+		i--
+	}
+	return slices.Insert(tr, i, line)
+}
 
 // expect fails unless each line begins with the prefix in its place.
 func (tr transcript) expect(t *testing.T, prefixes ...string) {

@@ -281,11 +281,7 @@ func (a *plotActor) receive(prefixes ...string) string {
 			a.lines = append(a.lines, parameters...)
 			line = render(m)
 		}
-		a.lines = append(a.lines, line)
-		// The order of changed parameters means nothing.
-		for i := len(a.lines) - 1; strings.HasPrefix(line, "Parameter ") && strings.HasPrefix(a.lines[i-1], "Parameter ") && a.lines[i-1] > line; i-- {
-			a.lines[i-1], a.lines[i] = line, a.lines[i-1]
-		}
+		a.lines = a.lines.add(line)
 		if slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(line, prefix) }) {
 			return line
 		}
