@@ -274,13 +274,14 @@ func (a *plotActor) receive(prefixes ...string) string {
 		line := plotSilence
 		m, err := a.login.Frontend.Receive()
 		if a.lost = err != nil; !a.lost {
+			parameters, held := a.asFrom14(m)
+			if held {
+				continue
+			}
+			a.lines = append(a.lines, parameters...)
 			line = render(m)
 		}
-		a.lines = append(a.lines, line)
-		// The order of changed parameters means nothing.
-		for i := len(a.lines) - 1; strings.HasPrefix(line, "Parameter ") && strings.HasPrefix(a.lines[i-1], "Parameter ") && a.lines[i-1] > line; i-- {
-			a.lines[i-1], a.lines[i] = line, a.lines[i-1]
-		}
+		a.lines = a.lines.add(line)
 		if slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(line, prefix) }) {
 			return line
 		}
