@@ -109,6 +109,7 @@ func TestAReadOnlyEndpointThroughFailures(t *testing.T) {
 	const count = "SELECT count(*) FROM t"
 
 	t.Log("A replica that lags goes on serving, unless the primary may step in.")
+	p.awaitMetric(1, "pgtandem_node_readable", label(c))
 	testkit.Must(t, c.PauseReplay(t.Context()))
 	p.direct().value("INSERT INTO t DEFAULT VALUES")
 	p.awaitMetric(0, "pgtandem_node_readable", label(c))
