@@ -73,7 +73,7 @@ func (a *Account) connectLikeProbe(ctx context.Context, n *cluster.Node, role to
 	if err != nil {
 		return nil, Origin{}, err
 	}
-	if !f.sameLogin(primary.facts) && !(mayLag && f.role == primary.role) {
+	if matches := f.sameLogin(primary.facts) || mayLag && f.role == primary.role; !matches {
 		l.Close()
 		return nil, Origin{}, errReplicaDiffers
 	}

@@ -49,7 +49,8 @@ func (a *Account) LogIn(ctx context.Context, user string, startup pipeline.Setti
 func (a *Account) profile(ctx context.Context, startup pipeline.Settings, paused bool) (*session.Profile, error) {
 	key, d := startup.Key(), demand{moment: a.now(), version: a.history.version.Load(), life: unwatchedLife}
 	watched := a.changes().CheckedWithin(unwatchedLife)
-	if cl := a.Database.Cluster; paused || cl.Primary() == nil && !(a.ReadOnly && cl.AnyReadOnlyNode() != nil) {
+	cl := a.Database.Cluster
+	if canAsk := cl.Primary() != nil || a.ReadOnly && cl.AnyReadOnlyNode() != nil; paused || !canAsk {
 		d.life = math.MaxInt64
 	} else if watched {
 		d.life = profileLife

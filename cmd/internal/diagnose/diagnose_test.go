@@ -108,7 +108,7 @@ func TestAgainstServers(t *testing.T) {
 			lone + database("*") + user("other", sandbox.OtherPassword),
 			`^ok +user "other" in database "app"`, `^note +user "other" in database "postgres".*pg_hba.conf`,
 		},
-		"bad setting":    {lone + database("app", `settings = { wrok_mem = "1MB" }`) + app, `^FIX .*"wrok_mem"; correct the settings`},
+		"bad setting":    {lone + database("app", `settings = { no_such_setting = "1MB" }`) + app, `^FIX .*"no_such_setting"; correct the settings`},
 		"console user":   {lone + db + user("operator", "x") + `admin { users = ["operator"] }`, `^ok +user "operator".*only the console`},
 		"verifier":       {lone + db + user("app", verifiers[0][0]), `^note +user "app".*has the server's salt`},
 		"stale verifier": {lone + db + user("app", verifiers[1][0]), `^FIX +user "app".*another salt`},
