@@ -82,11 +82,8 @@ func TestToolImportKeepsPgBouncersBehaviour(t *testing.T) {
 	write("switch_users", `"lookup" "first"`)
 	ini := write("pgbouncer.ini", fmt.Sprintf(switchBouncer, primary.Port, replica.Port, port))
 
-	if _, _, summary := runImport(t, "-pgbouncer", ini); !strings.Contains(summary, "Not supported: [databases] app_ro host\n") {
-		t.Errorf("without -replica: %s", summary)
-	}
-	code, hcl, summary := runImport(t, "-pgbouncer", ini, "-replica", replica.Address())
-	if code != 0 || !strings.Contains(summary, "0 not supported, 0 unknown") {
+	code, hcl, summary := runImport(t, "-pgbouncer", ini)
+	if code != 0 || !strings.Contains(summary, "0 not supported, 0 unknown") || !strings.Contains(summary, `"app_ro" IS TAKEN FOR A REPLICA'S`) {
 		t.Fatal(summary)
 	}
 	p := spawn(t, os.Args[0], "run", "-config", writeFile(t, hcl))
