@@ -167,7 +167,7 @@ func TestASignalHitsItsClient(t *testing.T) {
 
 func TestActivityShowsEachClientOnce(t *testing.T) {
 	t.Parallel()
-	p := start(t, database("pool_size = 2"))
+	p := start(t) // with room for all the transactions, which begin on the primary whenever the replicas are late
 	watcher := p.connect("application_name=watcher")
 	const sql = `SELECT string_agg(concat_ws(':', application_name, state, left(query, 13)), ', ' ORDER BY application_name)
 		FROM pg_stat_activity WHERE datname = current_database() AND usename = 'app'`
