@@ -3,9 +3,7 @@ package conf
 import (
 	"log/slog"
 	"maps"
-	"path/filepath"
 	"slices"
-	"strings"
 	"time"
 )
 
@@ -114,12 +112,9 @@ func decodeCluster(b *block, config *Config) *Cluster {
 		TLS:            decodeServerTLS(b.child("tls")),
 		ConnectTimeout: b.period("connect_timeout", 5*time.Second),
 		MaxLag:         b.timeout("max_lag", 5*time.Second),
-		OnNodeEvent:    b.list("on_node_event"),
+		OnNodeEvent:    b.program("on_node_event", `["/usr/local/bin/alert", "--page"]`),
 
 		PasswordLifetime: b.period("password_lifetime", 10*time.Minute),
-	}
-	if len(c.OnNodeEvent) > 0 && !filepath.IsAbs(c.OnNodeEvent[0]) || len(c.OnNodeEvent) == 1 && strings.Contains(c.OnNodeEvent[0], " -") {
-		b.fail("on_node_event", `must be a program's absolute path and then its arguments, such as ["/usr/local/bin/alert", "--page"]; no shell is used`)
 	}
 	maxConnections := b.count("max_connections", 100, 1)
 	for _, nb := range b.named("node") {

@@ -136,7 +136,7 @@ func TestClientThatLooksLikeACheckIsStillRefused(t *testing.T) {
 func TestHAProxyChecksPassInEveryMode(t *testing.T) {
 	t.Parallel()
 	config := "global\n log stdout format raw daemon\n maxconn 100\ndefaults\n log global\n option log-health-checks\n" +
-		" timeout connect 20s\n timeout check 20s\n timeout client 20s\n timeout server 20s\nfrontend unused\n bind " + filepath.Join(shortDir(t), "socket") + "\n"
+		" timeout connect 20s\n timeout check 20s\n timeout client 20s\n timeout server 20s\nfrontend unused\n bind " + filepath.Join(testkit.ShortDir(t), "socket") + "\n"
 	var rigs []*rig
 	checks := 0
 	for _, auth := range []conf.Auth{conf.AuthSCRAM, conf.AuthMD5, conf.AuthTrust, conf.AuthCert} {

@@ -63,7 +63,7 @@ func start(t testing.TB, auth conf.Auth, mode conf.SSLMode, tweaks ...func(*conf
 
 func startWith(t testing.TB, adopter func(*rig) pipeline.Adopter, auth conf.Auth, mode conf.SSLMode, tweaks ...func(*conf.Front)) *rig {
 	t.Helper()
-	r := &rig{t: t, dir: shortDir(t), metrics: metrics.NewSet(), cancels: make(chan chan struct{}), sessions: map[uint32]*pipeline.Session{}}
+	r := &rig{t: t, dir: testkit.ShortDir(t), metrics: metrics.NewSet(), cancels: make(chan chan struct{}), sessions: map[uint32]*pipeline.Session{}}
 	config := &conf.Config{
 		Front: conf.Front{Listen: []string{"127.0.0.1:0", filepath.Join(r.dir, ".s.PGSQL.5432")}, Auth: auth, MaxClients: 10000, LoginTimeout: time.Minute},
 		Users: map[string]*conf.User{"plain": {Password: password}, "scram": {Password: scramVerifier}, "md5": {Password: md5Verifier}, "empty": {}},
@@ -111,14 +111,6 @@ func startWith(t testing.TB, adopter func(*rig) pipeline.Adopter, auth conf.Auth
 		}
 	})
 	return r
-}
-
-// shortDir leaves room in a Unix socket's path.
-func shortDir(t testing.TB) string {
-	dir, err := os.MkdirTemp("", "front")
-	testkit.Must(t, err)
-	t.Cleanup(func() { testkit.Must(t, os.RemoveAll(dir)) })
-	return dir
 }
 
 func (r *rig) session(pid uint32) *pipeline.Session {

@@ -195,7 +195,7 @@ func TestFailedStartLeavesTheSocketToItsOwner(t *testing.T) {
 
 func TestTakeoverLeavesNoLink(t *testing.T) {
 	t.Parallel()
-	dir := shortDir(t)
+	dir := testkit.ShortDir(t)
 	var listeners []net.Listener
 	for range 3 {
 		l, err := ListenShared(t.Context(), filepath.Join(dir, "socket"))
@@ -218,7 +218,7 @@ func TestTakeoverLeavesNoLink(t *testing.T) {
 }
 
 func TestAnotherProgramKeepsItsAddress(t *testing.T) {
-	dir := shortDir(t)
+	dir := testkit.ShortDir(t)
 	file, socket := filepath.Join(dir, "file"), filepath.Join(dir, "socket")
 	testkit.Must(t, os.WriteFile(file, nil, 0o600))
 	local, err := net.ListenUnix("unix", &net.UnixAddr{Name: socket})

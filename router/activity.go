@@ -22,7 +22,24 @@ const (
 // Activity describes what each client is doing. Those that have had a server connection longest come
 // first. An error names the nodes that could not say who is blocked, and the result is whole but for that.
 func (r *Router) Activity(ctx context.Context) ([]relay.Doing, error) {
-	all := describe(r.allClients())
+	return findBlockers(ctx, describe(r.allClients()))
+}
+
+// Holders is Activity for only the clients that have a server connection.
+func (r *Router) Holders(ctx context.Context) ([]relay.Doing, error) {
+	return findBlockers(ctx, holdersIn(r.allGroups()))
+}
+
+func holdersIn(groups []*relay.Group) []relay.Doing {
+	var clients []*relay.Client
+	for _, g := range groups {
+		clients = append(clients, slices.DeleteFunc(g.Clients(), func(c *relay.Client) bool { return !c.HasServer() })...)
+	}
+	return slices.DeleteFunc(describe(clients), func(d relay.Doing) bool { return d.Holding == 0 }) // a client may have given its connection up meanwhile
+}
+
+// findBlockers completes all with what the nodes say, and returns it.
+func findBlockers(ctx context.Context, all []relay.Doing) ([]relay.Doing, error) {
 	type backend struct {
 		node *cluster.Node
 		id   uint32
@@ -91,11 +108,7 @@ func describe(clients []*relay.Client) (all []relay.Doing) {
 // describeHolders names, for people, the first few clients that have a connection of the groups.
 func describeHolders(groups []*relay.Group) string {
 	const shown = 5
-	var clients []*relay.Client
-	for _, g := range groups {
-		clients = append(clients, g.Clients()...)
-	}
-	holders := slices.DeleteFunc(describe(clients), func(d relay.Doing) bool { return d.Holding == 0 })
+	holders := holdersIn(groups)
 	var lines []string
 	for _, d := range holders[:min(shown, len(holders))] {
 		state := string(d.State)

@@ -6,15 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"os"
-	"os/exec"
 	"path/filepath"
-	"slices"
 	"strings"
-	"syscall"
 	"time"
 
 	"pgtandem/conf"
+	"pgtandem/pipeline"
 )
 
 const (
@@ -34,21 +31,15 @@ type invocation struct {
 func (i invocation) run(ctx context.Context) (conf.Secret, error) {
 	ctx, cancel := context.WithTimeout(ctx, commandTimeout)
 	defer cancel()
-	words := i.command.Words()
 	var output cappedBuffer
-	cmd := exec.CommandContext(ctx, words[0], words[1:]...)
-	cmd.Env, cmd.Stdout = i.environment(), &output
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
-	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
-	cmd.WaitDelay = time.Second // a child that it left behind may hold the output open
-	err := cmd.Run()
+	err := pipeline.RunProgram(ctx, i.command.Words(), i.environment(), &output, nil)
 	password := strings.TrimRight(string(bytes.TrimPrefix(output, []byte("\ufeff"))), "\r\n")
 	switch {
 	case errors.Is(ctx.Err(), context.DeadlineExceeded):
 		return "", i.failure("was killed after " + commandTimeout.String())
 	case len(output) > maxPassword:
 		return "", i.failure("printed more than 64kB")
-	case err != nil && !errors.Is(err, exec.ErrWaitDelay):
+	case err != nil:
 		return "", i.failure("failed: " + err.Error())
 	case password == "" || strings.ContainsAny(password, "\r\n\x00"):
 		return "", i.failure("must print one line, with the password")
@@ -65,9 +56,7 @@ func (i invocation) environment() []string {
 	if filepath.IsAbs(i.address) {
 		host, port = filepath.Dir(i.address), strings.TrimPrefix(filepath.Ext(i.address), ".")
 	}
-	// With this variable the program could speak to systemd in our name.
-	inherited := slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "NOTIFY_SOCKET=") })
-	return append(inherited, "PGTANDEM_HOST="+host, "PGTANDEM_PORT="+port, "PGTANDEM_USER="+i.user)
+	return []string{"PGTANDEM_HOST=" + host, "PGTANDEM_PORT=" + port, "PGTANDEM_USER=" + i.user}
 }
 
 // A cappedBuffer takes no more once it is longer than maxPassword.

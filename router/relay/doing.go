@@ -51,6 +51,13 @@ var waitNames = map[wait]string{
 	forHandOver: "a hand-over", forFeed: "the listening connection", forProbe: "a node",
 }
 
+// HasServer reports whether the client holds a server connection now. It is far cheaper than Doing.
+func (c *Client) HasServer() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.server != nil
+}
+
 // Doing describes the client.
 func (c *Client) Doing() Doing {
 	c.mu.Lock()
@@ -80,8 +87,11 @@ func (c *Client) Doing() Doing {
 
 // shownShape returns the client's present or last statement without its values. It parses nothing.
 func (c *Client) shownShape() string {
+	if q := c.ex.req.shape; q != nil {
+		return q.Shown()
+	}
 	text, dialect := c.shown.text, c.ex.session.Dialect
-	if q := cmp.Or(c.ex.req.shape, c.env.Classifier.Cached(text, dialect)); q != nil {
+	if q := c.env.Classifier.Cached(text, dialect); q != nil {
 		return q.Shown()
 	}
 	return classify.ShowUnparsed(text, dialect)

@@ -114,7 +114,7 @@ func newPage(version string, notReady error, snap *snapshot, now reading, points
 	p.Charts = charts(points, p.Nodes)
 	p.Waiting, p.LongestWait = snap.waiting()
 	p.addPools(snap)
-	p.Holders, p.MoreHolders = holders(snap.activity())
+	p.Holders, p.MoreHolders = holders(snap.holders())
 	for _, s := range now {
 		if s.name == "pins_total" && s.value > 0 {
 			p.Pins = append(p.Pins, pinRow{s.label("reason"), now.sum("pinned_clients", s.labels), s.value})

@@ -24,8 +24,8 @@ type snapshot struct {
 	databases []router.DatabaseReport
 	pools     []relay.PoolReport
 	shapes    func() []router.ShapeReport // walks the whole cache, which only the page needs
-	// activity may ask the nodes who is blocked, and is for the page too.
-	activity  func() []relay.Doing
+	// holders may ask the nodes who is blocked, and is for the page too.
+	holders   func() []relay.Doing
 	pausedAll bool
 }
 
@@ -41,14 +41,14 @@ func (s *Server) snapshot() *snapshot {
 	defer c.mu.Unlock()
 	if c.latest == nil || c.latest.config != config || time.Since(c.taken) >= snapshotLife {
 		shapes := sync.OnceValue(func() []router.ShapeReport { return r.Shapes(topShapes) })
-		activity := sync.OnceValue(func() []relay.Doing {
-			clients, err := r.Activity(context.Background()) // it has deadlines, and several requests share it
+		holders := sync.OnceValue(func() []relay.Doing {
+			clients, err := r.Holders(context.Background()) // it has deadlines, and several requests share it
 			if err != nil {
 				s.o.Logger.Debug("the status page lacks some blockers", "error", err)
 			}
 			return clients
 		})
-		c.latest = &snapshot{config, r.Nodes(), r.Databases(), r.Pools(), shapes, activity, r.PausedAll()}
+		c.latest = &snapshot{config, r.Nodes(), r.Databases(), r.Pools(), shapes, holders, r.PausedAll()}
 		c.taken = time.Now()
 	}
 	return c.latest

@@ -4,16 +4,14 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"os"
-	"os/exec"
 	"slices"
 	"strings"
-	"syscall"
 	"time"
 
 	"github.com/VictoriaMetrics/metrics"
 
 	"pgtandem/conf"
+	"pgtandem/pipeline"
 	"pgtandem/router/cluster"
 )
 
@@ -89,15 +87,8 @@ func (h *hooks) execute(ctx context.Context, k hook) {
 	ctx, cancel := context.WithTimeoutCause(ctx, h.timeout, errors.New("killed after "+h.timeout.String()))
 	defer cancel()
 	var output head
-	cmd := exec.CommandContext(ctx, k.command[0], k.command[1:]...)
-	// With this variable the program could speak to systemd in our name.
-	cmd.Env = slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "NOTIFY_SOCKET=") })
-	cmd.Stdout, cmd.Stderr = &output, &output
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
-	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
-	cmd.WaitDelay = time.Second // a child that it left behind may hold the output open
-	switch err := cmd.Run(); {
-	case err == nil || errors.Is(err, exec.ErrWaitDelay):
+	switch err := pipeline.RunProgram(ctx, k.command, nil, &output, &output); {
+	case err == nil:
 	case ctx.Err() != nil:
 		h.fail(k, context.Cause(ctx), output)
 	default:

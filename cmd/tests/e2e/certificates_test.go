@@ -8,7 +8,6 @@ import (
 	"encoding/pem"
 	"fmt"
 	"net/http"
-	"os"
 	"os/user"
 	"runtime"
 	"strings"
@@ -80,9 +79,7 @@ func wantText(t *testing.T, got, want string) {
 
 func TestIdentMaps(t *testing.T) {
 	t.Parallel()
-	dir, err := os.MkdirTemp("", "ident") //nolint:usetesting // a socket's path must be short
-	testkit.Must(t, err)
-	t.Cleanup(func() { testkit.Must(t, os.RemoveAll(dir)) })
+	dir := testkit.ShortDir(t)
 	me, err := user.Current()
 	testkit.Must(t, err)
 	certs := newCertificates(t, "app@corp", "app")

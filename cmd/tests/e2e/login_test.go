@@ -282,9 +282,7 @@ func balancerFor(t *testing.T, target net.Addr, source string) string {
 
 func TestLibpqUnderHBARules(t *testing.T) {
 	t.Parallel()
-	dir, err := os.MkdirTemp("", "hba") //nolint:usetesting // a socket's path must be short
-	testkit.Must(t, err)
-	t.Cleanup(func() { testkit.Must(t, os.RemoveAll(dir)) })
+	dir := testkit.ShortDir(t)
 	me, err := user.Current()
 	testkit.Must(t, err)
 	const role = "hba_user"

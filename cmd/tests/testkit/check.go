@@ -71,3 +71,12 @@ func ReadFile(t testing.TB, path string) string {
 	Must(t, err)
 	return string(text)
 }
+
+// ShortDir is t.TempDir with a path that leaves room for the name of a Unix socket.
+func ShortDir(t testing.TB) string {
+	t.Helper()
+	dir, err := os.MkdirTemp("", "test")
+	Must(t, err)
+	t.Cleanup(func() { Must(t, os.RemoveAll(dir)) })
+	return dir
+}

@@ -1,7 +1,6 @@
 package testkit
 
 import (
-	"os"
 	"os/exec"
 	"path/filepath"
 	"testing"
@@ -28,9 +27,7 @@ func HAProxyPath(t *testing.T) string {
 // StartHAProxy runs a configuration file, with no other environment than env. It does not wait for the listeners.
 func StartHAProxy(t *testing.T, config string, env ...string) *HAProxy {
 	t.Helper()
-	dir, err := os.MkdirTemp("", "haproxy") // t.TempDir can be too long for a socket
-	Must(t, err)
-	h := &HAProxy{Socket: filepath.Join(dir, "socket")}
+	h := &HAProxy{Socket: filepath.Join(ShortDir(t), "socket")}
 	// The shell ends HAProxy when its input closes, so even if this process dies.
 	cmd := exec.Command("/bin/sh", "-c", `"$@" & read -r _; kill $!; wait`, "sh", HAProxyPath(t), "-db", "-f", config)
 	cmd.Stdout, cmd.Stderr, cmd.Env = &h.Log, &h.Log, append([]string{"LB_SOCKET=" + h.Socket, "LB_USER="}, env...)
@@ -40,7 +37,6 @@ func StartHAProxy(t *testing.T, config string, env ...string) *HAProxy {
 	t.Cleanup(func() {
 		lifeline.Close()
 		Must(t, cmd.Wait())
-		Must(t, os.RemoveAll(dir))
 		if t.Failed() {
 			t.Logf("HAProxy's log:\n%s", &h.Log)
 		}
