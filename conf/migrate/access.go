@@ -70,6 +70,8 @@ func (im *importer) whyNoBlock(user string, kind blockKind) string {
 		return ""
 	case !mustBeFound && slices.ContainsFunc(a.methodsFor(user), func(m conf.Auth) bool { return !m.ChecksPassword() }):
 		return "the user is in no password file, and a block would let it in without a password"
+	case kind == forRouting && im.looksUp() && !a.onlyByLDAP(user):
+		return "the user is in no password file, and a block with only a route would keep auth_query from finding it"
 	case !im.looksUp() && !slices.Contains(a.methodsFor(user), conf.AuthLDAP):
 		return "the user is in no password file, and neither auth_query nor LDAP can find it"
 	}

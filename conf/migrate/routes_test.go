@@ -78,3 +78,12 @@ func TestOldPgpool(t *testing.T) {
 		"system_db_password = 'secret'\nenable_query_cache = true\nifconfig_path = '/sbin'\nlog_connections = true"}.load(t)
 	o.is("[/run/pg/.s.PGSQL.5432*0<32] [enable_query_cache] [] true false", o.nodes("a"), o.Unsupported, o.Unknown, o.Log.Connections, o.Log.Disconnections)
 }
+
+// A block that has only a route would keep auth_query from finding its user.
+func TestARedirectLocksOutNoUserWhoIsLookedUp(t *testing.T) {
+	f := ini("app = host=localhost port=9999", "", "auth_user = alice")
+	f["pgpool.conf"] = backends + "user_redirect_preference_list = 'carol:primary'"
+	o := f.load(t)
+	o.is("true [user_redirect_preference_list]", o.Users["carol"] == nil, o.Unsupported)
+	o.warns("auth_query")
+}
